@@ -1,0 +1,28 @@
+"""Fast, differentiable kinematics in JAX."""
+
+from jaxik.errors import FileError, JaxikError, JaxikWarning
+from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, sample
+from jaxik.model import Joint, Link, Loop, Mimic, Model, Shape
+from jaxik.pytrees import broadcast
+from jaxik.spatial import Pose
+
+__all__ = [
+    "FileError",
+    "JaxikError",
+    "JaxikWarning",
+    "Joint",
+    "Link",
+    "Loop",
+    "Mimic",
+    "Model",
+    "Pose",
+    "Shape",
+    "broadcast",
+    "center_of_mass",
+    "difference",
+    "fk",
+    "integrate",
+    "jacobian",
+    "manipulability",
+    "sample",
+]

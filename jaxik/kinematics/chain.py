@@ -1,0 +1,191 @@
+"""The kinematics of one configuration: poses down the tree, and the twists of its joints."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.errors import JaxikError
+from jaxik.model import Model
+from jaxik.model.parts import SCALAR_KINDS
+from jaxik.pytrees import Array
+from jaxik.spatial import Pose, rotations
+
+
+class Chain:
+    """The world poses and Jacobians of some frames, given by index, and of their ancestors, at `q` (nq,)."""
+
+    def __init__(self, model: Model, q: Array, frames: Iterable[int]) -> None:
+        self.model, self.tree, self.q = model, model._tree, q
+        self.frames = np.array(self.tree.lineage(frames), int)
+        self.kinds = self.tree.kinds[self.frames]
+        self.axes = self.tree.axes[self.frames].astype(q.dtype)
+        # Row 0 of the tables of poses is the world, which a parent of -1 finds at the end of `rows`.
+        self.rows = np.zeros(len(self.tree.frames) + 1, int)
+        self.rows[self.frames] = 1 + np.arange(len(self.frames))
+        self.parent_rows = self.rows[self.tree.parents[self.frames]]
+        self.origins = origins(model, q.dtype)[self.frames]
+
+    def pose(self, frames: int | list[int] | np.ndarray) -> Pose:
+        """The world pose of a frame, or the poses of several."""
+        return self._world[self.rows[frames]]
+
+    def local_poses(self) -> Pose:
+        """The pose of each of `self.frames` in its parent."""
+        return self.origins @ self._motions()
+
+    def jacobian(self, frame: int, p_world: Array) -> Array:
+        """The Jacobian (6, nv) of the point `p_world`, carried by `frame`: linear rows, then angular, in world axes."""
+        carriers, columns, linear, angular = self._twists
+        own = np.flatnonzero(np.isin(carriers, self.tree.lineage([frame])))
+        arms = p_world[None] - self.pose(carriers[own]).pos
+        twists = jnp.concatenate([linear[own] + rotations.cross(angular[own], arms), angular[own]], -1)
+        return self._in_columns(twists, columns[own])
+
+    def center_of_mass(self) -> Array:
+        """The centre of mass (3,) in the world. The chain must hold all of `massive(model)`."""
+        return self._moments.sum(0)
+
+    def center_of_mass_jacobian(self) -> Array:
+        """Its Jacobian (3, nv): each joint moves the mass that it carries as one rigid body."""
+        carriers, columns, linear, angular = self._twists
+        carried = np.array([np.isin(carriers, self.tree.lineage([frame])) for frame in self.frames]).T
+        share = (carried @ self._shares)[:, None].astype(self.q.dtype)
+        moments = jnp.where(carried[:, :, None], self._moments[None], 0).sum(1)
+        velocities = share * linear + rotations.cross(angular, moments - share * self.pose(carriers).pos)
+        return self._in_columns(velocities, columns)
+
+    def _in_columns(self, twists: Array, columns: np.ndarray) -> Array:
+        return jnp.zeros((self.tree.nv, twists.shape[1]), twists.dtype).at[columns].add(twists).T
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        masses = np.array([self.tree.links[frame].mass for frame in self.frames])
+        return masses / masses.sum()
+
+    @cached_property
+    def _moments(self) -> Array:
+        centres = self.pose(self.frames).apply(np.array([self.tree.links[frame].com for frame in self.frames]))
+        return self._shares[:, None].astype(self.q.dtype) * centres
+
+    @cached_property
+    def _world(self) -> Pose:
+        local = self.local_poses()
+        table = _compose_down(jnp.concatenate([local.pos, local.quat], -1), self.parent_rows.astype(np.int32))
+        return Pose(table[:, :3], table[:, 3:])
+
+    def _coordinates(self, *kinds: str) -> tuple[np.ndarray, np.ndarray]:
+        """Which of the frames have a joint of these kinds, and the indices in `q` of the joint that drives each."""
+        rows = np.flatnonzero(np.isin(self.kinds, kinds))
+        return rows, np.array([self.tree.drives[frame][0].q for frame in self.frames[rows]], int)
+
+    @cached_property
+    def _scalar_joints(self) -> tuple[np.ndarray, Array, Array]:
+        """The frames with a joint of one coordinate: their rows, values, and rates against their source's."""
+        rows, index = self._coordinates(*SCALAR_KINDS)
+        laws = [self.tree.drives[frame][1] for frame in self.frames[rows]]
+        degree = max(map(len, laws), default=2)
+        terms = np.array([(*law, *[0] * (degree - len(law))) for law in laws], self.q.dtype).reshape(-1, degree).T
+        source, value, rate = self.q[index.reshape(-1)], terms[-1], np.zeros_like(terms[-1])
+        for term in terms[-2::-1]:
+            value, rate = value * source + term, rate * source + value
+        return rows, value, rate
+
+    def _motions(self) -> Pose:
+        """What each joint adds to its frame's origin."""
+        count, q = len(self.frames), self.q
+        rows, values, _ = self._scalar_joints
+        value, sliding = jnp.zeros(count, q.dtype).at[rows].set(values), self.kinds == "prismatic"
+        pos = jnp.where(sliding, value, 0)[:, None] * self.axes[:, 2]
+        quat = rotations.about(self.axes[:, 2], jnp.where(sliding, 0, value))
+        for kind in sorted({"planar", "swing", "ball", "free"} & set(self.kinds)):
+            rows, index = self._coordinates(kind)
+            if kind == "planar":
+                pos = pos.at[rows].set(self._in_plane(rows, q[index[:, :2]]))
+                quat = quat.at[rows].set(rotations.about(self.axes[rows, 2], q[index[:, 2]]))
+            elif kind == "swing":
+                quat = quat.at[rows].set(rotations.exp(self._in_plane(rows, q[index])))
+            else:
+                quat = quat.at[rows].set(rotations.normalize(q[index[:, -4:]]))
+                pos = pos.at[rows].set(q[index[:, :3]]) if kind == "free" else pos
+        return Pose(pos, quat)
+
+    def _in_plane(self, rows: np.ndarray, coordinates: Array) -> Array:
+        return (coordinates[:, :, None] * self.axes[rows, :2]).sum(1)
+
+    @cached_property
+    def _twists(self) -> tuple[np.ndarray, np.ndarray, Array, Array]:
+        """One entry for each way that a joint moves: its frame, its column, and its world twist at that frame's origin."""
+        entries = [(row, *way) for row, kind in enumerate(self.kinds) for way in enumerate(_ways(kind, self.axes[row]))]
+        rows = np.array([row for row, _, _ in entries], int)
+        carriers = self.frames[rows]
+        columns = np.array([self.tree.drives[self.frames[row]][0].v[k] for row, k, _ in entries], int)
+        slides = np.array([slide for _, _, (slide, _) in entries], bool)[:, None]
+        axes = jnp.asarray(np.reshape([axis for _, _, (_, axis) in entries], (-1, 3)), self.q.dtype)
+
+        scalar_rows, _, rates = self._scalar_joints
+        axes = axes * jnp.ones(len(self.frames), self.q.dtype).at[scalar_rows].set(rates)[rows, None]
+        if len(swings := np.flatnonzero(self.kinds[rows] == "swing")):
+            swing_rows, index = self._coordinates("swing")
+            rotvecs = jnp.repeat(self._in_plane(swing_rows, self.q[index]), 2, 0)
+            turn, change = jax.jvp(rotations.exp, (rotvecs,), (axes[swings],))
+            axes = axes.at[swings].set(2 * rotations.multiply(rotations.inverse(turn), change)[:, 1:])
+
+        # A planar or free joint slides along the axes that it has before it turns.
+        quats = self.pose(carriers).quat
+        if len(early := np.flatnonzero(slides[:, 0] & (self.kinds[rows] != "prismatic"))):
+            parents = self._world.quat[self.parent_rows[rows[early]]]
+            quats = quats.at[early].set(rotations.multiply(parents, self.origins.quat[rows[early]]))
+        axes = rotations.rotate(quats, axes)
+        return carriers, columns, jnp.where(slides, axes, 0), jnp.where(slides, 0, axes)
+
+
+def _ways(kind: str, axes: np.ndarray) -> list[tuple[bool, np.ndarray]]:
+    """For each velocity coordinate of a joint: whether it slides, and its axis."""
+    turns, slides = [(False, axis) for axis in np.eye(3)], [(True, axis) for axis in np.eye(3)]
+    return {
+        "fixed": [],
+        "prismatic": [(True, axes[2])],
+        "planar": [(True, axes[0]), (True, axes[1]), (False, axes[2])],
+        "swing": [(False, axes[0]), (False, axes[1])],
+        "ball": turns,
+        "free": slides + turns,
+    }.get(kind, [(False, axes[2])])
+
+
+@jax.jit
+def _compose_down(local: Array, parent_rows: Array) -> Array:
+    """World poses (1 + n, 7), the world's own first, from poses in the parent (n, 7).
+
+    A scan keeps the traced program small at any size of tree; `lanes` unrolls it.
+    """
+
+    def place(world: Array, link: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        row, parent_row, own = link
+        parent = jax.lax.dynamic_index_in_dim(world, parent_row, keepdims=False, allow_negative_indices=False)
+        pose = Pose(parent[:3], parent[3:]) @ Pose(own[:3], own[3:])
+        placed = jnp.concatenate([pose.pos, pose.quat])
+        return jax.lax.dynamic_update_index_in_dim(world, placed, row, 0, allow_negative_indices=False), None
+
+    world = np.tile(np.array([0, 0, 0, 1, 0, 0, 0], local.dtype), (1 + len(local), 1))
+    rows = np.arange(1, 1 + len(local), dtype=np.int32)
+    return jax.lax.scan(place, jnp.asarray(world), (rows, parent_rows, local), unroll=False)[0]
+
+
+def origins(model: Model, dtype: np.dtype) -> Pose:
+    """The model's geometry in `dtype`. Constants that only rounding keeps from zero become zero, and fold away."""
+    geometry = model.geometry
+    if model._geometry is not None:
+        return Pose(jnp.asarray(geometry.pos, dtype), rotations.normalize(jnp.asarray(geometry.quat, dtype)))
+    noise = 1e-9 if dtype == np.float32 else 1e-15
+    return Pose(*(np.where(abs(x) < noise, 0, x).astype(dtype) for x in (geometry.pos, geometry.quat)))
+
+
+def massive(model: Model) -> list[int]:
+    """The frames that have mass."""
+    frames = [i for i, link in enumerate(model._tree.links) if link.mass > 0]
+    if not frames:
+        raise JaxikError(f'model "{model.name}" has no mass, and so no centre of mass; give its links masses')
+    return frames

@@ -1,0 +1,153 @@
+"""The public kinematics: each function checks its arguments and maps one configuration's mathematics over a batch."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes
+from jaxik.errors import JaxikError, unknown
+from jaxik.kinematics import space
+from jaxik.kinematics.chain import Chain, massive
+from jaxik.model import Model, limits
+from jaxik.pytrees import Array, as_array, float_dtype
+from jaxik.spatial import Pose, rotations
+
+_ROWS = {"all": slice(0, 6), "linear": slice(0, 3), "angular": slice(3, 6)}
+
+
+def fk(model: Model, q: Array, frame: str | Sequence[str] | None = None, *, backend: str = "auto") -> Pose:
+    """World poses at the configurations `q` (..., nq).
+
+    One name gives a pose of shape (...), several give (..., names), and None gives all of `model.frames`.
+
+    >>> import jaxik as jk
+    >>> arm = jk.Model.from_dh(a=[0.4, 0.3], alpha=0, d=0)
+    >>> fk(arm, [0.0, np.pi / 2], "tool").pos.round(3)[:2]
+    Array([0.4, 0.3], dtype=float32)
+    """
+    index = model._tree.index
+    frames = index(frame) if isinstance(frame, str) else tuple(map(index, model.frames if frame is None else frame))
+    return _batched(_fk, (frames,), backend, model, _configuration(model, q))
+
+
+def jacobian(
+    model: Model, q: Array, frame: str, point: Array = None, *, axes: str = "world", backend: str = "auto"
+) -> Array:
+    """The Jacobian (..., 6, nv) of a frame: linear rows, then angular.
+
+    Args:
+        point: The point (..., 3) [m] of the frame, in its own axes, whose velocity is meant; by default its origin.
+        axes: "world", or "local" for the frame's own.
+    """
+    if axes not in ("world", "local"):
+        raise unknown("axes", axes, ("world", "local"))
+    statics = (model._tree.index(frame), axes == "local")
+    return _batched(_jacobian, statics, backend, model, _configuration(model, q), _point(point))
+
+
+def manipulability(
+    model: Model, q: Array, frame: str, point: Array = None, *, rows: str = "all", backend: str = "auto"
+) -> Array:
+    """Yoshikawa's measure (...): the product of the singular values of the frame's Jacobian.
+
+    `rows` is "all", "linear" or "angular". Only the joints that move the frame count, so a chain with fewer joints than
+    rows has a measure too. At a singular pose it is zero, with a finite gradient.
+    """
+    if rows not in _ROWS:
+        raise unknown("rows", rows, _ROWS)
+    return _batched(
+        _manipulability, (model._tree.index(frame), rows), backend, model, _configuration(model, q), _point(point)
+    )
+
+
+def center_of_mass(model: Model, q: Array, *, backend: str = "auto") -> Array:
+    """The centre of mass (..., 3) [m] of all links, the fixed ones too, in the world."""
+    return _batched(_center_of_mass, (), backend, model, _configuration(model, q))
+
+
+def integrate(model: Model, q: Array, v: Array) -> Array:
+    """The configuration (..., nq) reached from `q` at the velocity `v` (..., nv) in unit time. Nothing is clipped."""
+    return _batched(_integrate, (), "vmap", model, _configuration(model, q), as_array(v, (model.nv,), "v"))
+
+
+def difference(model: Model, q0: Array, q1: Array) -> Array:
+    """The velocity (..., nv) that takes `q0` to `q1` in unit time. Quaternions go the short way; angles never wrap."""
+    return _batched(_difference, (), "vmap", model, _configuration(model, q0), _configuration(model, q1))
+
+
+def sample(model: Model, key: Array, shape: int | Sequence[int] = (), *, dtype: Any = float) -> Array:
+    """Configurations (*shape, nq) drawn uniformly within the limits, from a JAX random key or an integer seed.
+
+    An unbounded angle covers a whole turn, an unbounded length 1 m either side of `home`, and a quaternion all
+    rotations. A swing falls in each quarter of its cone equally often.
+    """
+    shape = (int(shape),) if isinstance(shape, int | np.integer) else tuple(shape)
+    key = jax.random.key(key) if isinstance(key, int | np.integer) else key
+    return _batched(_sample, (), "vmap", model, jax.random.uniform(key, (*shape, model.nv), jnp.result_type(dtype)))
+
+
+def _configuration(model: Model, q: Array) -> Array:
+    if isinstance(q, dict):
+        raise JaxikError("q must be an array; make one from names with model.configuration({...})")
+    return as_array(q, (model.nq,), f'q for model "{model.name}"')
+
+
+def _point(point: Array) -> Array:
+    return None if point is None else as_array(point, (3,), "point")
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _batched(function: Any, statics: tuple[Any, ...], backend: str, model: Model, *vectors: Array) -> Any:
+    dtype = float_dtype(vectors[0])
+    vectors = jax.tree.map(lambda x: jnp.asarray(x, dtype), vectors)
+    return lanes.apply(function, model, *vectors, rank=1, static=statics, backend=backend)
+
+
+def _fk(frames: int | tuple[int, ...], model: Model, q: Array) -> Pose:
+    index = np.array(frames, int)
+    return Chain(model, q, index.ravel()).pose(index)
+
+
+def _jacobian(frame: int, local: bool, model: Model, q: Array, point: Array) -> Array:
+    chain = Chain(model, q, [frame])
+    pose = chain.pose(frame)
+    J = chain.jacobian(frame, pose.pos if point is None else pose.apply(point))
+    if not local:
+        return J
+    return rotations.rotate(rotations.inverse(pose.quat), J.T.reshape(-1, 2, 3)).reshape(-1, 6).T
+
+
+def _manipulability(frame: int, rows: str, model: Model, q: Array, point: Array) -> Array:
+    tree = model._tree
+    J = _jacobian(frame, False, model, q, point)[_ROWS[rows], np.flatnonzero(tree.coordinates(tree.lineage([frame])))]
+    # The volume spanned by the rows, or by the columns if they are fewer. Gram-Schmidt keeps it accurate near a
+    # singular pose, where a determinant of J Jt would lose half the digits.
+    vectors = J if J.shape[0] <= J.shape[1] else J.T
+    volume = jnp.asarray(len(vectors) > 0, q.dtype)
+    while len(vectors):
+        length = rotations.norm(vectors[0])
+        unit = vectors[:1] / jnp.maximum(length, jnp.finfo(q.dtype).eps)
+        volume, vectors = volume * length, vectors[1:] - unit * (vectors[1:] * unit).sum(-1, keepdims=True)
+    return volume
+
+
+def _center_of_mass(model: Model, q: Array) -> Array:
+    return Chain(model, q, massive(model)).center_of_mass()
+
+
+def _integrate(model: Model, q: Array, v: Array) -> Array:
+    return space.integrate(model._tree, q, v)
+
+
+def _difference(model: Model, q0: Array, q1: Array) -> Array:
+    return space.difference(model._tree, q0, q1)
+
+
+def _sample(model: Model, u: Array) -> Array:
+    lower, upper = space.bounds(model, u.dtype)
+    box = space.sampling_box(model, lower, upper, jnp.asarray(model.home, u.dtype), 1.0)
+    return limits.project(jnp, model._tree, lower, upper, space.from_unit_cube(model._tree, *box, u))

@@ -1,0 +1,6 @@
+"""Plain data: the frames, joints, limits, geometry, shapes and loops of a robot or a rig."""
+
+from jaxik.model.model import Model
+from jaxik.model.parts import Joint, Link, Loop, Mimic, Shape
+
+__all__ = ["Joint", "Link", "Loop", "Mimic", "Model", "Shape"]

@@ -1,0 +1,320 @@
+"""The model: one type for robots and rigs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.errors import JaxikError, unknown
+from jaxik.model import editing, limits
+from jaxik.model.limits import HOME, LOWER, MOBILITY, UPPER, VELOCITY
+from jaxik.model.parts import KINDS, Link, Loop
+from jaxik.model.tree import Tree, parents_first, read_only
+from jaxik.pytrees import Array, as_array, data, pytree, replace, static
+from jaxik.spatial import Pose, rotations
+
+Keyframes = tuple[tuple[str, tuple[tuple[str, tuple[float, ...]], ...]], ...]
+
+
+@pytree
+class Model:
+    """A tree of frames joined by joints. It is immutable, compared by content, and a pytree.
+
+    Structure and geometry are compiled in. Limits and `home` are data, as is geometry after `with_geometry`.
+
+    >>> from jaxik import Joint, Link
+    >>> arm = Model.from_links([
+    ...     Link("base"),
+    ...     Link("upper", "base", Joint("shoulder", lower=-2, upper=2)),
+    ...     Link("hand", "upper", Joint("elbow", lower=0.5, upper=2.5), pos=[0.4, 0, 0]),
+    ... ])
+    >>> arm.joints, arm.home.tolist()
+    (('shoulder', 'elbow'), [0.0, 1.5])
+    """
+
+    _tree: Tree = static()
+    _keyframes: Keyframes = static()
+    _table: Array = data(5, None)
+    _geometry: Pose | None = None
+
+    @staticmethod
+    def from_links(
+        links: Iterable[Link],
+        *,
+        name: str = "model",
+        loops: Iterable[Loop] = (),
+        keyframes: Mapping[str, Mapping[str, Any]] | None = None,
+        source: Any = None,
+    ) -> Model:
+        """Build a model.
+
+        Args:
+            links: In any order. It is kept if parents come first; joints follow it in `q`.
+            loops: Closed loops, which the solver and the tracker keep closed.
+            keyframes: Named configurations, each as `configuration` takes them.
+            source: A reader's record of the file, with a `repr` that shows all its content.
+        """
+        ordered = parents_first(list(links))
+        tree = Tree(ordered, tuple(loops), name, source)
+        frozen = tuple(
+            (key, tuple((joint, tuple(np.ravel(x).tolist())) for joint, x in values.items() if joint in tree.slots))
+            for key, values in (keyframes or {}).items()
+        )
+        return Model(tree, frozen, limits.tabulate(tree, ordered))
+
+    @staticmethod
+    def from_dh(
+        a: Array,
+        alpha: Array,
+        d: Array,
+        theta: Array = 0.0,
+        *,
+        lower: Array = -np.inf,
+        upper: Array = np.inf,
+        velocity: Array = np.inf,
+        kinds: str | None = None,
+        modified: bool = False,
+        name: str = "model",
+    ) -> Model:
+        """Build a chain from Denavit-Hartenberg parameters, each (n,) [m or rad], standard or `modified` (Craig's).
+
+        `kinds` has an "R" (revolute, the default) or a "P" (prismatic) for each joint. The joints are `joint1` to
+        `jointN`. The frame `linkK` turns about, or slides along, its z axis; `tool` is the table's last frame.
+        """
+        columns = {"a": a, "alpha": alpha, "d": d, "theta": theta, "lower": lower, "upper": upper, "velocity": velocity}
+        return Model.from_links(editing.from_dh(columns, kinds, modified), name=name)
+
+    @property
+    def name(self) -> str:
+        """The model's name."""
+        return self._tree.name
+
+    @property
+    def frames(self) -> tuple[str, ...]:
+        """The names of all frames, parents first."""
+        return self._tree.frames
+
+    @property
+    def joints(self) -> tuple[str, ...]:
+        """The names of the independent joints, in the order of `q`."""
+        return tuple(self._tree.slots)
+
+    @property
+    def nq(self) -> int:
+        """The length of a configuration."""
+        return self._tree.nq
+
+    @property
+    def nv(self) -> int:
+        """The length of a velocity, and the number of columns of a Jacobian."""
+        return self._tree.nv
+
+    @property
+    def lower(self) -> Array:
+        """Lower bounds (..., nq) [rad or m], infinite where there is none."""
+        return self._table[..., LOWER, :]
+
+    @property
+    def upper(self) -> Array:
+        """Upper bounds (..., nq) [rad or m], infinite where there is none."""
+        return self._table[..., UPPER, :]
+
+    @property
+    def home(self) -> Array:
+        """A configuration (..., nq) within the limits, where a solve starts by default."""
+        return self._table[..., HOME, :]
+
+    @property
+    def max_velocity(self) -> Array:
+        """Speed limits (..., nv) [rad/s or m/s], infinite where there is none."""
+        return self._table[..., VELOCITY, : self.nv]
+
+    @property
+    def mobility(self) -> Array:
+        """Each velocity coordinate's share of motion (..., nv); see `Joint`."""
+        return self._table[..., MOBILITY, : self.nv]
+
+    @property
+    def geometry(self) -> Pose:
+        """The kinematic parameters: each frame's origin in its parent, as a pose of shape (..., frames)."""
+        return Pose(*self._tree.origins) if self._geometry is None else self._geometry
+
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        """The closed loops."""
+        return self._tree.loops
+
+    @property
+    def keyframes(self) -> dict[str, Array]:
+        """Named configurations."""
+        return {name: self.configuration(dict(values)) for name, values in self._keyframes}
+
+    @property
+    def links(self) -> tuple[Link, ...]:
+        """The description of a single, concrete model, from which `from_links` builds it with its geometry compiled in."""
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self)):
+            raise JaxikError("a model's structure cannot be read or changed while it is traced; do that outside jit")
+        if self._table.ndim > 2 or len(self.geometry.shape) > 1:
+            raise JaxikError("this is a batch of models; take one with jax.tree.map before reading its structure")
+        links, table = list(self._tree.links), np.asarray(self._table, float)
+        if self._geometry is not None:
+            origins = jax.tree.map(np.asarray, self._geometry)
+            links = [editing.placed(link, origin) for link, origin in zip(links, origins, strict=True)]
+        for joint, frame, q, v in self._tree.slots.values():
+            plain = q[: KINDS[joint.kind][0]]
+            bounds = {"lower": table[LOWER, plain], "upper": table[UPPER, plain], "home": table[HOME, q]}
+            rates = {"velocity": table[VELOCITY, v], "mobility": table[MOBILITY, v]}
+            if joint.kind == "continuous" and np.isfinite(table[[LOWER, UPPER], q[0]]).any():
+                joint = dataclasses.replace(joint, kind="revolute")
+            links[frame] = dataclasses.replace(links[frame], joint=dataclasses.replace(joint, **bounds, **rates))
+        return tuple(links)
+
+    def configuration(self, values: Mapping[str, Any] | None = None) -> Array:
+        """A configuration (..., nq) from values by joint name; the rest come from `home`, and nothing is clipped.
+
+        A joint of one coordinate takes numbers (...), any other its coordinates (..., n). A free, ball or planar joint
+        also takes a `Pose`.
+        """
+        parts = {name: self._coordinates(name, value) for name, value in (values or {}).items()}
+        traced = any(isinstance(x, jax.Array) for x in (self._table, *parts.values()))
+        shape = np.broadcast_shapes(*(np.shape(x)[:-1] for x in (self.home, *parts.values())))
+        xp = jnp if traced else np
+        columns = [parts.get(name, self.home[..., s.q.start : s.q.stop]) for name, s in self._tree.slots.items()]
+        return xp.concatenate([xp.broadcast_to(x, (*shape, x.shape[-1])) for x in columns or [self.home]], -1)
+
+    def _coordinates(self, name: str, value: Any) -> Array:
+        joint, frame, _, _ = self._tree.slot(name)
+        xp = jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)) else np
+        if not isinstance(value, Pose):
+            if joint.nq == 1 and isinstance(value, tuple) and len(value) == 1:
+                (value,) = value
+            value = xp.asarray(as_array(value, (joint.nq,) if joint.nq > 1 else (), f'the value of joint "{name}"'))
+            return value if joint.nq > 1 else value[..., None]
+        pose = value[...]
+        if joint.kind in ("free", "ball"):
+            return xp.concatenate([pose.pos, pose.quat], -1)[..., -joint.nq :]
+        if joint.kind != "planar":
+            raise JaxikError(f'{joint.kind} joint "{name}" takes numbers, not a Pose')
+        vectors = xp.stack([pose.pos, pose.pos, rotations.log(pose.quat)], -2)
+        return (vectors * np.broadcast_to(self._tree.axes[frame], vectors.shape)).sum(-1)
+
+    def clip(self, q: Array) -> Array:
+        """`q` (..., nq) brought within the box and the swing cones, with unit quaternions."""
+        q = jnp.asarray(as_array(q, (self.nq,), "q"))
+        q = q.astype(jnp.result_type(q, float))
+        bounds = limits.inward(jnp.asarray(self.lower, q.dtype), jnp.asarray(self.upper, q.dtype))
+        return limits.project(jnp, self._tree, *bounds, q)
+
+    def with_limits(
+        self,
+        lower: Any = None,
+        upper: Any = None,
+        *,
+        max_velocity: Any = None,
+        mobility: Any = None,
+        home: Any = None,
+    ) -> Model:
+        """The same model with other limits, which compiles nothing. `home` is clipped to them.
+
+        Each is an array shaped like the property of that name, one number for all, or values by joint name. They may
+        be traced or batched.
+        """
+        given = [lower, upper, home, max_velocity, mobility]
+        xp = jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((given, self._table))) else np
+        rows = xp.broadcast_arrays(*(self._row(xp, row, value) for row, value in enumerate(given)))
+        rows = [*rows[:HOME], limits.project(xp, self._tree, *rows[: HOME + 1]), *rows[HOME + 1 :]]
+        if xp is jnp:
+            return replace(self, _table=jnp.stack(rows, -2))
+        for name, slot in self._tree.slots.items():
+            if not (rows[LOWER][..., slot.q] <= rows[UPPER][..., slot.q]).all():
+                raise JaxikError(f'the lower limit of joint "{name}" must not be above its upper limit, nor NaN')
+            if not all((rows[row][..., slot.v] >= 0).all() for row in (VELOCITY, MOBILITY)):
+                raise JaxikError(f'the velocity limit and mobility of joint "{name}" must not be negative, nor NaN')
+        return replace(self, _table=read_only(np.stack(rows, -2)))
+
+    def _row(self, xp: Any, row: int, value: Any) -> Array:
+        """One row of the table, changed as `with_limits` was told."""
+        result, rate = self._table[..., row, :], row in (VELOCITY, MOBILITY)
+        if value is None:
+            return result
+        if isinstance(value, Mapping):
+            slots = [(self._tree.slot(name), x) for name, x in value.items()]
+            spans = [(slot.v if rate else slot.q, x, slot.joint.nq == 1) for slot, x in slots]
+        else:
+            spans = [(range(self.nv if rate else self.nq), value, False)]
+        for span, x, scalar in spans:
+            core = () if scalar or np.ndim(x) == 0 else (len(span),)
+            x = xp.asarray(as_array(x, core, "a limit"))
+            index = np.clip(np.arange(self.nq) - span.start, 0, len(span) - 1)
+            result = xp.where(
+                *xp.broadcast_arrays(np.isin(range(self.nq), span), x[..., index] if core else x[..., None], result)
+            )
+        if row in (LOWER, UPPER):
+            unbounded = np.isin(range(self.nq), self._tree.quaternions[0])
+            result = xp.where(np.broadcast_to(unbounded, result.shape), np.inf if row == UPPER else -np.inf, result)
+        return result
+
+    def with_geometry(self, geometry: Pose) -> Model:
+        """The same robot with `geometry`, shaped like `model.geometry`, as data: it may be traced or batched.
+
+        Its quaternions need not have unit length.
+        """
+        count = len(self.frames)
+        if not isinstance(geometry, Pose):
+            raise JaxikError("geometry must be a Pose shaped like model.geometry")
+        as_array(geometry.pos, (count, 3), "geometry.pos"), as_array(geometry.quat, (count, 4), "geometry.quat")
+        return replace(self, _geometry=geometry)
+
+    def with_frame(self, name: str, parent: str, pose: Pose | None = None) -> Model:
+        """The model with one more frame, such as a tool's, fixed at `pose` in the frame `parent`."""
+        self._tree.index(parent)
+        return self._rebuilt([*self.links, editing.placed(Link(name, parent), pose or Pose())])
+
+    def with_floating_base(self, joint: str = "floating_base") -> Model:
+        """The model on a free joint of this name, which comes first in `q`."""
+        return self._rebuilt(editing.floating(self.links, joint))
+
+    def lock(self, joints: str | Sequence[str] | Mapping[str, Any]) -> Model:
+        """The model with these joints, and their mimics, made fixed: at the values given, or at `home`."""
+        names = [joints] if isinstance(joints, str) else list(joints)
+        for name in names:
+            self._tree.slot(name)
+        q = np.asarray(self.configuration(joints if isinstance(joints, Mapping) else None), float)
+        return self._rebuilt(editing.locked(self._tree, self.links, names, q))
+
+    def attach(self, other: Model, to: str | None = None, pose: Pose | None = None, *, prefix: str = "") -> Model:
+        """One model of both, with `other` fixed at `pose` in the frame `to` (None is the world), its names prefixed."""
+        if to is not None and to not in self.frames:
+            raise unknown("frame", to, self.frames)
+        links = editing.mounted(other.links, to, pose or Pose(), prefix)
+        for mine, theirs in (self.frames, other.frames), (self.joints, other.joints):
+            if shared := sorted(set(mine) & {prefix + name for name in theirs}):
+                raise JaxikError(f'both models have a "{shared[0]}"; pass a prefix= that tells them apart')
+        loops = [Loop(prefix + loop.frame, prefix + loop.other, loop.weld) for loop in other.loops]
+        return self._rebuilt([*self.links, *links], loops)
+
+    def _rebuilt(self, links: Sequence[Link], more_loops: Sequence[Loop] = ()) -> Model:
+        keyframes = {name: dict(values) for name, values in self._keyframes}
+        loops = (*self.loops, *more_loops)
+        return Model.from_links(links, name=self.name, loops=loops, keyframes=keyframes, source=self._tree.source)
+
+    def field_ranks(self) -> dict[str, Any]:
+        """Core ranks, for broadcasting: a geometry's axis of frames is no batch axis."""
+        return {"_geometry": [] if self._geometry is None else [2, 2]}
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Model):
+            return NotImplemented
+        (mine, structure), (theirs, their_structure) = jax.tree.flatten(self), jax.tree.flatten(other)
+        return structure == their_structure and all(map(np.array_equal, mine, theirs))  # type: ignore[operator]
+
+    def __hash__(self) -> int:
+        return hash(self._tree)
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, {len(self.frames)} frames, {len(self.joints)} joints, nq={self.nq}, nv={self.nv})"

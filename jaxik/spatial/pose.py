@@ -1,0 +1,84 @@
+"""The rigid pose."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.errors import JaxikError
+from jaxik.pytrees import Array, as_array, data, pytree
+from jaxik.spatial import rotations
+
+
+@pytree
+class Pose:
+    """A position `pos` (..., 3) [m] and a unit quaternion `quat` (..., 4), wxyz; by default the identity.
+
+    `T_a_b` is the pose of `b` seen from `a`, so inner names cancel: `T_a_c = T_a_b @ T_b_c`.
+
+    >>> turned = Pose([1, 0, 0], [0, 0, 0, 1])
+    >>> (turned @ Pose([0, 2, 0])).pos.tolist()
+    [1.0, -2.0, 0.0]
+    """
+
+    pos: Array = data(3, default=(0.0, 0.0, 0.0))
+    quat: Array = data(4, default=(1.0, 0.0, 0.0, 0.0))
+
+    @staticmethod
+    def from_matrix(matrix: Array) -> Pose:
+        """The pose of a homogeneous matrix (..., 4, 4)."""
+        matrix = as_array(matrix, (4, 4), "matrix")
+        return Pose(matrix[..., :3, 3], rotations.from_matrix(matrix[..., :3, :3]))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The batch shape."""
+        return np.broadcast_shapes(self.pos.shape[:-1], self.quat.shape[:-1])
+
+    def matrix(self) -> Array:
+        """The homogeneous matrix (..., 4, 4)."""
+        full, xp = self._expanded(), self._library()
+        top = xp.concatenate([rotations.to_matrix(full.quat), full.pos[..., None]], -1)
+        return xp.concatenate([top, xp.broadcast_to(xp.asarray([0, 0, 0, 1], top.dtype), (*self.shape, 1, 4))], -2)
+
+    def inverse(self) -> Pose:
+        """`T_b_a` from `T_a_b`."""
+        back = rotations.inverse(self.quat)
+        return Pose(-rotations.rotate(back, self.pos), back)
+
+    def apply(self, point: Array) -> Array:
+        """The point (..., 3), given in this frame, in the outer one."""
+        return rotations.add(self.pos, rotations.rotate(self.quat, point))
+
+    def __matmul__(self, other: Pose) -> Pose:
+        if not isinstance(other, Pose):
+            raise JaxikError("@ composes two poses; to move points, use pose.apply(points)")
+        return Pose(self.apply(other.pos), rotations.multiply(self.quat, other.quat))
+
+    def __getitem__(self, index: Any) -> Pose:
+        """Index the batch axes."""
+        full, index = self._expanded(), (*(index if isinstance(index, tuple) else (index,)), slice(None))
+        return Pose(full.pos[index], full.quat[index])
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a single pose has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Any:
+        return (self[i] for i in range(len(self)))
+
+    def _library(self) -> Any:
+        return jnp if isinstance(self.pos, jax.Array) or isinstance(self.quat, jax.Array) else np
+
+    def _expanded(self) -> Pose:
+        if self.pos.shape[:-1] == self.quat.shape[:-1]:
+            return self
+        xp = self._library()
+        return Pose(xp.broadcast_to(self.pos, (*self.shape, 3)), xp.broadcast_to(self.quat, (*self.shape, 4)))
