@@ -1,0 +1,20 @@
+"""Distances between a robot, obstacles and itself, and the tasks built on them."""
+
+from jaxik.collision.body import Body
+from jaxik.collision.obstacles import Scene, box, capsule, cylinder, grid, plane, sphere
+from jaxik.collision.queries import Contact, clearance, contact, distances
+
+__all__ = [
+    "Body",
+    "Contact",
+    "Scene",
+    "box",
+    "capsule",
+    "clearance",
+    "contact",
+    "cylinder",
+    "distances",
+    "grid",
+    "plane",
+    "sphere",
+]

@@ -1,0 +1,250 @@
+"""A robot's collision model: spheres and capsules on its links, and which links are checked against which."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxik.collision.shapes import Fitting, fit
+from jaxik.errors import JaxikError, JaxikWarning, unknown
+from jaxik.kinematics import fk, sample
+from jaxik.model import Model, Shape
+from jaxik.model.tree import Tree, read_only
+from jaxik.pytrees import Array, data, pytree, replace, static
+
+START, END, RADIUS = slice(0, 3), slice(3, 6), 6
+
+Pairs = Iterable[tuple[str, str]]
+
+
+class Part(NamedTuple):
+    """The spheres, or the capsules, of one link or held object: its name, its frame and its rows in `Body.shapes`."""
+
+    name: str
+    frame: str
+    rows: range
+    capsules: bool
+
+
+@pytree
+class Body:
+    """Spheres and capsules that contain a robot's links. Make one with `from_model` or `from_shapes`.
+
+    Attributes:
+        shapes: Rows (n, 7) of start, end and radius [m] in the link's frame. A sphere starts where it ends.
+        bounds: A sphere (parts, 4) around each part, as centre and radius.
+        errors: For each part (parts,), a bound [m] on how far its link's spheres stand out of the true shapes.
+        exposed, pairs: The parts that are checked against a scene, and against each other.
+    """
+
+    shapes: Array = data(None, 7)
+    bounds: Array = data(None, 4)
+    errors: Array = data(None)
+    parts: tuple[Part, ...] = static()
+    exposed: tuple[int, ...] = static()
+    pairs: tuple[tuple[int, int], ...] = static()
+
+    @staticmethod
+    def from_model(
+        model: Model,
+        *,
+        ignore: Pairs | None = None,
+        mounted: Iterable[str] | None = None,
+        role: str = "collision",
+        spheres: int = 16,
+        tolerance: float = 0.005,
+        packages: Mapping[str, str | os.PathLike[str]] | None = None,
+    ) -> Body:
+        """The body of the model's own shapes.
+
+        Spheres and capsules are kept as they are. A long cylinder becomes the capsule around it. Boxes, short cylinders
+        and meshes are covered with spheres, and `fit_errors` says how closely.
+
+        Args:
+            ignore: The pairs of links that are never checked, as from `jaxik.io.read_srdf`. By default they are found:
+                neighbours, and links that overlap in nearly all sampled poses, or at home and in most of them.
+            mounted: The links that are not checked against a scene; by default those that cannot move.
+            role: Which of the shapes to use, "collision" or "visual".
+            spheres, tolerance: A shape gets the fewest spheres, up to this many, that stand out by `tolerance` [m].
+            packages: The folder of each `package://` name that is neither near the model's file nor on ROS's paths.
+        """
+        shapes = {link.name: [shape for shape in link.shapes if shape.role == role] for link in model._tree.links}
+        if not any(shapes.values()):
+            raise JaxikError(f'model "{model.name}" has no {role} shapes; give its links some with Body.from_shapes')
+        source = model._tree.source
+        if source and packages:
+            source = dataclasses.replace(source, packages=(*source.packages, *packages.items()))
+        return _build(model, shapes, ignore, mounted, Fitting(spheres, tolerance, getattr(source, "locate", Path)))
+
+    @staticmethod
+    def from_shapes(
+        model: Model,
+        shapes: Mapping[str, Sequence[Shape]],
+        *,
+        ignore: Pairs | None = None,
+        mounted: Iterable[str] | None = None,
+        spheres: int = 16,
+        tolerance: float = 0.005,
+    ) -> Body:
+        """The body of these shapes, by frame, in place of the model's own. The rest is as in `from_model`."""
+        return _build(model, shapes, ignore, mounted, Fitting(spheres, tolerance))
+
+    @property
+    def checks(self) -> tuple[tuple[str, str | None], ...]:
+        """What each of `distances` lies between: two links, or a link and None for the scene."""
+        names = [part.name for part in self.parts]
+        return (*((names[i], None) for i in self.exposed), *((names[i], names[j]) for i, j in self.pairs))
+
+    @property
+    def fit_errors(self) -> dict[str, float]:
+        """For each link, a bound [m] on how far the body stands out of its true shapes, which it always contains."""
+        return {part.name: float(error) for part, error in zip(self.parts, self.errors, strict=True)}
+
+    def ignoring(self, *pairs: tuple[str, str | None]) -> Body:
+        """The body without these `checks`: pairs of links, or a link and None to let it touch the scene."""
+        names = [part.name for part in self.parts]
+        for name in itertools.chain(*pairs):
+            if name is not None and name not in names:
+                raise unknown("link with shapes", name, dict.fromkeys(names))
+        dropped = set(map(frozenset, pairs))
+        exposed = tuple(i for i in self.exposed if {names[i], None} not in dropped)
+        kept = tuple((i, j) for i, j in self.pairs if {names[i], names[j]} not in dropped)
+        return replace(self, exposed=exposed, pairs=kept)
+
+    def holding(
+        self,
+        model: Model,
+        frame: str,
+        shapes: Shape | Sequence[Shape],
+        *,
+        name: str = "held",
+        touching: Iterable[str] | None = None,
+        spheres: int = 16,
+        tolerance: float = 0.005,
+    ) -> Body:
+        """The body with an object of these shapes fixed in `frame`.
+
+        It is checked against the scene, and against all links but those in `touching`: by default the ones that are
+        rigid with `frame` or hang from those, such as a hand and its fingers.
+        """
+        tree, names = model._tree, [part.name for part in self.parts]
+        if name in names:
+            raise JaxikError(f'the body already has a "{name}"; pass another name=')
+        if touching is None:
+            base = _mover(tree, tree.index(frame))
+            touching = [part.name for part in self.parts if base in [-1, *tree.lineage([tree.index(part.frame)])]]
+        rows, error = fit([shapes] if isinstance(shapes, Shape) else shapes, Fitting(spheres, tolerance))
+        body = self._with(name, tree.frames[tree.index(frame)], rows, error)
+        new, old = range(len(names), len(body.parts)), range(len(names))
+        body = replace(body, exposed=(*body.exposed, *new), pairs=(*body.pairs, *itertools.product(old, new)))
+        return body.ignoring(*((name, link) for link in _names(touching)))
+
+    def _with(self, name: str, frame: str, rows: np.ndarray, error: float) -> Body:
+        """The body with the parts of one more link, not yet checked against anything."""
+        body, long = self, (rows[:, START] != rows[:, END]).any(1)
+        for capsules in np.unique(long).tolist():
+            own, first = rows[long == capsules], len(body.shapes)
+            body = replace(
+                body,
+                shapes=read_only([*body.shapes, *own]),
+                bounds=read_only([*body.bounds, _around(own)]),
+                errors=read_only([*body.errors, error]),
+                parts=(*body.parts, Part(name, frame, range(first, first + len(own)), capsules)),
+            )
+        return body
+
+    def __repr__(self) -> str:
+        capsules = sum(len(part.rows) for part in self.parts if part.capsules)
+        spheres = sum(len(part.rows) for part in self.parts) - capsules
+        fitted = f", fit error {1000 * self.errors.max():.1f} mm" if isinstance(self.errors, np.ndarray) else ""
+        return f"Body({spheres} spheres, {capsules} capsules, {len(self.pairs)} pairs{fitted})"
+
+
+def _build(
+    model: Model,
+    shapes: Mapping[str, Sequence[Shape]],
+    ignore: Pairs | None,
+    mounted: Iterable[str] | None,
+    fitting: Fitting,
+) -> Body:
+    tree, body = model._tree, Body(np.zeros((0, 7)), np.zeros((0, 4)), np.zeros(0), (), (), ())
+    for frame in sorted(shapes, key=tree.index):
+        own = shapes[frame]
+        body = body._with(frame, frame, *fit([own] if isinstance(own, Shape) else own, fitting))
+    if not body.parts:
+        raise JaxikError("a body needs at least one shape")
+    frames = [tree.index(part.frame) for part in body.parts]
+    movers = [_mover(tree, frame) for frame in frames]
+    resting = [f for f in frames if _mover(tree, f) < 0] if mounted is None else [*map(tree.index, _names(mounted))]
+    pairs = [(i, j) for i, j in itertools.combinations(range(len(frames)), 2) if movers[i] != movers[j]]
+    body = replace(body, exposed=tuple(i for i, f in enumerate(frames) if f not in resting), pairs=tuple(pairs))
+    if ignore is None:
+        return replace(body, pairs=_worth_checking(model, body))
+    if isinstance(ignore, str | os.PathLike):
+        raise JaxikError("ignore takes pairs of link names; to use an SRDF, pass ignore=jaxik.io.read_srdf(path)")
+    ignore = list(ignore)
+    if any(isinstance(pair, str) or len(pair) != 2 for pair in ignore):
+        raise JaxikError('ignore takes pairs of link names, such as [("hand", "forearm")]')
+    if strangers := sorted(set(itertools.chain(*ignore)) - set(tree.frames)):
+        message = f"a pair to ignore has no effect, since there is {unknown('link', strangers[0], tree.frames)}"
+        warnings.warn(message, JaxikWarning, stacklevel=3)
+    return body.ignoring(*(pair for pair in ignore if set(pair) <= {part.name for part in body.parts}))
+
+
+def _worth_checking(model: Model, body: Body, samples: int = 200) -> tuple[tuple[int, int], ...]:
+    """The body's pairs, less neighbours and those that overlap by design. A pair never seen to meet is kept."""
+    tree = model._tree
+    movers = [_mover(tree, tree.index(part.frame)) for part in body.parts]
+
+    def carrier(mover: int) -> int | None:
+        """The nearest rigid group above this one that has shapes."""
+        while mover >= 0:
+            if (mover := _mover(tree, int(tree.parents[mover]))) in movers:
+                return mover
+        return None
+
+    pairs = [(i, j) for i, j in body.pairs if carrier(movers[i]) != movers[j] and carrier(movers[j]) != movers[i]]
+    if not pairs:
+        return ()
+    q = np.concatenate([np.asarray(model.home)[None], sample(model, 0, samples)])
+    poses = jax.tree.map(np.asarray, fk(model, q, [part.frame for part in body.parts]))
+    balls = []
+    for i, part in enumerate(body.parts):
+        rows, along = body.shapes[part.rows], np.linspace(0, 1, 9 if part.capsules else 1)[:, None, None]
+        centres = (rows[:, START] + along * (rows[:, END] - rows[:, START])).reshape(-1, 3)
+        balls.append((poses[:, i, None].apply(centres), np.tile(rows[:, RADIUS], len(along))))
+
+    def by_design(i: int, j: int) -> bool:
+        (a, a_radii), (b, b_radii) = balls[i], balls[j]
+        overlaps = (np.linalg.norm(a[:, :, None] - b[:, None], axis=-1) < a_radii[:, None] + b_radii).any((1, 2))
+        return bool(overlaps.mean() > (0.5 if overlaps[0] else 0.95))
+
+    return tuple(pair for pair in pairs if not by_design(*pair))
+
+
+def _mover(tree: Tree, frame: int) -> int:
+    """The frame whose joint is the last to move this one, or -1 if it is fixed to the world."""
+    while frame >= 0 and frame not in tree.drives:
+        frame = int(tree.parents[frame])
+    return frame
+
+
+def _around(rows: np.ndarray) -> np.ndarray:
+    """A small sphere (4,) around some shapes, by Badoiu and Clarkson's steps towards the farthest."""
+    points, radii = np.concatenate([rows[:, START], rows[:, END]]), np.tile(rows[:, RADIUS], 2)
+    centre = points.mean(0)
+    for step in range(2, 100):
+        centre = centre + (points[(np.linalg.norm(points - centre, axis=1) + radii).argmax()] - centre) / step
+    return np.array([*centre, (np.linalg.norm(points - centre, axis=1) + radii).max()])
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -1,0 +1,130 @@
+"""Spheres that cover a solid given as triangles, in NumPy."""
+
+import itertools
+
+import numpy as np
+
+from jaxik.spatial import rotations
+
+_LATTICE = 2500  # points in the solid's bounding box that are tried as centres
+_PATCHES = 2500  # about this many patches of surface are to be covered
+
+
+def covering_spheres(triangles: np.ndarray, count: int, tolerance: float) -> tuple[np.ndarray, float]:
+    """At most `count` spheres (k, 4), as centre and radius, that contain all of `triangles` (n, 3, 3).
+
+    It uses no more than are needed to stand out of the solid by at most `tolerance` [m]. Also returns a bound [m] on
+    how far they do stand out. A surface that is not closed is covered all the same.
+    """
+    extent = np.ptp(triangles.reshape(-1, 3), axis=0)
+    step = max(np.sqrt(2 * (extent * np.roll(extent, 1)).sum() / _PATCHES), extent.max() / 200, 1e-9)
+    pieces = _subdivided(triangles, 1.5 * step)
+    middles = pieces.mean(1)
+    _, first, patch = np.unique(np.floor(middles / step).astype(int), axis=0, return_index=True, return_inverse=True)
+    surface, patch = middles[first], patch.ravel()
+    slack = np.zeros(len(surface))
+    np.maximum.at(slack, patch, np.linalg.norm(pieces - surface[patch, None], axis=-1).max(-1))
+
+    inner = _inner_points(triangles)
+    centres = np.concatenate([inner, surface[:: 1 + len(surface) // 200]])
+    depth = np.concatenate([_apart(inner, surface).min(1), np.zeros(len(centres) - len(inner))])
+    # How far each candidate would stand out if it reached each target. Inner targets keep the cover from being hollow.
+    core = inner[:: 1 + len(inner) // 500]
+    excess = np.concatenate([_apart(centres, surface) + slack / 2, _apart(centres, core)], 1) - depth[:, None]
+    chosen = _fewest(excess.astype(np.float32), count, tolerance)
+
+    centres, depth = centres[chosen], np.where(chosen < len(inner), _to_surface(centres[chosen], triangles), 0)
+    needed = np.stack([np.linalg.norm(pieces - centre, axis=-1).max(-1) for centre in centres])
+    needed = np.concatenate([needed, _apart(centres, core)], 1)
+    owner, radii = (needed - depth[:, None]).argmin(0), np.zeros(len(centres))
+    np.maximum.at(radii, owner, needed.min(0, where=owner == np.arange(len(centres))[:, None], initial=np.inf))
+    used = np.unique(owner)
+    return np.column_stack([centres, radii])[used], float((radii - depth)[used].max())
+
+
+def prism(outline: np.ndarray, height: float) -> np.ndarray:
+    """The triangles (n, 3, 3) of a convex, anticlockwise `outline` (k, 2) around the origin, drawn out along z."""
+    low, high = (np.column_stack([outline, np.full(len(outline), z)]) for z in (-height / 2, height / 2))
+    next_low, next_high = np.roll(low, -1, 0), np.roll(high, -1, 0)
+    faces = [(low, next_low, next_high), (low, next_high, high)]
+    faces += [(high * [0, 0, 1], high, next_high), (low * [0, 0, 1], next_low, low)]
+    return np.concatenate([np.stack(face, 1) for face in faces])
+
+
+def _fewest(excess: np.ndarray, count: int, tolerance: float) -> np.ndarray:
+    """The rows of `excess` (candidates, targets) that reach every target with the least excess, by greedy set cover."""
+
+    def cover(allowed: float) -> list[int] | None:
+        reaches, chosen = excess <= allowed, []
+        while reaches.size and len(chosen) < count:
+            chosen.append(int(np.count_nonzero(reaches, 1).argmax()))
+            reaches = reaches[:, ~reaches[chosen[-1]]]
+        return None if reaches.size else chosen
+
+    best, low, high = cover(tolerance), tolerance, float(excess.max(1).min())
+    if best is None:
+        best = [int(excess.max(1).argmin())]
+        for _ in range(8):
+            middle = (low + high) / 2
+            found = cover(middle)
+            best, low, high = (best, middle, high) if found is None else (found, low, middle)
+    # Greed leaves the last spheres only scraps. Moving each to the best place for its share evens that out.
+    for _ in range(6):
+        owner = excess[best].argmin(0)
+        best = [int(excess[:, owner == k].max(1).argmin()) for k in np.unique(owner)]
+    return np.unique(best)
+
+
+def _subdivided(triangles: np.ndarray, longest: float) -> np.ndarray:
+    """The same surface, with longest edges halved until none is above `longest`."""
+    done = []
+    while len(triangles):
+        edges = np.linalg.norm(triangles - np.roll(triangles, -1, 1), axis=-1)
+        large = edges.max(1) > longest
+        done.append(triangles[~large])
+        order = (edges[large].argmax(1)[:, None] + np.arange(3)) % 3
+        a, b, c = np.take_along_axis(triangles[large], order[..., None], 1).swapaxes(0, 1)
+        triangles = np.concatenate([np.stack([a, (a + b) / 2, c], 1), np.stack([(a + b) / 2, b, c], 1)])
+    return np.concatenate(done)
+
+
+def _inner_points(triangles: np.ndarray) -> np.ndarray:
+    """The points of a lattice that lie inside: those with surface on both sides, and an odd count along most axes."""
+    low, high = triangles.min((0, 1)), triangles.max((0, 1))
+    extent = np.maximum(high - low, 1e-2 * (high - low).max() + 1e-9)
+    counts = (extent / (extent.prod() / _LATTICE) ** (1 / 3)).astype(int) | 1
+    # The nudge keeps rays off the edges of symmetric solids.
+    nudged = [(np.arange(n) + 0.5 + nudge) / n for n, nudge in zip(counts, (1.1e-4, 2.3e-4, 3.7e-4), strict=True)]
+    ticks = [a + (b - a) * t for a, b, t in zip(low, high, nudged, strict=True)]
+    votes = np.zeros(counts, int)
+    for axis in range(3):
+        u, v = (k for k in range(3) if k != axis)
+        for (i, x), (j, y) in itertools.product(enumerate(ticks[u]), enumerate(ticks[v])):
+            if j == 0:
+                strip = triangles[(triangles[..., u].min(1) <= x) & (triangles[..., u].max(1) >= x)]
+            a, b = strip[..., u] - x, strip[..., v] - y
+            weights = a[:, [1, 2, 0]] * b[:, [2, 0, 1]] - a[:, [2, 0, 1]] * b[:, [1, 2, 0]]
+            hit = (weights > 0).all(1) | (weights < 0).all(1)
+            heights = np.sort((weights[hit] * strip[hit, :, axis]).sum(1) / weights[hit].sum(1))
+            below = np.searchsorted(heights, ticks[axis])
+            np.moveaxis(votes, axis, -1)[i, j] += (below % 2 == 1) & (below < len(heights))
+    return np.stack(np.meshgrid(*ticks, indexing="ij"), -1)[votes >= 2]
+
+
+def _apart(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.sqrt(sum((a[:, None, k] - b[None, :, k]) ** 2 for k in range(3)))
+
+
+def _to_surface(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
+    """The distance (k,) from each point to the nearest triangle."""
+    edges = np.roll(triangles, -1, 1) - triangles
+    normals = np.cross(edges[:, 0], edges[:, 1])
+    inward, areas = rotations.cross(normals[:, None], edges), np.linalg.norm(normals, axis=-1)
+    distances = []
+    for point in points:
+        offsets = point - triangles
+        along = np.clip((offsets * edges).sum(-1) / np.maximum((edges * edges).sum(-1), 1e-300), 0, 1)
+        to_edges = np.linalg.norm(offsets - along[..., None] * edges, axis=-1).min()
+        over = ((offsets * inward).sum(-1) > 0).all(1)
+        distances.append((abs((offsets[:, 0] * normals).sum(-1))[over] / areas[over]).min(initial=to_edges))
+    return np.array(distances)

@@ -1,0 +1,220 @@
+"""Obstacles as data: a scene, and the functions that make one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes
+from jaxik.collision import solids
+from jaxik.errors import JaxikError
+from jaxik.pytrees import Array, as_array, data, float_dtype, pytree, replace
+from jaxik.spatial import Pose, rotations
+
+_ORIGIN, _UNTURNED = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0, 0.0)
+
+
+@pytree
+class Grid:
+    """Signed distances on a regular lattice; see `grid`. `slope` bounds the gradient of their interpolation."""
+
+    values: Array = data(None, None, None)
+    spacing: Array = data()
+    slope: Array = data()
+    pose: Pose
+
+    def to_point(self, p_world: Array) -> Array:
+        """The distance (...) to points (..., 3): trilinear within the lattice, and a lower bound beyond it."""
+        cells = self.pose.inverse().apply(p_world) / self.spacing
+        last = np.broadcast_to(np.array(self.values.shape, cells.dtype) - 1, cells.shape)
+        within = jnp.where(cells < 0, 0, jnp.where(cells > last, last, cells))
+        corner = jnp.minimum(jnp.floor(within), last - 1)
+        index, share = jnp.unstack(corner.astype(jnp.int32), axis=-1), jnp.unstack(within - corner, axis=-1)
+        value = jnp.zeros_like(share[0])
+        for sides in itertools.product((0, 1), repeat=3):
+            x, y, z = (s if side else 1 - s for s, side in zip(share, sides, strict=True))
+            value += x * y * z * self.values[tuple(i + side for i, side in zip(index, sides, strict=True))]
+        beyond = rotations.norm(cells - within) * self.spacing
+        return jnp.where(value > 0, rotations.norm(jnp.stack([value, beyond], -1)), value + beyond)
+
+
+@pytree
+class Scene:
+    """Obstacles in the world. Make one with `Scene.of`, from `sphere`, `capsule`, `box`, `cylinder`, `plane` and `grid`.
+
+    Only its capacity and the shapes of its grids are compiled in. Batch axes hold different scenes. Solids are numbered
+    in the order given, and grids from `capacity` on.
+
+    >>> room = Scene.of([plane(), box([0.2, 0.2, 0.2], pos=[1, 0, 0.5])])
+    >>> room.distance([[0, 0, 0.25], [1, 0, 0.5]]).round(3)
+    Array([ 0.25, -0.1 ], dtype=float32)
+    """
+
+    solids: Array = data(None, solids.WIDTH)
+    grids: tuple[Grid, ...] = ()
+
+    @staticmethod
+    def of(obstacles: Scene | Iterable[Scene] | None = None, capacity: int | None = None) -> Scene:
+        """One scene of all `obstacles`, with room for `capacity` solids: by default the next multiple of 8."""
+        parts = [] if obstacles is None else list(obstacles) if isinstance(obstacles, Iterable) else [obstacles]
+        for part in parts:
+            if not isinstance(part, Scene):
+                raise JaxikError(f"an obstacle comes from collision.box, collision.sphere and so on, not {part!r:.80}")
+        tables = [_occupied(part.solids) for part in parts]
+        count = sum(table.shape[-2] for table in tables)
+        capacity = max(8, count + -count % 8) if capacity is None else max(capacity, 1)
+        if count > capacity:
+            raise JaxikError(f"{count} obstacles do not fit a capacity of {capacity}; raise it")
+        xp, shape = _library(tables), _common_shape(table.shape[:-2] for table in tables)
+        tables.append(np.zeros((capacity - count, solids.WIDTH), np.float32 if parts else float))
+        table = xp.concatenate([xp.broadcast_to(table, shape + table.shape[-2:]) for table in tables], -2)
+        return Scene(table, tuple(grid for part in parts for grid in part.grids))
+
+    @property
+    def capacity(self) -> int:
+        """How many solids it has room for."""
+        return self.solids.shape[-2]
+
+    def moved(self, index: int, pose: Pose) -> Scene:
+        """The scene with the obstacle of this number at `pose` in the world, which may be traced or batched."""
+        if not 0 <= index < self.capacity + len(self.grids):
+            raise JaxikError(f"no obstacle {index}; they are numbered from 0 to {self.capacity + len(self.grids) - 1}")
+        pose = _pose("the obstacle", pose.pos, pose.quat)
+        if index >= self.capacity:
+            numbered = enumerate(self.grids, self.capacity)
+            return replace(self, grids=tuple(replace(g, pose=pose) if i == index else g for i, g in numbered))
+        old = self.solids[..., index, :]
+        new = _row(old[..., :1], pose.pos, pose.quat, old[..., solids.HALF.start :])
+        xp, chosen = _library(new), np.arange(self.capacity)[:, None] == index
+        return replace(self, solids=xp.where(*xp.broadcast_arrays(chosen, new[..., None, :], self.solids)))
+
+    def distance(self, points: Array) -> Array:
+        """The signed distance (...) [m] from points (..., 3) to the nearest obstacle; infinite if there is none."""
+        points = as_array(points, (3,), "points")
+        return lanes.apply(
+            _to_point, *jax.tree.map(lambda x: jnp.asarray(x, float_dtype(points)), (self, points)), rank=1
+        )
+
+
+def as_scene(obstacles: Scene | Iterable[Scene] | None) -> Scene:
+    """`obstacles` as one scene with room for a solid, unchanged if it is that already."""
+    return obstacles if isinstance(obstacles, Scene) and obstacles.capacity else Scene.of(obstacles)
+
+
+def sphere(radius: Array, pos: Array = _ORIGIN) -> Scene:
+    """A ball of `radius` (...) [m] around `pos` (..., 3)."""
+    return _solid("a sphere", solids.BOX, pos, _UNTURNED, np.zeros(3), _size(radius, (), "a sphere's radius"))
+
+
+def capsule(radius: Array, length: Array, pos: Array = _ORIGIN, quat: Array = _UNTURNED) -> Scene:
+    """All points within `radius` (...) [m] of a segment of `length` (...) along its own z axis, centred at `pos`."""
+    half = _row(np.zeros(2), _size(length, (), "a capsule's length") / 2)
+    return _solid("a capsule", solids.BOX, pos, quat, half, _size(radius, (), "a capsule's radius"))
+
+
+def box(size: Array, pos: Array = _ORIGIN, quat: Array = _UNTURNED) -> Scene:
+    """A box with the full extents `size` (..., 3) [m], centred at `pos` (..., 3) and turned by `quat` (..., 4)."""
+    return _solid("a box", solids.BOX, pos, quat, _size(size, (3,), "a box's size") / 2, np.zeros(1))
+
+
+def cylinder(radius: Array, height: Array, pos: Array = _ORIGIN, quat: Array = _UNTURNED) -> Scene:
+    """A cylinder of `radius` (...) and full `height` (...) [m] along its own z axis, centred at `pos`."""
+    half = _row(_size(radius, (), "a cylinder's radius"), np.zeros(1), _size(height, (), "a cylinder's height") / 2)
+    return _solid("a cylinder", solids.CYLINDER, pos, quat, half, np.zeros(1))
+
+
+def plane(normal: Array = (0.0, 0.0, 1.0), pos: Array = _ORIGIN) -> Scene:
+    """Everything behind the plane through `pos` (..., 3), whose `normal` (..., 3) points to free space: a floor."""
+    quat = rotations.between([0.0, 0.0, 1.0], _unit(normal, 3, "a plane's normal"))
+    return _solid("a plane", solids.PLANE, pos, quat, np.zeros(3), np.zeros(1))
+
+
+def grid(values: Array, spacing: Array, pos: Array = _ORIGIN, quat: Array = _UNTURNED) -> Scene:
+    """A field of signed distances `values` (..., nx, ny, nz) [m], sampled `spacing` [m] apart along its own axes.
+
+    `values[0, 0, 0]` lies at `pos`. The lattice should enclose what it describes: all beyond it counts as free.
+    """
+    values = _finite(values, (None, None, None), "a grid's values")
+    spacing = _size(spacing, (), "a grid's spacing")[..., 0]
+    if min(values.shape[-3:]) < 2 or (not isinstance(spacing, jax.core.Tracer) and not np.all(spacing > 0)):
+        raise JaxikError("a grid needs at least 2 samples along each axis, and a spacing above zero")
+    xp = _library(values, spacing)
+    steps = [abs(xp.diff(values, axis=axis)).max((-3, -2, -1)) for axis in (-3, -2, -1)]
+    slope = sum(xp.maximum(xp.divide(*xp.broadcast_arrays(step, spacing)), 1) ** 2 for step in steps) ** 0.5
+    return Scene(np.zeros((0, solids.WIDTH)), (Grid(values, spacing, slope, _pose("a grid", pos, quat)),))
+
+
+def _to_point(scene: Scene, point: Array) -> Array:
+    def visit(least: Array, solid: Array) -> tuple[Array, None]:
+        distance = solids.to_point(solid, solids.pose(solid).inverse().apply(point))
+        return jnp.where((solid[solids.KIND] == solids.EMPTY) | (least <= distance), least, distance), None
+
+    least, _ = jax.lax.scan(visit, jnp.asarray(jnp.inf, point.dtype), scene.solids)
+    least = jnp.stack([least, *(grid.to_point(point) for grid in scene.grids)]).min()
+    return jnp.where(jnp.isfinite(point).all() & jnp.isfinite(scene.solids).all(), least, jnp.nan)
+
+
+def _solid(what: str, kind: int, pos: Array, quat: Array, half: Array, radius: Array) -> Scene:
+    pose = _pose(what, pos, quat)
+    return Scene(_row(np.array([kind], np.float32), pose.pos, pose.quat, half, radius)[..., None, :])
+
+
+def _pose(what: str, pos: Array, quat: Array) -> Pose:
+    return Pose(_finite(pos, (3,), f"the position of {what}"), _unit(quat, 4, f"the quaternion of {what}"))
+
+
+def _finite(value: Array, core: tuple[int | None, ...], what: str) -> Array:
+    """`value` as an array of floats, checked unless it is traced."""
+    value = as_array(value, core, what)
+    if isinstance(value, jax.core.Tracer):
+        return value.astype(jnp.result_type(value, float))
+    if not np.isfinite(value).all():
+        raise JaxikError(f"{what} must be finite")
+    return np.asarray(value, float)
+
+
+def _unit(value: Array, length: int, what: str) -> Array:
+    value = _finite(value, (length,), what)
+    if not isinstance(value, jax.core.Tracer) and not value.any(-1).all():
+        raise JaxikError(f"{what} is zero; give it a direction")
+    return rotations.normalize(value)
+
+
+def _size(value: Array, core: tuple[int, ...], what: str) -> Array:
+    """A length or lengths, ending in an axis. Traced ones that are negative become NaN."""
+    value = _finite(value, core, what)
+    if isinstance(value, jax.core.Tracer):
+        value = jnp.where(value < 0, jnp.nan, value)
+    elif (value < 0).any():
+        raise JaxikError(f"{what} must not be negative")
+    return value if core else value[..., None]
+
+
+def _row(*parts: Array) -> Array:
+    xp, shape = _library(parts), _common_shape(part.shape[:-1] for part in parts)
+    return xp.concatenate([xp.broadcast_to(part, shape + part.shape[-1:]) for part in parts], -1)
+
+
+def _occupied(table: Array) -> Array:
+    """The table without its spare rows, where those can be told."""
+    if isinstance(table, jax.core.Tracer):
+        return table
+    table = np.asarray(table)
+    return table[..., (table[..., solids.KIND] != solids.EMPTY).any(tuple(range(table.ndim - 2))), :]
+
+
+def _common_shape(shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
+    listed = list(shapes)
+    try:
+        return np.broadcast_shapes(*listed)
+    except ValueError:
+        raise JaxikError(f"the obstacles' batch shapes {sorted(set(listed))} do not broadcast") from None
+
+
+def _library(*trees: Any) -> Any:
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np

@@ -1,0 +1,68 @@
+"""From a link's shapes to the spheres and capsules that stand for them."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxik.collision.covering import covering_spheres, prism
+from jaxik.errors import FileError, JaxikError, require
+from jaxik.model import Shape
+from jaxik.spatial import Pose
+
+_SIDES = 32  # of the prism around a cylinder
+
+
+class Fitting(NamedTuple):
+    """How shapes are fitted, and where meshes are looked for; see `Body.from_model`."""
+
+    spheres: int
+    tolerance: float
+    locate: Callable[[str], Path] = Path
+
+
+def fit(shapes: Sequence[Shape], fitting: Fitting) -> tuple[np.ndarray, float]:
+    """Rows (n, 7) of start, end and radius that contain `shapes`, and a bound [m] on how far they stand out."""
+    if fitting.spheres < 1 or not fitting.tolerance >= 0:
+        raise JaxikError("spheres must be at least 1, and tolerance must not be negative")
+    if not all(isinstance(shape, Shape) for shape in shapes):
+        raise JaxikError('a link takes shapes such as jaxik.Shape("sphere", [0.05]), not obstacles')
+    balls = np.array([(*s.pos, *s.pos, *s.size) for s in shapes if s.kind == "sphere"]).reshape(-1, 7)
+    rows, errors = [], [0.0]
+    for shape in (shape for shape in shapes if shape.kind != "sphere"):
+        pose = Pose(shape.pos, shape.quat)
+        if shape.kind in ("capsule", "cylinder"):
+            radius, length = shape.size
+            ends = pose.apply([[0, 0, -length / 2], [0, 0, length / 2]])
+            # URDF has no capsule, so people write a cylinder with a sphere at each end.
+            caps = np.array([abs(balls - [*end, *end, radius]).max(1) < 1e-4 * radius for end in ends])
+            exact = shape.kind == "capsule" or caps.any(1).all()
+            if exact or length >= 2 * radius:
+                rows.append(np.array([[*ends.ravel(), radius]]))
+                errors.append(0.0 if exact else radius)
+                balls = balls[~caps.any(0)]
+                continue
+        spheres, error = covering_spheres(_triangles(shape, fitting), fitting.spheres, fitting.tolerance)
+        centres = pose.apply(spheres[:, :3])
+        rows.append(np.column_stack([centres, centres, spheres[:, 3]]))
+        errors.append(error + (shape.size[0] * (1 / np.cos(np.pi / _SIDES) - 1) if shape.kind == "cylinder" else 0))
+    return np.concatenate([balls, *rows]), float(max(errors))
+
+
+def _triangles(shape: Shape, fitting: Fitting) -> np.ndarray:
+    if shape.kind == "box":
+        return prism(np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]]) * shape.size[:2] / 2, shape.size[2])
+    if shape.kind == "cylinder":
+        angles, radius = np.arange(_SIDES) * 2 * np.pi / _SIDES, shape.size[0] / np.cos(np.pi / _SIDES)
+        return prism(radius * np.column_stack([np.cos(angles), np.sin(angles)]), shape.size[1])
+    path, trimesh = fitting.locate(shape.mesh or ""), require("trimesh", "mesh")
+    if not path.is_file():
+        raise FileError("this mesh is not there; put it there, or give its package's folder with packages=", path)
+    try:
+        triangles = np.array(trimesh.load(path, force="mesh", process=False, skip_materials=True).triangles, float)
+    except Exception as error:  # each of trimesh's readers fails in its own way
+        raise FileError(f"cannot read this mesh ({error}); convert it to STL or OBJ", path) from error
+    if not triangles.size or not np.isfinite(triangles).all():
+        raise FileError("this mesh has no triangles, or vertices that are not finite; export it again", path)
+    return triangles * shape.size

@@ -1,0 +1,88 @@
+"""Signed distances from points and segments to convex solids, and between segments.
+
+One row of numbers describes any solid: its kind, pose, half extents and the radius by which it is rounded. A sphere is
+a rounded box of no extent, and a capsule one with extent along z alone, so a single formula serves all without a branch.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from jaxik.pytrees import Array
+from jaxik.spatial import Pose, rotations
+
+EMPTY, BOX, CYLINDER, PLANE = range(4)
+KIND, POS, QUAT, HALF, RADIUS, WIDTH = 0, slice(1, 4), slice(4, 8), slice(8, 11), 11, 12
+
+_FAR_INSIDE = -1e9  # [m], along an axis that does not bound the solid
+
+
+def pose(solid: Array) -> Pose:
+    """The pose of a solid (WIDTH,) in the world."""
+    return Pose(solid[POS], solid[QUAT])
+
+
+@jax.jit
+def to_point(solid: Array, point: Array) -> Array:
+    """The signed distance (...) from a solid to points (..., 3) in its own frame, exact inside too."""
+    x, y, z = jnp.unstack(point, axis=-1)
+    kind, (half_x, half_y, half_z) = solid[KIND], solid[HALF]
+    beyond_x = jnp.where(kind == CYLINDER, rotations.norm(point[..., :2]), abs(x)) - half_x
+    beyond = jnp.stack(
+        [
+            jnp.where(kind == PLANE, _FAR_INSIDE, beyond_x),
+            jnp.where(kind == BOX, abs(y) - half_y, _FAR_INSIDE),
+            jnp.where(kind == PLANE, z, abs(z) - half_z),
+        ],
+        -1,
+    )
+    most = beyond.max(-1)
+    return jnp.where(most > 0, rotations.norm(jnp.where(beyond < 0, 0, beyond)), most) - solid[RADIUS]
+
+
+@jax.jit
+def to_segment(solid: Array, start: Array, end: Array) -> Array:
+    """The least signed distance (...) from a solid to any point of the segments (..., 3), given in its own frame."""
+
+    def along(solid: Array, start: Array, end: Array, t: Array) -> Array:
+        return to_point(solid, start + t[..., None] * (end - start))
+
+    def slope(t: Array) -> Array:
+        return jax.jvp(lambda t: along(*fixed, t), (t,), (jnp.ones_like(t),))[1]
+
+    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bracket
+        middle = (low + high) / 2
+        rising = slope(middle) > 0
+        return jnp.where(rising, low, middle), jnp.where(rising, middle, high)
+
+    # The distance to a convex solid is convex along a line, so bisection finds its minimum.
+    fixed, zero = jax.lax.stop_gradient((solid, start, end)), jnp.zeros(start.shape[:-1], start.dtype)
+    low, high = jax.lax.fori_loop(0, 20 if start.dtype == jnp.float32 else 40, halve, (zero, zero + 1))
+    # Inside, the minimum lies on a crease. Mixing its two sides so that their slopes cancel gives the true derivative.
+    falling, rising = jnp.maximum(-slope(low), 0), jnp.maximum(slope(high), 0)
+    share = falling / jnp.maximum(falling + rising, jnp.finfo(start.dtype).tiny)
+    return (1 - share) * along(solid, start, end, low) + share * along(solid, start, end, high)
+
+
+@jax.jit
+def between_segments(a_start: Array, a_end: Array, b_start: Array, b_end: Array) -> Array:
+    """The distance (...) between segments (..., 3), which may be parallel or have no length.
+
+    After Ericson, "Real-Time Collision Detection", 5.1.9.
+    """
+
+    def fraction(numerator: Array, denominator: Array) -> Array:
+        return jnp.clip(jnp.where(denominator > 0, numerator / jnp.where(denominator > 0, denominator, 1), 0), 0, 1)
+
+    def dot(x: Array, y: Array) -> Array:
+        return (x * y).sum(-1)
+
+    a, b, offset = jnp.broadcast_arrays(a_end - a_start, b_end - b_start, b_start - a_start)
+    # Cross products keep their digits where the segments are nearly parallel; a determinant of dot products does not.
+    normal = rotations.cross(a, b)
+    square = dot(normal, normal)
+    skew = square > jnp.finfo(a.dtype).eps ** 2 * dot(a, a) * dot(b, b)
+    s = fraction(dot(rotations.cross(offset, b), normal), jnp.where(skew, square, 0))
+    t = fraction(dot(s[..., None] * a - offset, b), dot(b, b))
+    s = fraction(dot(t[..., None] * b + offset, a), dot(a, a))
+    return rotations.norm(offset + t[..., None] * b - s[..., None] * a)
