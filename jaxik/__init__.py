@@ -2,13 +2,14 @@
 
 from jaxik import robots
 from jaxik.errors import FileError, JaxikError, JaxikWarning
-from jaxik.io import load
+from jaxik.io import load, load_clip, save_clip
 from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, sample
-from jaxik.model import Joint, Link, Loop, Mimic, Model, Shape
+from jaxik.model import Clip, Joint, Link, Loop, Mimic, Model, Shape
 from jaxik.pytrees import broadcast
 from jaxik.spatial import Pose
 
 __all__ = [
+    "Clip",
     "FileError",
     "JaxikError",
     "JaxikWarning",
@@ -26,7 +27,9 @@ __all__ = [
     "integrate",
     "jacobian",
     "load",
+    "load_clip",
     "manipulability",
     "robots",
     "sample",
+    "save_clip",
 ]

@@ -109,7 +109,7 @@ def number(text: str) -> float:
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file to write that takes the place of `path` once it is complete, so that a failure leaves the old one whole."""
+    """A file to write that takes the place of `path` once complete, so that a failure leaves the old one whole."""
     with blame(path):
         if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a terminal cannot be replaced
             with open(path, "wb") as stream:

@@ -44,19 +44,20 @@ def humanoid() -> Model:
 def _leg(side: str, sign: int) -> list[Link]:
     thigh, shin, foot, toe = (f"{side}_{name}" for name in ("thigh", "shin", "foot", "toe"))
     ball = (0.14, 0, 0.03 - ANKLE_HEIGHT)
+    calf, toes = _limb(0.05, SHIN - 0.07, 0.045), capsule((0.04, -0.02, -0.01), (0.04, 0.02, -0.01), 0.02)
     return [
         *_part(
             thigh, "pelvis", (0, 0.09 * sign, -HIP_DROP), f"{side}_hip", 7.0, [_limb(0.1, THIGH - 0.06, 0.06)],
             yaw=(-0.9, 0.9), roll=sorted((-0.5 * sign, 0.9 * sign)), pitch=(-2.2, 0.7, -KNEE_BEND / 2),
         ),
-        *_part(shin, thigh, (0, 0, -THIGH), f"{side}_knee", 3.3, [_limb(0.05, SHIN - 0.07, 0.045)], pitch=(0, 2.6, KNEE_BEND)),
+        *_part(shin, thigh, (0, 0, -THIGH), f"{side}_knee", 3.3, [calf], pitch=(0, 2.6, KNEE_BEND)),
         *_part(
             foot, shin, (0, 0, -SHIN), f"{side}_ankle", 0.9, [capsule((-0.03, 0, ball[2]), (0.11, 0, ball[2]), 0.03)],
             pitch=(-0.9, 0.9, -KNEE_BEND / 2), roll=(-0.5, 0.5),
         ),
         Link(f"{side}_heel", foot, pos=(-0.06, 0, -ANKLE_HEIGHT)),
         Link(f"{side}_sole", foot, pos=(0.04, 0, -ANKLE_HEIGHT)),
-        *_part(toe, foot, ball, toe, 0.1, [capsule((0.04, -0.02, -0.01), (0.04, 0.02, -0.01), 0.02)], pitch=(-1.1, 0.5)),
+        *_part(toe, foot, ball, toe, 0.1, [toes], pitch=(-1.1, 0.5)),
         Link(f"{side}_toe_tip", toe, pos=(0.06, 0, -0.03)),
     ]  # fmt: skip
 

@@ -1,0 +1,265 @@
+"""Reading and writing BVH.
+
+Position channels replace a joint's offset. Rotations are degrees, and multiply in the order that they are listed.
+"""
+
+import contextlib
+import dataclasses
+import io
+import re
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from jaxik.errors import FileError, JaxikError, unknown
+from jaxik.io import files, skeleton
+from jaxik.io.skeleton import Bone, Space
+from jaxik.model.clip import Clip
+from jaxik.spatial import Pose, rotations
+
+CHANNELS = tuple(axis + kind for kind in ("position", "rotation") for axis in "XYZ")
+POSITIONS, USUAL_ROTATIONS = (0, 1, 2), (5, 3, 4)
+
+
+@dataclasses.dataclass(frozen=True)
+class BvhSource:
+    """What writing a clip back needs: each joint's channels, as indices into `CHANNELS`, and how it was loaded."""
+
+    channels: tuple[tuple[str, tuple[int, ...]], ...]
+    space: Space
+
+
+@dataclasses.dataclass
+class _Entry:
+    """A ROOT, JOINT or End Site."""
+
+    name: str
+    parent: int
+    offset: tuple[float, ...] | None = None
+    channels: tuple[int, ...] = ()
+
+
+class _Words:
+    """The words of a hierarchy, one at a time."""
+
+    _word = re.compile(r"[{}:]|[^\s{}:]+")
+
+    def __init__(self, text: str, path: files.PathLike) -> None:
+        self.text, self.path, self.position = text, path, 0
+
+    @property
+    def line(self) -> int:
+        return 1 + self.text.count("\n", 0, self.position)
+
+    def refuse(self, message: str) -> NoReturn:
+        raise FileError(message, self.path, self.line)
+
+    def next(self, wanted: str) -> str:
+        while match := self._word.search(self.text, self.position):
+            if match[0].startswith(("#", "//")):
+                self.position = self.text.find("\n", match.end()) + 1 or len(self.text)
+            else:
+                self.position = match.end()
+                if match[0] != ":":
+                    return match[0]
+        self.refuse(f"the file ends where {wanted} should follow; is it cut short?")
+
+    def expect(self, *keywords: str) -> str:
+        word = self.next(" or ".join(keywords))
+        if word.upper() not in keywords:
+            self.refuse(f'expected {" or ".join(keywords)}, not "{word:.40}"')
+        return word.upper()
+
+    def number(self, what: str) -> float:
+        word = self.next(what)
+        try:
+            value = files.number(word)
+        except JaxikError as error:
+            self.refuse(f"{what}: {error}")
+        return value if np.isfinite(value) else self.refuse(f"{what} must be finite, not {word:.40}")
+
+    def name(self) -> str:
+        """The text up to the next brace, since names may hold spaces and colons."""
+        end = self.text.find("{", self.position, self.position + 2000)
+        name = self.text[self.position : end].strip()
+        if end < 0 or "\n" in name:
+            self.refuse('expected "{" after the name of a joint')
+        self.position = end + 1
+        return name
+
+
+def read(path: files.PathLike, space: Space) -> Clip:
+    """The clip in a BVH file. The end site of a joint is the frame `<joint>_end`."""
+    words = _Words(files.read_text(path, files.MAX_MOTION_BYTES), path)
+    entries = _hierarchy(words)
+    words.expect("FRAMES")
+    declared = words.number("the number of frames")
+    words.expect("FRAME"), words.expect("TIME")
+    interval = words.number("the frame time")
+    values = _rows(words, sum(len(entry.channels) for entry in entries), declared)
+    if not 1e-9 < interval < 1e9 and len(values) > 1:
+        words.refuse(f"the frame time must be a positive number of seconds, not {interval:g}")
+    skeleton.check_size(len(values), len(entries))
+
+    rest = Pose([entry.offset for entry in entries], np.tile(rotations.IDENTITY, (len(entries), 1)))
+    pos, quat = (np.tile(x, (max(1, len(values)), 1, 1)) for x in (rest.pos, rest.quat))
+    columns = iter(values.T)
+    for i, entry in enumerate(entries if len(values) else ()):
+        for channel in entry.channels:
+            if channel in POSITIONS:
+                pos[:, i, channel] = next(columns)
+            else:
+                turn = rotations.about(np.eye(3)[channel % 3], np.radians(next(columns)))
+                quat[:, i] = rotations.multiply(quat[:, i], turn)
+
+    names, parents = skeleton.distinct([entry.name for entry in entries]), [entry.parent for entry in entries]
+    bones = [Bone(name, entry.parent, bool(entry.channels)) for name, entry in zip(names, entries, strict=True)]
+    source = BvhSource(tuple(zip(names, (entry.channels for entry in entries), strict=True)), space)
+    local = space.entered(Pose(pos, skeleton.continuous(quat)), parents)
+    model, q = skeleton.build(bones, space.entered(rest, parents), local, 0.0, source)
+    return Clip(model, np.arange(len(q)) * interval, q, Path(path).stem)
+
+
+def _hierarchy(words: _Words) -> list[_Entry]:
+    entries: list[_Entry] = []
+    words.expect("HIERARCHY")
+    current = -1
+    while True:
+        outside = ("ROOT", "MOTION") if entries else ("ROOT",)
+        match words.expect(*(outside if current < 0 else ("OFFSET", "CHANNELS", "JOINT", "END", "}"))):
+            case "MOTION":
+                return entries
+            case "ROOT" | "JOINT" | "END" as keyword:
+                name = words.name() or f"joint_{len(entries)}"
+                entries.append(_Entry(f"{entries[current].name:.2000}_end" if keyword == "END" else name, current))
+                current = len(entries) - 1
+                files.check_count(len(entries), files.MAX_LINKS, "joints")
+            case "OFFSET":
+                entries[current].offset = tuple(words.number("an OFFSET's x, y and z") for _ in range(3))
+            case "CHANNELS":
+                entries[current].channels = _channels(words)
+            case _:
+                if entries[current].offset is None:
+                    words.refuse(f'joint "{entries[current].name}" has no OFFSET')
+                current = entries[current].parent
+
+
+def _channels(words: _Words) -> tuple[int, ...]:
+    count = words.number("the number of channels")
+    if count not in range(7):
+        words.refuse(f"a joint has at most 6 channels, of position and rotation, not {count:g}")
+    names = [words.next("a channel").capitalize() for _ in range(int(count))]
+    for name in names:
+        if name not in CHANNELS:
+            words.refuse(str(unknown("channel", name[:40], CHANNELS)))
+    return tuple(map(CHANNELS.index, names))
+
+
+def _rows(words: _Words, width: int, declared: float) -> np.ndarray:
+    """The motion (frames, width)."""
+    text, values = words.text[words.position :], None
+    if width == 0 or not text.strip():
+        values = np.zeros((0, width))
+    else:
+        with contextlib.suppress(ValueError):
+            values = np.loadtxt(io.StringIO(text), ndmin=2)
+        if values is None or values.shape[1] != width or not np.isfinite(values).all():
+            values = _rows_by_line(text, words.path, words.line, width, declared)
+    if width and len(values) != declared:
+        files.warn(words.path, f"it announces {declared:g} frames but holds {len(values)}, which are all used")
+    return values
+
+
+def _rows_by_line(text: str, path: files.PathLike, first: int, width: int, declared: float) -> np.ndarray:
+    """The slow way, which can say where a fault is and takes frames that are wrapped over several lines."""
+    values: list[float] = []
+    ragged = None
+    for line, row in enumerate(text.split("\n"), first):
+        with files.blame(path, line):
+            numbers = [files.number(word) for word in row.partition("#")[0].split()]
+            if not np.isfinite(numbers).all():
+                raise JaxikError("this frame holds a number that is not finite")
+        if len(numbers) not in (0, width) and ragged is None:
+            ragged = FileError(f"this frame has {len(numbers)} numbers, but there are {width} channels", path, line)
+        values += numbers
+    if ragged and len(values) != declared * width:
+        raise ragged
+    return np.reshape(values, (-1, width))
+
+
+def write(clip: Clip, path: files.PathLike, space: Space) -> None:
+    """Write any clip. BVH has one frame time, so uneven keys are resampled at their usual spacing."""
+    clip, tree = _even(clip), clip.model._tree
+    parents = tree.parents.tolist()
+    rest, local = (space.left(poses, parents) for poses in skeleton.local_poses(clip.model, clip.q))
+    # BVH has no rotations at rest, so each bone's axes become those that the world has while the rig rests.
+    own = np.array([pose.quat for pose in skeleton.world_poses(rest, parents)] + [rotations.IDENTITY])
+    offsets, pos = rotations.rotate(own[parents], rest.pos), rotations.rotate(own[parents], local.pos)
+    quat = rotations.multiply(own[parents], rotations.multiply(local.quat, rotations.inverse(own[:-1])))
+    known = dict(tree.source.channels) if isinstance(tree.source, BvhSource) else {}
+    names = skeleton.distinct([name if name in known else re.sub(r"[\s{}]", "_", name) for name in tree.frames])
+    children = skeleton.children(parents)
+
+    lines, columns = ["HIERARCHY"], []
+    stack: list[Any] = [(root, 0) for root in children[-1][::-1]]
+    while stack:
+        i, depth = stack.pop()
+        indent = "\t" * min(depth, 40)
+        if i is None:
+            lines.append(indent + "}")
+            continue
+        offset = f"{indent}\tOFFSET " + " ".join(map(_decimal, offsets[i]))
+        if depth and not children[i] and tree.kinds[i] == "fixed" and names[i] == f"{names[parents[i]]}_end":
+            lines += [indent + "End Site", indent + "{", offset, indent + "}"]
+            continue
+        slides = not depth or tree.kinds[i] in ("free", "planar", "prismatic")
+        channels = _channels_for(known.get(names[i], ()), slides)
+        lines += [f"{indent}{'JOINT' if depth else 'ROOT'} {names[i]}", indent + "{", offset]
+        lines.append(f"{indent}\tCHANNELS {len(channels)} " + " ".join(CHANNELS[channel] for channel in channels))
+        if not children[i]:
+            lines += [f"{indent}\t{line}" for line in ("End Site", "{", "\tOFFSET 0 0 0", "}")]
+        angles = iter(_euler(quat[:, i], [channel % 3 for channel in channels if channel not in POSITIONS]))
+        columns += [pos[:, i, channel] if channel in POSITIONS else next(angles) for channel in channels]
+        stack += [(None, depth), *((child, depth + 1) for child in children[i][::-1])]
+
+    interval = float(clip.duration) / (len(clip.times) - 1) if len(clip.times) > 1 else 1 / 30
+    lines += ["MOTION", f"Frames: {len(clip.times)}", f"Frame Time: {_decimal(interval)}", ""]
+    with files.replacing(path) as file:
+        file.write("\n".join(lines).encode(errors="replace"))
+        np.savetxt(file, np.round(np.transpose(columns), 7) + 0.0, "%.7f")
+
+
+def _even(clip: Clip) -> Clip:
+    steps = np.diff(np.asarray(clip.times, float))
+    if len(steps) == 0 or np.ptp(steps) < 0.01 * steps.mean():
+        return clip
+    count = round(steps.sum() / min(np.median(steps), 1 / 24))
+    skeleton.check_size(count, len(clip.model.frames))
+    return clip.resample(count / steps.sum())
+
+
+def _decimal(value: float) -> str:
+    return np.format_float_positional(round(value, 10) + 0.0, trim="0")
+
+
+def _channels_for(old: tuple[int, ...], slides: bool) -> tuple[int, ...]:
+    """The channels that a joint was read with, completed to carry any motion of it."""
+    turns = tuple(channel for channel in old if channel not in POSITIONS)
+    turns = turns if sorted(turns) == [3, 4, 5] else USUAL_ROTATIONS
+    wanted = (POSITIONS if slides or set(old) & set(POSITIONS) else ()) + turns
+    return old if sorted(old) == sorted(wanted) else wanted
+
+
+def _euler(quat: np.ndarray, axes: list[int]) -> np.ndarray:
+    """Angles (3, keys) [degrees] about three different axes, without jumps, and exact at gimbal lock too.
+
+    With w the scalar part and x, y, z those along the axes, (w + y, x + z) and (w - y, x - z) are plane vectors at half
+    the sum and half the difference of the outer angles. Their lengths give the middle one.
+    """
+    handedness = 1 if (axes[1] - axes[0]) % 3 == 1 else -1
+    w, (x, y, z) = quat[:, 0], quat[:, 1:].T[axes]
+    plus, minus = (w + y) + 1j * (x + handedness * z), (w - y) + 1j * (x - handedness * z)
+    first, last = np.angle(plus) + np.angle(minus), handedness * (np.angle(plus) - np.angle(minus))
+    angles = np.degrees([first, 2 * np.arctan2(abs(plus), abs(minus)) - np.pi / 2, last])
+    return np.unwrap((angles + 180) % 360 - 180, period=360)

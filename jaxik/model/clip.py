@@ -1,0 +1,125 @@
+"""An animation: a model and its configurations over time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.errors import JaxikError
+from jaxik.model.model import Model
+from jaxik.pytrees import Array, as_array, data, pytree, static
+from jaxik.spatial import rotations
+
+LINEAR, STEP, CUBIC = range(3)
+
+
+@pytree
+class Curves:
+    """How each coordinate passes between keys, where some do not go straight.
+
+    Attributes:
+        kinds: `LINEAR`, `STEP` or `CUBIC` (nq,).
+        handles: Bezier control points (keys, 3, nq) before, at and after each key, less its `q`; None if nothing is
+            cubic. The one at the key is not zero where a quaternion's curve leaves the unit sphere.
+    """
+
+    kinds: Array = data(None)
+    handles: Array = data(None, 3, None, default=None)
+
+
+@pytree
+class Clip:
+    """Configurations `q` (keys, nq) of a model at increasing `times` (keys,) [s].
+
+    `jk.fk(clip.model, clip.q)` gives the pose of every frame at every key.
+
+    >>> arm = Model.from_dh(a=[0.4, 0.3], alpha=0, d=0)
+    >>> Clip(arm, times=[0, 2], q=[[0, 0], [1, -1]]).sample(0.5).tolist()
+    [0.25, -0.25]
+    """
+
+    model: Model
+    times: Array = data(None)
+    q: Array = data(None, None)
+    name: str = static(default="clip")
+    _curves: Curves | None = None
+
+    def check(self) -> None:
+        """Refuse keys that do not fit together."""
+        keys, wanted = self.times.shape[-1], self.model.nq
+        if keys == 0 or self.q.shape[-2:] != (keys, wanted):
+            raise JaxikError(f"a clip needs a time, and a q of shape (times, nq) = {keys, wanted}, not {self.q.shape}")
+        if isinstance(self.times, np.ndarray) and not (
+            np.isfinite(self.times).all() and (np.diff(self.times) > 0).all()
+        ):
+            raise JaxikError("a clip's times must be finite and increase from key to key")
+        if self._curves and self._curves.handles is not None and self._curves.handles.shape[-3] != keys:
+            raise JaxikError("this clip's curves belong to its old keys; change it with clip.with_motion(q, times)")
+
+    @property
+    def duration(self) -> Array:
+        """The time [s] from the first key to the last."""
+        return self.times[..., -1] - self.times[..., 0]
+
+    def with_motion(self, q: Array, times: Array = None) -> Clip:
+        """The clip with other configurations, and other `times` if given, joined by straight lines and short arcs."""
+        return Clip(self.model, self.times if times is None else times, q, self.name)
+
+    def resample(self, rate: float) -> Clip:
+        """The clip at `rate` keys a second, from its first key up to its last."""
+        if not 0 < rate < np.inf:
+            raise JaxikError(f"the rate must be a positive number of keys a second, not {rate}")
+        times = float(self.times[0]) + np.arange(1 + int(float(self.duration) * rate + 0.01)) / rate
+        return self.with_motion(self.sample(times), times)
+
+    def __getitem__(self, keys: slice) -> Clip:
+        """Some of the keys: `clip[1::2]` drops a leading T-pose and halves the rate."""
+        if not isinstance(keys, slice):
+            raise JaxikError("index a clip with a slice of its keys; clip.q[k] is one configuration")
+        return self.with_motion(self.q[..., keys, :], self.times[..., keys])
+
+    def sample(self, time: Array, *, loop: bool = False) -> Array:
+        """The configuration (..., nq) at `time` (...) [s], interpolated as the clip's file says.
+
+        Outside its times the clip holds its first or last key, or with `loop` repeats. `time` may be traced.
+        """
+        if self.q.ndim > 2 or self.times.ndim > 1:
+            raise JaxikError("this is a batch of clips; sample it under jax.vmap")
+        time = as_array(time, (), "time")
+        xp: Any = jnp if any(isinstance(x, jax.Array) for x in (time, self.times, self.q)) else np
+        time, times, q = xp.asarray(time), xp.asarray(self.times), xp.asarray(self.q)
+        if len(times) == 1:
+            return xp.broadcast_to(q[0], (*time.shape, self.model.nq))
+        if loop:
+            time = times[0] + (time - times[0]) % self.duration
+        key = xp.clip(xp.searchsorted(times, time, side="right") - 1, 0, len(times) - 2)
+        u = ((time - times[key]) / (times[key + 1] - times[key]))[..., None]
+        u = xp.where(u < 0, 0, xp.where(u > 1, 1, u))  # clip would halve the derivative at a key
+        start, end = q[key], q[key + 1]
+        quats = self.model._tree.quaternions[0]
+        result = self._with_quats(xp, start + u * (end - start), rotations.slerp(start[..., quats], end[..., quats], u))
+        if self._curves is None:
+            return result
+
+        kinds = xp.broadcast_to(self._curves.kinds, result.shape)
+        if self._curves.handles is not None:
+            handles = xp.asarray(self._curves.handles)
+            a, b = start + handles[key, 1], start + handles[key, 2]
+            c, d = end + handles[key + 1, 0], end + handles[key + 1, 1]
+            cubic = (1 - u) ** 3 * a + 3 * (1 - u) ** 2 * u * b + 3 * (1 - u) * u**2 * c + u**3 * d
+            cubic = xp.where(kinds == CUBIC, cubic, result)
+            result = self._with_quats(xp, cubic, rotations.normalize(cubic[..., quats]))
+        return xp.where(kinds == STEP, xp.where(u < 1, start, end), result)
+
+    def _with_quats(self, xp: Any, q: Array, quats: Array) -> Array:
+        """`q` (..., nq) with its quaternions taken from `quats` (..., k, 4)."""
+        index = self.model._tree.quaternions[0].ravel()
+        order = np.arange(self.model.nq)
+        order[index] = len(order) + np.arange(len(index))
+        return xp.concatenate([q, quats.reshape(*q.shape[:-1], len(index))], -1)[..., order]
+
+    def __repr__(self) -> str:
+        return f"Clip({self.name!r}, {self.times.shape[-1]} keys, {self.model!r})"
