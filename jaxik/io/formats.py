@@ -5,7 +5,14 @@ from jaxik.io.source import Source
 from jaxik.model import Model
 
 
-def load(path: files.PathLike, floating_base: bool = False, *, mimics: bool = True) -> Model:
+def load(
+    path: files.PathLike,
+    floating_base: bool = False,
+    *,
+    mimics: bool = True,
+    args: dict | None = None,
+    packages: dict | None = None,
+) -> Model:
     """The robot in a file."""
-    model = urdf.read(Source.of("urdf", files.read_text(path), path), path, mimics=mimics)
+    model = urdf.read(Source.of("urdf", files.read_text(path), path, packages), path, mimics=mimics)
     return model.with_floating_base() if floating_base else model

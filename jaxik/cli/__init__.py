@@ -1,0 +1,64 @@
+"""The `jaxik` command: arguments in, library calls, text out.
+
+Each subcommand is a module of this package, listed in `COMMANDS`. Its docstring is its help, `configure(parser)` adds
+its arguments, and `run(arguments)` does the work and may return an exit status.
+"""
+
+import argparse
+import importlib
+import importlib.metadata
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from jaxik.errors import JaxikError, JaxikWarning
+
+COMMANDS = ("info",)
+
+BAD_INPUT, FAULT, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
+
+
+def parser() -> argparse.ArgumentParser:
+    """The parser of the whole command."""
+    top = argparse.ArgumentParser(prog="jaxik", description="Fast, differentiable kinematics in JAX.")
+    top.add_argument("--version", action="version", version=f"jaxik {importlib.metadata.version('jaxik')}")
+    commands = top.add_subparsers(title="commands", metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        about = module.__doc__ or ""
+        own = commands.add_parser(name, help=about.partition("\n")[0], description=about, allow_abbrev=False)
+        module.configure(own)
+        own.set_defaults(run=module.run)
+    top.set_defaults(run=lambda _: top.print_help())
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command and give its exit status. It shows a traceback only if `JAXIK_TRACEBACK` is set."""
+    try:
+        arguments = parser().parse_args(argv)
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", JaxikWarning)
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            status = arguments.run(arguments) or 0
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt as interruption:
+        _say(str(interruption) or "interrupted")
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        return PIPE_CLOSED
+    except Exception as error:
+        if os.environ.get("JAXIK_TRACEBACK"):
+            raise
+        if isinstance(error, JaxikError | ImportError | OSError | MemoryError):
+            _say(str(error) or "out of memory")
+            return BAD_INPUT
+        _say(f"a fault in jaxik itself ({type(error).__name__}: {error}); set JAXIK_TRACEBACK=1 to see where")
+        return FAULT
+
+
+def _say(message: str) -> None:
+    print("jaxik:", "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message), file=sys.stderr)
