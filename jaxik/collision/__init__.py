@@ -3,11 +3,14 @@
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene, box, capsule, cylinder, grid, plane, sphere
 from jaxik.collision.queries import Contact, clearance, contact, distances
+from jaxik.collision.terrain import Hit, Terrain
 
 __all__ = [
     "Body",
     "Contact",
+    "Hit",
     "Scene",
+    "Terrain",
     "box",
     "capsule",
     "clearance",

@@ -1,0 +1,290 @@
+"""Terrain: shapes with layers, and the one ray query that they all answer."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes
+from jaxik.collision import rays
+from jaxik.collision.rays import FAR, Found, HeightField, Mesh
+from jaxik.errors import JaxikError
+from jaxik.pytrees import Array, as_array, cast, data, float_dtype, pytree, replace
+from jaxik.spatial import Pose, rotations
+
+_POS, _QUAT, _LOWER, _UPPER = slice(0, 3), slice(3, 7), slice(7, 10), slice(10, 13)
+_X, _Z, _ORIGIN = (1.0, 0.0, 0.0), (0.0, 0.0, 1.0), (0.0, 0.0, 0.0)
+
+
+@pytree
+class Hit:
+    """What a ray met, in the world. A miss has the ray's end, a normal against the ray, layer 0 and part -1.
+
+    A ray that starts `inside` a solid hits it at distance 0, also with a normal against the ray.
+    """
+
+    hit: Array = data()
+    distance: Array = data()
+    point: Array = data(3)
+    normal: Array = data(3)
+    layer: Array = data()
+    part: Array = data()
+    inside: Array = data()
+
+
+@pytree
+class Terrain:
+    """Planes, boxes, height fields and triangle meshes. Make them with the static methods, and join them with `|`.
+
+    Each part has a pose and `layer` bits. Only the number of parts and the sizes of fields and meshes are compiled in.
+    Planes and boxes are numbered first, in the order given, then fields and meshes.
+
+    >>> ground = Terrain.plane() | Terrain.stairs(rise=0.2, run=0.3, steps=4, pos=[1, 0, 0])
+    >>> ground.raycast([[0, 0, 1], [1.4, 0, 1]], [0, 0, -1], 2.0).distance.round(3)
+    Array([1. , 0.6], dtype=float32)
+    """
+
+    _parts: Array = data(None, 13)
+    _layers: Array = data(None)
+    _surfaces: tuple[HeightField | Mesh, ...] = ()
+
+    @staticmethod
+    def plane(normal: Array = _Z, pos: Array = _ORIGIN, *, layer: int = 1) -> Terrain:
+        """All that lies behind the plane through `pos` (..., 3) [m] with this `normal` (..., 3)."""
+        pose = Pose(pos, rotations.between(_Z, _direction(normal, "a plane's normal")))
+        return Terrain._of(pose[..., None], np.full(3, -FAR), np.array([FAR, FAR, 0]), layer)
+
+    @staticmethod
+    def boxes(size: Array, pose: Pose | None = None, *, layer: Array = 1) -> Terrain:
+        """One box, or n of them, with the full extents `size` (..., n, 3) [m] around `pose` (..., n)."""
+        size = _checked(size, (3,), "a box's size", positive=True)
+        return Terrain._of(pose or Pose(), -size / 2, size / 2, layer)
+
+    @staticmethod
+    def stairs(
+        rise: Array = 0.17,
+        run: Array = 0.29,
+        steps: int = 10,
+        *,
+        pos: Array = _ORIGIN,
+        forward: Array = _X,
+        up: Array = _Z,
+        width: Array = 4.0,
+        landing: Array = 4.0,
+        layer: int = 1,
+    ) -> Terrain:
+        """A flight of boxes whose first riser stands at `pos` (3,), and whose last tread is `landing` [m] deep.
+
+        `rise` and `run` are each step's height and depth [m]. A negative `rise` leads down from a landing that ends at
+        `pos`, to the level of the last step's foot. The floor there is not included.
+        """
+        if steps < 1:
+            raise JaxikError(f"stairs need at least one step, not {steps}")
+        rise, run = _checked(rise, (), "the rise of stairs"), _checked(run, (), "the run of stairs", positive=True)
+        xp, k = _library(rise, run, width, landing), np.arange(steps)
+        near = xp.where(rise > 0, k * run, -landing)
+        far = xp.where(rise > 0, (steps - 1) * run + landing, k * run)
+        top = xp.where(rise > 0, k + 1, k) * rise
+        lower = xp.stack(xp.broadcast_arrays(near, -width / 2, top - abs(rise)), -1)
+        upper = xp.stack(xp.broadcast_arrays(far, width / 2, top), -1)
+        return Terrain._of(Pose(pos, _facing(forward, up)), lower, upper, layer)
+
+    @staticmethod
+    def height_field(
+        heights: Array, spacing: Array, *, pos: Array = _ORIGIN, forward: Array = _X, up: Array = _Z, layer: int = 1
+    ) -> Terrain:
+        """Bilinear ground through `heights` (..., nx, ny) [m], one or two `spacing`s [m] apart, with no hit beyond it.
+
+        The first sample lies over `pos`. The first axis runs along `forward`, the second along `up` x `forward`.
+        """
+        heights = _checked(heights, (None, None), "a field's heights")
+        if min(heights.shape[-2:]) < 2:
+            raise JaxikError(f"a height field needs at least 2 by 2 heights, not {heights.shape[-2:]}")
+        spacing = _checked(spacing, (), "a field's spacing", positive=True)
+        field = HeightField(heights, spacing if np.ndim(spacing) else spacing * np.ones(2))
+        return Terrain._of(Pose(pos, _facing(forward, up)), np.zeros(3), np.zeros(3), layer, field)
+
+    @staticmethod
+    def mesh(
+        vertices: Array, faces: Array, pose: Pose | None = None, *, solid: bool = False, layer: int = 1
+    ) -> Terrain:
+        """Triangles, as `faces` (m, 3) that index `vertices` (n, 3) [m]. Build it outside `jit`; `moved` moves it.
+
+        Both sides of a triangle are hit. Declare a closed mesh, wound anticlockwise from outside, as `solid`, and a
+        ray that starts in it reports that.
+        """
+        if isinstance(vertices, jax.core.Tracer) or isinstance(faces, jax.core.Tracer):
+            raise JaxikError("a mesh is sorted into a tree when it is built; do that outside jit, and use moved inside")
+        vertices, faces = np.asarray(_checked(vertices, (None, 3), "vertices"), float), np.asarray(faces)
+        if vertices.ndim != 2 or faces.ndim != 2 or faces.shape[1] != 3 or faces.dtype.kind not in "iu":
+            raise JaxikError(f"a mesh needs vertices (n, 3) and integer faces (m, 3), not {faces.dtype} {faces.shape}")
+        if not len(faces) or faces.min() < 0 or faces.max() >= len(vertices):
+            raise JaxikError(f"a mesh needs faces that number its vertices from 0 to {len(vertices) - 1}")
+        return Terrain._of(pose or Pose(), np.zeros(3), np.zeros(3), layer, Mesh.of(vertices[faces], solid))
+
+    @staticmethod
+    def _of(pose: Pose, lower: Array, upper: Array, layer: Array, *surfaces: HeightField | Mesh) -> Terrain:
+        columns = [_checked(pose.pos, (3,), "a terrain's position"), _direction(pose.quat, "its quaternion", 4)]
+        parts = _joined([*columns, lower, upper], 1)
+        parts = parts if parts.ndim > 1 else parts[None]
+        return Terrain(parts, np.broadcast_to(_bits(layer), parts.shape[-2:-1]), surfaces)
+
+    def __or__(self, other: Terrain) -> Terrain:
+        if not isinstance(other, Terrain):
+            return NotImplemented
+        boxes = [(self, slice(self._boxes)), (other, slice(other._boxes))]
+        order = [*boxes, *((terrain, slice(rows.stop, None)) for terrain, rows in boxes)]
+        parts = _joined([terrain._parts[..., rows, :] for terrain, rows in order], 2)
+        layers = _joined([terrain._layers[..., rows] for terrain, rows in order], 1)
+        return Terrain(parts, layers, self._surfaces + other._surfaces)
+
+    @property
+    def _boxes(self) -> int:
+        return self._parts.shape[-2] - len(self._surfaces)
+
+    def pose(self, part: Array) -> Pose:
+        """The pose in the world of the part with this number, which may be traced."""
+        row = jnp.asarray(self._parts)[..., part, :]
+        return Pose(row[..., _POS], row[..., _QUAT])
+
+    def moved(self, motion: Pose) -> Terrain:
+        """All parts carried by `motion`, which may be traced or batched. Move a platform, then join it to the rest."""
+        pose = motion[..., None] @ Pose(self._parts[..., _POS], self._parts[..., _QUAT])
+        return replace(self, _parts=_joined([pose.pos, pose.quat, self._parts[..., _LOWER.start :]], 1))
+
+    def raycast(
+        self, origin: Array, direction: Array, length: Array = 1000.0, mask: Array = -1, *, backend: str = "auto"
+    ) -> Hit:
+        """The first hit within `length` (...) [m] of rays from `origin` (..., 3) along `direction` (..., 3).
+
+        Only parts that share a layer bit with `mask` (...) count. Derivatives are those of the face that is hit. A ray
+        that is not finite, or has no direction, misses.
+        """
+        origin, direction = as_array(origin, (3,), "a ray's origin"), as_array(direction, (3,), "a ray's direction")
+        return _raycast(backend, self, _Ray(origin, direction, length, _bits(mask)))
+
+
+@pytree
+class _Ray:
+    origin: Array = data(3)
+    direction: Array = data(3)
+    length: Array = data()
+    mask: Array = data()
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _raycast(backend: str, terrain: Terrain, ray: _Ray) -> Hit:
+    dtype = float_dtype(ray.origin, ray.direction)
+    ray = _Ray(*(jnp.asarray(x, dtype) for x in (ray.origin, ray.direction, ray.length)), ray.mask)
+    return lanes.apply(_first_hit, cast(terrain, dtype), ray, backend=backend)
+
+
+def _first_hit(terrain: Terrain, ray: _Ray) -> Hit:
+    size = rotations.norm(ray.direction)
+    valid = jnp.isfinite(ray.origin).all() & jnp.isfinite(size) & (size > 0) & (ray.length >= 0)
+    origin, length = jnp.where(valid, ray.origin, 0), jnp.where(valid, jnp.minimum(ray.length, FAR / 2), 0)
+    direction = rotations.normalize(jnp.where(valid, ray.direction, -np.array(_Z, origin.dtype)))
+    ray = _Ray(origin, direction, length, jnp.where(valid, ray.mask, 0))
+
+    best = Hit(jnp.bool_(False), length, origin, -direction, jnp.int32(0), jnp.int32(-1), jnp.bool_(False))
+    hits = [_hit_boxes(terrain, ray)] if terrain._boxes else []
+    hits += [_hit_surface(terrain, part, shape, ray) for part, shape in enumerate(terrain._surfaces, terrain._boxes)]
+    for hit in hits:
+        best = jax.tree.map(functools.partial(jnp.where, hit.hit & (hit.distance <= best.distance)), hit, best)
+    return replace(best, point=origin + best.distance * direction)
+
+
+def _hit_boxes(terrain: Terrain, ray: _Ray) -> Hit:
+    parts, fixed = jax.lax.stop_gradient((terrain._parts, ray))
+
+    def visit(part: Array, best: tuple[Found, Array]) -> tuple[Found, Array]:
+        row = parts[part]
+        found = rays.search_box(row[_LOWER], row[_UPPER], *_local(row, fixed))
+        nearer = (found.distance < best[0].distance) & (terrain._layers[part] & ray.mask != 0)
+        return jax.tree.map(functools.partial(jnp.where, nearer), (found, jnp.int32(part)), best)
+
+    nothing = Found(jnp.full_like(fixed.length, FAR), jnp.int32(0), jnp.bool_(False))
+    found, part = jax.lax.fori_loop(0, terrain._boxes, visit, (nothing, jnp.int32(0)))
+    row = terrain._parts[part]
+    face = rays.box_face(row[_LOWER], row[_UPPER], found.face, _local(row, ray)[1])
+    return _measured(terrain, part, ray, found, *face)
+
+
+def _hit_surface(terrain: Terrain, part: int, surface: HeightField | Mesh, ray: _Ray) -> Hit:
+    origin, direction = _local(terrain._parts[part], ray)
+    fixed, *query = jax.lax.stop_gradient((surface, origin, direction, ray.length))
+    found = fixed.search(*query)
+    distance = jnp.where(found.distance < FAR, found.distance, 0)
+    face = surface.face(found.face, origin + distance * direction, direction)
+    # Once more where the first measure ends, so that a curved surface's normal follows the hit.
+    distance = _to_plane(origin, direction, distance, *face)
+    return _measured(
+        terrain, jnp.int32(part), ray, found, *surface.face(found.face, origin + distance * direction, direction)
+    )
+
+
+def _measured(terrain: Terrain, part: Array, ray: _Ray, found: Found, point: Array, normal: Array) -> Hit:
+    """The hit that was found, with the derivatives of its face's plane."""
+    row, layer = terrain._parts[part], terrain._layers[part]
+    hit = (found.distance <= ray.length) & (layer & ray.mask != 0)
+    outside = hit & ~found.inside
+    distance = _to_plane(*_local(row, ray), jnp.where(hit, found.distance, 0), point, normal)
+    normal = jnp.where(outside, rotations.rotate(row[_QUAT], normal), -ray.direction)
+    return Hit(hit, jnp.where(outside, distance, 0), ray.origin, normal, layer, part, found.inside)
+
+
+def _to_plane(origin: Array, direction: Array, distance: Array, point: Array, normal: Array) -> Array:
+    """The known `distance` along a ray to a plane, as a function of both."""
+    rate = (direction * normal).sum()
+    exact = ((point - origin) * normal).sum() / jnp.where(abs(rate) < 1e-9, 1, rate)
+    return distance + (exact - jax.lax.stop_gradient(exact))
+
+
+def _local(row: Array, ray: _Ray) -> tuple[Array, Array]:
+    back = rotations.inverse(row[_QUAT])
+    return rotations.rotate(back, ray.origin - row[_POS]), rotations.rotate(back, ray.direction)
+
+
+def _facing(forward: Array, up: Array) -> Array:
+    """The rotation that takes z to `up`, and x as near as it can to `forward`."""
+    up = _direction(up, "up")
+    side = _direction(rotations.cross(up, _direction(forward, "forward")), "the part of forward that lies across up")
+    axes = _library(side).broadcast_arrays(rotations.cross(side, up), side, up)
+    return rotations.from_matrix(_library(side).stack(axes, -1))
+
+
+def _checked(value: Array, core: tuple[int | None, ...], what: str, *, positive: bool = False) -> Array:
+    value = as_array(value, core, what)
+    if not isinstance(value, jax.core.Tracer):
+        value = np.asarray(value, float)
+        if not np.isfinite(value).all() or (positive and not (value > 0).all()):
+            raise JaxikError(f"{what} must be finite{' and above zero' * positive}")
+    return value
+
+
+def _direction(value: Array, what: str, length: int = 3) -> Array:
+    value = _checked(value, (length,), what)
+    if not isinstance(value, jax.core.Tracer) and not value.any(-1).all():
+        raise JaxikError(f"{what} is zero; give it a direction")
+    return rotations.normalize(value)
+
+
+def _bits(value: Array) -> Array:
+    value = value if isinstance(value, jax.Array) else np.asarray(value)
+    if value.dtype.kind not in "iu":
+        raise JaxikError(f"layers and masks are integers, with a bit for each layer, not {value.dtype}")
+    return value.astype(np.int32)
+
+
+def _joined(arrays: list[Array], rank: int) -> Array:
+    """`arrays` joined along the first axis of their core, with their batch axes broadcast."""
+    xp, shape = _library(*arrays), np.broadcast_shapes(*(x.shape[:-rank] for x in arrays))
+    return xp.concatenate([xp.broadcast_to(x, shape + x.shape[-rank:]) for x in arrays], -rank)
+
+
+def _library(*values: Any) -> Any:
+    return jnp if any(isinstance(value, jax.Array) for value in values) else np
