@@ -2,7 +2,7 @@
 
 from jaxik import robots
 from jaxik.errors import FileError, JaxikError, JaxikWarning
-from jaxik.io import load, load_clip, save_clip
+from jaxik.io import load, load_clip, save, save_clip
 from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, sample
 from jaxik.model import Clip, Joint, Link, Loop, Mimic, Model, Shape
 from jaxik.pytrees import broadcast
@@ -31,5 +31,6 @@ __all__ = [
     "manipulability",
     "robots",
     "sample",
+    "save",
     "save_clip",
 ]

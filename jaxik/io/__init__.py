@@ -1,7 +1,9 @@
 """Files: one format per module, each building a `Model` or a `Clip`."""
 
 from jaxik.io.clips import load_clip, save_clip
-from jaxik.io.formats import load
+from jaxik.io.formats import load, save
+from jaxik.io.mjcf import from_qpos, to_qpos
 from jaxik.io.srdf import read_srdf
+from jaxik.io.tables import read_targets
 
-__all__ = ["load", "load_clip", "read_srdf", "save_clip"]
+__all__ = ["from_qpos", "load", "load_clip", "read_srdf", "read_targets", "save", "save_clip", "to_qpos"]

@@ -219,7 +219,8 @@ def write(clip: Clip, path: files.PathLike, space: Space) -> None:
         lines.append(f"{indent}\tCHANNELS {len(channels)} " + " ".join(CHANNELS[channel] for channel in channels))
         if not children[i]:
             lines += [f"{indent}\t{line}" for line in ("End Site", "{", "\tOFFSET 0 0 0", "}")]
-        angles = iter(_euler(quat[:, i], [channel % 3 for channel in channels if channel not in POSITIONS]))
+        axes = [channel % 3 for channel in channels if channel not in POSITIONS]
+        angles = iter(np.degrees(skeleton.euler_angles(quat[:, i], axes)))
         columns += [pos[:, i, channel] if channel in POSITIONS else next(angles) for channel in channels]
         stack += [(None, depth), *((child, depth + 1) for child in children[i][::-1])]
 
@@ -249,17 +250,3 @@ def _channels_for(old: tuple[int, ...], slides: bool) -> tuple[int, ...]:
     turns = turns if sorted(turns) == [3, 4, 5] else USUAL_ROTATIONS
     wanted = (POSITIONS if slides or set(old) & set(POSITIONS) else ()) + turns
     return old if sorted(old) == sorted(wanted) else wanted
-
-
-def _euler(quat: np.ndarray, axes: list[int]) -> np.ndarray:
-    """Angles (3, keys) [degrees] about three different axes, without jumps, and exact at gimbal lock too.
-
-    With w the scalar part and x, y, z those along the axes, (w + y, x + z) and (w - y, x - z) are plane vectors at half
-    the sum and half the difference of the outer angles. Their lengths give the middle one.
-    """
-    handedness = 1 if (axes[1] - axes[0]) % 3 == 1 else -1
-    w, (x, y, z) = quat[:, 0], quat[:, 1:].T[axes]
-    plus, minus = (w + y) + 1j * (x + handedness * z), (w - y) + 1j * (x - handedness * z)
-    first, last = np.angle(plus) + np.angle(minus), handedness * (np.angle(plus) - np.angle(minus))
-    angles = np.degrees([first, 2 * np.arctan2(abs(plus), abs(minus)) - np.pi / 2, last])
-    return np.unwrap((angles + 180) % 360 - 180, period=360)

@@ -130,6 +130,22 @@ def continuous(quat: np.ndarray) -> np.ndarray:
     return np.concatenate([quat[:1], quat[1:] * np.cumprod(flips, 0)])
 
 
+def euler_angles(quat: np.ndarray, axes: list[int]) -> np.ndarray:
+    """Angles (3, keys) [rad] about three different moving axes, without jumps, and exact at gimbal lock too.
+
+    With w the scalar part and x, y, z those along the axes, (w + y, x + z) and (w - y, x - z) are plane vectors at half
+    the sum and half the difference of the outer angles. Their lengths give the middle one.
+    """
+    handedness = 1 if (axes[1] - axes[0]) % 3 == 1 else -1
+    w, (x, y, z) = quat[:, 0], quat[:, 1:].T[axes]
+    plus, minus = (w + y) + 1j * (x + handedness * z), (w - y) + 1j * (x - handedness * z)
+    # At gimbal lock one of the two is only rounding, and any angle will do for it.
+    plus, minus = (np.where(abs(a) < 1e-15, 1e-20 * b, a) for a, b in ((plus, minus), (minus, plus)))
+    first, last = np.angle(plus) + np.angle(minus), handedness * (np.angle(plus) - np.angle(minus))
+    angles = np.array([first, 2 * np.arctan2(abs(plus), abs(minus)) - np.pi / 2, last])
+    return np.unwrap((angles + np.pi) % (2 * np.pi) - np.pi)
+
+
 def local_poses(model: Model, q: Any) -> tuple[Pose, Pose]:
     """Each frame's pose in its parent, in float64: at `home` (frames,), and at `q` (keys, frames)."""
     if np.ndim(q) != 2 or not np.isfinite(q).all():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxik.errors import FileError, JaxikError, unknown
-from jaxik.io import files, markup
+from jaxik.io import files
 from jaxik.io.source import Source
 from jaxik.model import Joint, Link, Mimic, Model, Shape
 from jaxik.model.parts import SCALAR_KINDS
@@ -21,11 +21,12 @@ SOLIDS = {
     "capsule": {"radius": 1, "length": 1},
     "box": {"size": 3},
 }
+# URDF has no infinity, so by custom this stands for it.
+NO_BOUND = 1e16
 
 
-def read(source: Source, path: files.PathLike, *, mimics: bool = True) -> Model:
-    """The model in a URDF's text, with its joints in the file's order wherever that puts parents first."""
-    robot = markup.parse(source.text, path)
+def read(robot: Any, source: Source, path: files.PathLike, *, mimics: bool = True) -> Model:
+    """The model of a <robot> element, with its joints in the file's order wherever that puts parents first."""
     with files.blame(path, robot.line):
         if robot.tag != "robot":
             raise JaxikError(f"a URDF starts with <robot> and an MJCF with <mujoco>, but this has <{robot.tag}>")
@@ -41,7 +42,7 @@ def read(source: Source, path: files.PathLike, *, mimics: bool = True) -> Model:
             parent, child = (_end(element, role, bodies) for role in ("parent", "child"))
             if child in carriers and (rival := carriers[child][1]):
                 raise JaxikError(f'link "{child}" is already the child of "{rival.name}"; URDF cannot close a loop')
-            carriers[child] = parent, _joint(element, joints if mimics else None), origin(element)
+            carriers[child] = parent, _joint(element, joints if mimics else None), _origin(element)
     roots = [name for name in bodies if name not in carriers]
     if len(roots) > 1:
         message = f"the links {files.quoted(roots)} have no parent, but only one may; join or remove the others"
@@ -51,35 +52,37 @@ def read(source: Source, path: files.PathLike, *, mimics: bool = True) -> Model:
     faults: list[str] = []
     for name in [*roots, *carriers]:
         with files.blame(path, bodies[name].line, f'link "{name}"'):
-            parent, joint, pose = carriers.get(name, (None, None, origin(None)))
-            links.append(Link(name, parent, joint, *pose, *inertial(bodies[name]), tuple(shapes(bodies[name], faults))))
+            parent, joint, pose = carriers.get(name, (None, None, _origin(None)))
+            links.append(
+                Link(name, parent, joint, *pose, *_inertial(bodies[name]), tuple(_shapes(bodies[name], faults)))
+            )
     with files.blame(path):
         model = Model.from_links(links, name=robot.get("name") or Path(path).stem, source=source)
     if faults:
         files.warn(path, f"{len(faults)} collision shapes were left out; the first is on {faults[0]}")
-    if unbounded := [k.joint.name for k in links if k.joint and _lacks_bounds(k.joint)]:
+    if unbounded := [name for name, element in joints.items() if _lacks_bounds(element, mimics)]:
         files.warn(path, f"the joints {files.quoted(unbounded)} have no lower and upper limit, so they are unbounded")
     return model
 
 
-def origin(element: Any) -> tuple[Any, Any]:
+def _origin(element: Any) -> tuple[Any, Any]:
     """The position and quaternion in an element's <origin>."""
     found = None if element is None else element.find("origin")
-    rpy = numbers(found, "rpy", 3, (0.0, 0.0, 0.0))
+    rpy = _numbers(found, "rpy", 3, (0.0, 0.0, 0.0))
     quat = rotations.from_rpy(rpy) if any(rpy) else rotations.IDENTITY
     if found is not None and "quat_xyzw" in found.attrib:
-        x, y, z, w = numbers(found, "quat_xyzw", 4)
+        x, y, z, w = _numbers(found, "quat_xyzw", 4)
         quat = (w, x, y, z)
-    return numbers(found, "xyz", 3, (0.0, 0.0, 0.0)), quat
+    return _numbers(found, "xyz", 3, (0.0, 0.0, 0.0)), quat
 
 
-def inertial(link: Any) -> tuple[float, tuple[float, ...]]:
+def _inertial(link: Any) -> tuple[float, tuple[float, ...]]:
     """A <link>'s mass and centre of mass."""
-    (mass,) = numbers(link.find("inertial/mass"), "value", 1, (0.0,))
-    return mass, numbers(link.find("inertial/origin"), "xyz", 3, (0.0, 0.0, 0.0))
+    (mass,) = _numbers(link.find("inertial/mass"), "value", 1, (0.0,))
+    return mass, _numbers(link.find("inertial/origin"), "xyz", 3, (0.0, 0.0, 0.0))
 
 
-def shapes(link: Any, faults: list[str]) -> Iterator[Shape]:
+def _shapes(link: Any, faults: list[str]) -> Iterator[Shape]:
     """A <link>'s solids. Faulty ones are skipped, and noted in `faults` where collision checks would miss them."""
     for element in link:
         if element.tag in ("visual", "collision"):
@@ -90,7 +93,7 @@ def shapes(link: Any, faults: list[str]) -> Iterator[Shape]:
                     faults.append(f"line {element.line}: {error}")
 
 
-def numbers(element: Any, name: str, count: int, default: Any = None, *, finite: bool = True) -> tuple[float, ...]:
+def _numbers(element: Any, name: str, count: int, default: Any = None, *, finite: bool = True) -> tuple[float, ...]:
     """The numbers in an attribute; `default` where it, or the element, is absent or empty."""
     text = "" if element is None else element.get(name, "").strip()
     if not text and default is not None:
@@ -139,15 +142,16 @@ def _joint(element: Any, sources: dict[str, Any] | None) -> Joint:
         raise unknown("joint type", element.get("type", ""), JOINT_TYPES)
     if kind in ("fixed", "free", "ball"):
         return Joint(name, kind)
-    axis = numbers(element.find("axis"), "xyz", 3, (1.0, 0.0, 0.0))
+    axis = _numbers(element.find("axis"), "xyz", 3, (1.0, 0.0, 0.0))
     if kind == "planar":
         return Joint(name, kind, axis)
 
     limit = element.find("limit")
-    (velocity,) = numbers(limit, "velocity", 1, (0.0,), finite=False)
+    (velocity,) = _numbers(limit, "velocity", 1, (0.0,), finite=False)
     bounds: Any = (-math.inf, math.inf)
-    if kind != "continuous" and limit is not None and (limit.get("lower") or limit.get("upper")):
-        bounds = [numbers(limit, side, 1, (0.0,), finite=False)[0] for side in ("lower", "upper")]
+    if kind != "continuous" and _has_bounds(limit):
+        bounds = [_numbers(limit, side, 1, (0.0,), finite=False)[0] for side in ("lower", "upper")]
+        bounds = [math.copysign(math.inf, bound) if abs(bound) >= NO_BOUND else bound for bound in bounds]
     # Exporters write a velocity of 0 or -1 where none was given.
     return Joint(name, kind, axis, *bounds, velocity if velocity > 0 else math.inf, mimic=_mimic(element, sources))
 
@@ -160,11 +164,16 @@ def _mimic(joint: Any, sources: dict[str, Any] | None) -> Mimic | None:
     if source not in sources or sources[source].get("type") == "fixed":
         cause = f'"{source}" is fixed' if source in sources else f"there is {unknown('joint', source, sources)}"
         raise JaxikError(f"it is a mimic, but {cause} (to ignore all mimics, pass mimics=False or --no-mimics)")
-    return Mimic(source, *numbers(element, "multiplier", 1, (1.0,)), *numbers(element, "offset", 1, (0.0,)))
+    return Mimic(source, *_numbers(element, "multiplier", 1, (1.0,)), *_numbers(element, "offset", 1, (0.0,)))
 
 
-def _lacks_bounds(joint: Joint) -> bool:
-    return joint.kind in ("revolute", "prismatic") and not joint.mimic and joint.upper[0] == -joint.lower[0] == math.inf
+def _has_bounds(limit: Any) -> bool:
+    return limit is not None and bool(limit.get("lower") or limit.get("upper"))
+
+
+def _lacks_bounds(joint: Any, mimics: bool) -> bool:
+    follows = mimics and joint.find("mimic") is not None
+    return joint.get("type") in ("revolute", "prismatic") and not follows and not _has_bounds(joint.find("limit"))
 
 
 def _shape(element: Any) -> Shape:
@@ -175,11 +184,11 @@ def _shape(element: Any) -> Shape:
         if not solid.get("filename"):
             raise JaxikError("its <mesh> has no filename")
         uniform = len(solid.get("scale", "").split()) == 1
-        scale = numbers(solid, "scale", 1) * 3 if uniform else numbers(solid, "scale", 3, (1.0, 1.0, 1.0))
-        return Shape("mesh", scale, *origin(element), element.tag, solid.get("filename"))
+        scale = _numbers(solid, "scale", 1) * 3 if uniform else _numbers(solid, "scale", 3, (1.0, 1.0, 1.0))
+        return Shape("mesh", scale, *_origin(element), element.tag, solid.get("filename"))
     if solid.tag not in SOLIDS:
         raise unknown("shape", solid.tag, [*SOLIDS, "mesh"])
-    size = [x for name, count in SOLIDS[solid.tag].items() for x in numbers(solid, name, count)]
+    size = [x for name, count in SOLIDS[solid.tag].items() for x in _numbers(solid, name, count)]
     if min(size) < 0:
         raise JaxikError(f"its <{solid.tag}> has a negative size")
-    return Shape(solid.tag, size, *origin(element), element.tag)
+    return Shape(solid.tag, size, *_origin(element), element.tag)
