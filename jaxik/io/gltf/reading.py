@@ -22,6 +22,7 @@ class GltfSource:
 
     document: Document
     space: Space
+    uneven: tuple[str, ...] = ()  # the bones whose scale at rest is not uniform, or mirrors
 
 
 def animations(document: Document) -> list[str]:
@@ -57,7 +58,9 @@ def read(path: files.PathLike, space: Space, animation: str | int | None) -> Cli
     rest = Pose(np.einsum("bij,bj->bi", at_rest, rig.rest["translation"]), rig.rest["rotation"])
     travel = _travel(document, rig) * abs(at_rest).max((1, 2)) * space.scale
     rest, local = space.entered(rest, rig.parents), space.entered(local, rig.parents)
-    model, controls = skeleton.build(rig.bones, rest, local, travel, GltfSource(document, space))
+    scales = zip(rig.bones, rig.rest["scale"], strict=True)
+    uneven = tuple(bone.name for bone, s in scales if s.min() < 0.999 * s.max())
+    model, controls = skeleton.build(rig.bones, rest, local, travel, GltfSource(document, space, uneven))
 
     q, quats = controls[:, controls.shape[1] // 2].copy(), model._tree.quaternions[0]
     q[:, quats] = rotations.normalize(q[:, quats])
