@@ -1,22 +1,12 @@
-import functools
+"""Fast batching: write a function for one problem, and run it at the speed of a hand-written kernel.
 
-import jax
-import jax.numpy as jnp
-import numpy as np
+`apply` traces the function, flattens it to scalar operations, and runs those with one problem to a vector lane: as
+LLVM code on a CPU ("native"), or as XLA operations on an accelerator ("lanes"). Its meaning is always that of
+`jax.vmap`, which is also the fallback. Nothing here knows about kinematics.
+"""
 
-from jaxik.pytrees import batch_shape, core_ranks
+from jaxik.lanes.dependence import dependence
+from jaxik.lanes.linalg import dot, solve_positive
+from jaxik.lanes.mapping import apply
 
-
-def apply(function, *args, rank=None, static=(), backend="auto"):
-    leaves, structure = jax.tree.flatten(args)
-    ranks = core_ranks(args, rank)
-    shape = batch_shape(leaves, ranks)
-    f = lambda *xs: function(*static, *structure.unflatten(xs))
-    mapped = [np.ndim(x) > r for x, r in zip(leaves, ranks)]
-    leaves = [
-        jnp.broadcast_to(x, shape + np.shape(x)[np.ndim(x) - r :]) if m else jnp.asarray(x)
-        for x, r, m in zip(leaves, ranks, mapped)
-    ]
-    for _ in shape:
-        f = jax.vmap(f, [0 if m else None for m in mapped])
-    return f(*leaves)
+__all__ = ["apply", "dependence", "dot", "solve_positive"]

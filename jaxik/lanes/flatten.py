@@ -1,0 +1,191 @@
+"""Flattening: interpreting a jaxpr over arrays of scalar nodes."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jax.extend.core import Literal, jaxprs_in_params
+
+from jaxik.lanes import arrays, elementwise, linalg, structural
+from jaxik.lanes.arrays import Stored, Value, nodes, rearranged
+from jaxik.lanes.graph import Graph, Node, Unsupported
+
+_UNROLLED = 2000  # a scan of fewer operations than this is unrolled
+_UNBRANCHED = 48  # a branch of fewer costs less than the test that would skip it
+
+
+def flatten(graph: Graph, jaxpr: Any) -> list[np.ndarray]:
+    """The nodes of the results of a closed jaxpr, whose operands become `input` nodes."""
+    operands = [
+        Stored(i, arrays.dtype_name(aval.dtype), np.arange(aval.size).reshape(aval.shape))
+        for i, aval in enumerate(jaxpr.in_avals)
+    ]
+    with np.errstate(all="ignore"):
+        return [nodes(graph, value) for value in evaluate(graph, jaxpr, *operands)]
+
+
+def evaluate(graph: Graph, closed: Any, *operands: Value) -> list[Value]:
+    """The results of a jaxpr, closed or not."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    values: dict[Any, Value] = dict(zip(jaxpr.invars, operands, strict=True))
+    for variable, const in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+        arrays.dtype_name(variable.aval.dtype)
+        values[variable] = arrays.constant(graph, const, variable.aval.dtype)
+
+    def read(atom: Any) -> Value:
+        return arrays.constant(graph, atom.val, atom.aval.dtype) if type(atom) is Literal else values[atom]
+
+    for equation in _needed(jaxpr):
+        name, args, params = equation.primitive.name, map(read, equation.invars), equation.params
+        if rule := elementwise.RULES.get(name):
+            results = arrays.each(functools.partial(rule, graph, **params), *[nodes(graph, arg) for arg in args])
+        elif rule := structural.RULES.get(name) or RULES.get(name):
+            results = rule(graph, equation.outvars[0].aval, *args, **params)
+        else:
+            raise Unsupported(f"it uses `{name}`")
+        values.update(zip(equation.outvars, results if equation.primitive.multiple_results else [results], strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+@functools.lru_cache(4096)
+def _needed(jaxpr: Any) -> list[Any]:
+    """The equations that the results depend on."""
+    if jaxpr.effects:
+        raise Unsupported("it has side effects, such as printing")
+    wanted, equations = {id(atom) for atom in jaxpr.outvars}, []
+    for equation in reversed(jaxpr.eqns):
+        if any(id(variable) in wanted for variable in equation.outvars):
+            wanted.update(map(id, equation.invars))
+            equations.append(equation)
+    return equations[::-1]
+
+
+def _scalars(graph: Graph, values: Sequence[Value]) -> list[Node]:
+    return [node for value in values for node in nodes(graph, value).flat]
+
+
+def _shaped(scalars: Sequence[Node], like: Sequence[Any]) -> list[Value]:
+    source = iter(scalars)
+    return [arrays.pack(list(itertools.islice(source, int(np.prod(x.shape)))), x.shape) for x in like]
+
+
+def _loop(graph: Graph, test: Callable[..., Node], body: Callable[..., Any], state: Sequence[Value]) -> list[Value]:
+    with graph.inside([test(*state), *_scalars(graph, state)], repeats=True) as region:
+        after = body(*_shaped(graph.state(region)[1:], state))
+        region.next = [test(*after), *_scalars(graph, after)]
+    return _shaped(graph.results(region)[1:], state)
+
+
+def _while(
+    graph: Graph, out: Any, *args: Value, cond_jaxpr: Any, cond_nconsts: int, body_jaxpr: Any, body_nconsts: int
+) -> list[Value]:
+    if cond_jaxpr.out_avals[0].shape:
+        raise Unsupported("it has a while loop under an inner vmap")
+    end = cond_nconsts + body_nconsts
+    return _loop(
+        graph,
+        lambda *state: _scalars(graph, evaluate(graph, cond_jaxpr, *args[:cond_nconsts], *state))[0],
+        functools.partial(evaluate, graph, body_jaxpr, *args[cond_nconsts:end]),
+        args[end:],
+    )
+
+
+def _scan(graph: Graph, out: Any, *args: Value, jaxpr: Any, length: int, reverse: bool, **p: Any) -> list[Value]:
+    fixed, carried = (p["num_consts"], p["num_carry"]) if "num_consts" in p else map(len, p["ft_in"].unpack()[:2])
+    consts, carry, rows = args[:fixed], args[fixed : fixed + carried], args[fixed + carried :]
+
+    def step(done: Node, *carry: Value) -> list[Value]:
+        index = graph.subtract(graph.const(length - 1, "int32"), done) if reverse else done
+        index = graph.clamp(index, 0, length - 1)  # a lane that has finished still computes
+        return evaluate(graph, jaxpr, *consts, *carry, *(arrays.pick(graph, row, index) for row in rows))
+
+    def counted(done: np.ndarray, *carry: Value) -> list[Value]:
+        return [arrays.pack([graph.add(done[()], graph.const(1, "int32"))], ()), *step(done[()], *carry)]
+
+    may_loop, outputs = len(jaxpr.out_avals) == carried and not _updates_in_place(jaxpr.jaxpr), []
+    for done in range(length):
+        size = graph.size
+        results = step(graph.const(done, "int32"), *carry)
+        if may_loop and done < 2 < length and (graph.size - size) * length > _UNROLLED:
+            first, total = arrays.constant(graph, 0, "int32"), graph.const(length, "int32")
+            return _loop(
+                graph, lambda i, *_: graph.apply("less", i[()], total), counted, [first, *args[fixed:][:carried]]
+            )[1:]
+        carry = tuple(results[:carried])
+        outputs.append(results[carried:])
+    outputs = outputs[::-1] if reverse else outputs
+    stacked = [
+        arrays.pack(_scalars(graph, [output[i] for output in outputs]), (length, *aval.shape))
+        for i, aval in enumerate(jaxpr.out_avals[carried:])
+    ]
+    return [*carry, *stacked]
+
+
+def _updates_in_place(jaxpr: Any) -> bool:
+    """Whether it writes at an index, which costs nothing when unrolled and a whole array's worth in a loop."""
+    return any(
+        equation.primitive.name == "dynamic_update_slice"
+        or any(map(_updates_in_place, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
+
+
+def _cond(graph: Graph, out: Any, index: Value, *args: Value, branches: Sequence[Any], **p: Any) -> list[Value]:
+    if p.get("branches_platforms"):
+        raise Unsupported("it depends on the platform")
+    which, avals = nodes(graph, index)[()], branches[0].out_avals
+    if which.op == "const":
+        return evaluate(graph, branches[min(max(int(which.value), 0), len(branches) - 1)], *args)
+    small, large = [], []
+    for i, branch in enumerate(branches):
+        taken, size = graph.apply("equal", which, graph.const(i, which.dtype)), graph.size
+        with graph.inside((), repeats=False) as region:
+            region.next = [graph.const(False, "bool"), *_scalars(graph, evaluate(graph, branch, *args))]
+        if graph.size - size < _UNBRANCHED + len(region.next) // 2:
+            small.append((taken, _scalars(graph, evaluate(graph, branch, *args))))
+        else:
+            large.append((taken, region))
+    results = small[0][1] if small else [graph.const(0, node.dtype) for node in large[0][1].next[1:]]
+    for taken, scalars in small[1:]:
+        results = [graph.where(taken, new, old) for new, old in zip(scalars, results, strict=True)]
+    for taken, region in large:
+        region.first, region.id = [taken, *results], graph.size + 1
+        graph.size += 1
+        results = graph.results(region)[1:]
+    return _shaped(results, avals)
+
+
+def _linear_solve(graph: Graph, out: Any, *args: Value, const_lengths: Any, jaxprs: Any) -> list[Value]:
+    start = const_lengths.matvec + const_lengths.vecmat
+    return evaluate(graph, jaxprs.solve, *args[start : start + const_lengths.solve], *args[sum(const_lengths) :])
+
+
+def _lanes(graph: Graph, out: Any, *args: Value, program: Any, **_: Any) -> list[Value]:
+    """A batch inside one problem is unrolled."""
+    cores, avals = [aval.shape for aval in program.jaxpr.in_avals], program.jaxpr.out_avals
+    batch = out.shape[: out.ndim - avals[0].ndim]
+
+    def item(position: tuple[int, ...], value: Value, core: tuple[int, ...]) -> Value:
+        return rearranged(value, lambda x: np.broadcast_to(x, batch + core)[(*position, ...)])
+
+    rows = [evaluate(graph, program.jaxpr, *map(functools.partial(item, at), args, cores)) for at in np.ndindex(batch)]
+    return [arrays.pack(_scalars(graph, [row[i] for row in rows]), batch + aval.shape) for i, aval in enumerate(avals)]
+
+
+def _call(graph: Graph, out: Any, *args: Value, **params: Any) -> list[Value]:
+    return evaluate(graph, params.get("jaxpr") or params["call_jaxpr"], *args)
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(
+        ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"), _call
+    ),
+    "while": _while,
+    "scan": _scan,
+    "cond": _cond,
+    "custom_linear_solve": _linear_solve,
+    "solve_positive": linalg.flatten_solve,
+    "lanes": _lanes,
+}

@@ -1,0 +1,90 @@
+"""Small dense linear algebra that flattens well."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxik.lanes import arrays
+from jaxik.lanes.graph import Graph, Node
+from jaxik.pytrees import Array
+
+
+def dot(a: Array, b: Array) -> Array:
+    """`a @ b` in full precision, which accelerators do not give by default. Flattening skips its zeros."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+def solve_positive(matrix: Array, b: Array) -> Array:
+    """The solution (..., n) of `matrix @ x = b`, for a symmetric positive definite `matrix` (..., n, n)."""
+    batch = np.broadcast_shapes(matrix.shape[:-2], b.shape[:-1])
+    matrix, b = jnp.broadcast_to(matrix, batch + matrix.shape[-2:]), jnp.broadcast_to(b, batch + b.shape[-1:])
+    return solve_positive_p.bind(matrix, b.astype(matrix.dtype))
+
+
+@jax.jit
+def _dense(matrix: Array, b: Array) -> Array:
+    factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    solve = functools.partial(jax.lax.linalg.triangular_solve, factor, left_side=True, lower=True)
+    return solve(solve(b[..., None]), transpose_a=True)[..., 0]
+
+
+def _batch(args: Any, axes: Any) -> tuple[Array, int]:
+    return solve_positive(
+        *(x[None] if i is None else jnp.moveaxis(x, i, 0) for x, i in zip(args, axes, strict=True))
+    ), 0
+
+
+solve_positive_p = Primitive("solve_positive")
+solve_positive_p.def_impl(_dense)
+solve_positive_p.def_abstract_eval(lambda matrix, b: b.update(weak_type=False))
+mlir.register_lowering(solve_positive_p, mlir.lower_fun(_dense, multiple_results=False))
+batching.primitive_batchers[solve_positive_p] = _batch
+ad.defjvp2(
+    solve_positive_p,
+    lambda change, x, matrix, b: -solve_positive(matrix, dot(change, x[..., None])[..., 0]),
+    lambda change, x, matrix, b: solve_positive(matrix, change),
+)
+ad.primitive_transposes[solve_positive_p] = lambda cotangent, matrix, b: [
+    None,
+    solve_positive(matrix, ad.instantiate_zeros(cotangent)),
+]
+
+
+def flatten_solve(graph: Graph, out: Any, matrix: arrays.Value, b: arrays.Value) -> np.ndarray:
+    """`solve_positive` on nodes, by an unrolled L D Lt factorisation."""
+    matrix, result = arrays.nodes(graph, matrix), arrays.nodes(graph, b).copy()
+    factor = functools.cache(functools.partial(_factor, graph))
+    for position in np.ndindex(result.shape[:-1]):
+        x, steps = result[position], factor(tuple(map(tuple, matrix[position])))
+        for pivot, _, column in steps:
+            for row, ratio in column.items():
+                x[row] = graph.subtract(x[row], graph.multiply(ratio, x[pivot]))
+        for pivot, inverse, column in reversed(steps):
+            x[pivot] = graph.multiply(x[pivot], inverse)
+            for row, ratio in reversed(column.items()):
+                x[pivot] = graph.subtract(x[pivot], graph.multiply(ratio, x[row]))
+    return result
+
+
+def _factor(graph: Graph, matrix: tuple[tuple[Node, ...], ...]) -> list[tuple[int, Node, dict[int, Node]]]:
+    """Each pivot, its inverse, and its column of L. The sparsest row goes first, so that a tree does not fill in."""
+    size, steps = len(matrix), []
+    zero, one = (graph.const(k, matrix[0][0].dtype) for k in (0, 1))
+    lower = [{j: matrix[max(i, j)][min(i, j)] for j in range(size)} for i in range(size)]
+    rows = {i: {j: node for j, node in row.items() if node is not zero} for i, row in enumerate(lower)}
+    while rows:
+        pivot = min(rows, key=lambda i: len(rows[i]))
+        row = rows.pop(pivot)
+        inverse = graph.divide(one, row.pop(pivot, zero))
+        column = {i: graph.multiply(node, inverse) for i, node in sorted(row.items())}
+        for i, ratio in column.items():
+            del rows[i][pivot]
+            for j in (j for j in column if j <= i):
+                rows[i][j] = rows[j][i] = graph.subtract(rows[i].get(j, zero), graph.multiply(ratio, row[j]))
+        steps.append((pivot, inverse, column))
+    return steps

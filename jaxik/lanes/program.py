@@ -1,0 +1,109 @@
+"""A traced function of one problem, and the programs of its derivatives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import jaxpr_as_fun
+
+from jaxik.pytrees import Array
+
+_FOLDED = 4096  # a constant of more elements than this is passed as an operand
+
+
+class Program:
+    """A closed jaxpr for one problem, with what has been derived from it.
+
+    `tangent(operands, results, operand_changes)`, if given, replaces autodiff: it returns the changes of the results
+    that are floats. An operand that does not change has None.
+    """
+
+    def __init__(self, jaxpr: Any, name: str, tangent: Callable[..., Any] | None = None) -> None:
+        self.jaxpr, self.name, self.tangent = jaxpr, name, tangent
+        self.derived: dict[Any, Any] = {}
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *operands: Array) -> list[Array]:
+        return jaxpr_as_fun(self.jaxpr)(*operands)
+
+    @functools.cached_property
+    def floating(self) -> list[bool]:
+        """Which results have derivatives."""
+        return [jnp.issubdtype(aval.dtype, jnp.floating) for aval in self.jaxpr.out_avals]
+
+    def linearized(self, changing: tuple[bool, ...]) -> tuple[Program, list[Array]]:
+        """The program from operands, results and the changes of the `changing` operands to those of the results."""
+        inputs, outputs = self.jaxpr.in_avals, self.jaxpr.out_avals
+
+        def changes(*args: Array) -> list[Array]:
+            operands, results, given = (
+                args[: len(inputs)],
+                args[len(inputs) :][: len(outputs)],
+                args[len(inputs) + len(outputs) :],
+            )
+            if self.tangent:
+                return self.tangent(operands, results, merge(changing, given, [None] * changing.count(False)))
+
+            def function(*moving: Array) -> list[Array]:
+                return select(self.floating, self(*merge(changing, moving, select(changing, operands, False))))
+
+            return jax.jvp(function, select(changing, operands), list(given))[1]
+
+        return self._derive("jvp", changing, changes, [*inputs, *outputs, *select(changing, inputs)])
+
+    def transposed(self, linear: tuple[bool, ...], present: tuple[bool, ...]) -> tuple[Program, list[Array]]:
+        """The program from the other operands and the `present` cotangents to those of the `linear` operands."""
+        inputs, outputs = self.jaxpr.in_avals, self.jaxpr.out_avals
+        count = linear.count(False)
+
+        def pull_back(*args: Array) -> list[Array]:
+            def function(*moving: Array) -> list[Array]:
+                return select(present, self(*merge(linear, moving, args[:count])))
+
+            zeros = [jnp.zeros(aval.shape, aval.dtype) for aval in select(linear, inputs)]
+            return list(jax.vjp(function, *zeros)[1](list(args[count:])))
+
+        avals = [*select(linear, inputs, False), *select(present, outputs)]
+        return self._derive("transpose", (linear, present), pull_back, avals)
+
+    def _derive(self, kind: str, key: Any, function: Any, avals: Sequence[Any]) -> tuple[Program, list[Array]]:
+        if (kind, key) not in self.derived:
+            jaxpr, constants, _ = trace(function, avals)
+            self.derived[kind, key] = Program(jaxpr, f"{kind}({self.name})"), constants
+        return self.derived[kind, key]
+
+
+def trace(function: Callable[..., Any], avals: Sequence[Any]) -> tuple[Any, list[Array], Any]:
+    """The closed jaxpr of `function`, the constants that it takes as last operands, and the structure of its results.
+
+    Traced and large constants become operands. The rest stay inside, where they fold.
+    """
+    specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*specs)
+    lifted = [isinstance(x, jax.core.Tracer) or jnp.size(x) > _FOLDED for x in closed.consts]
+    constants = select(lifted, closed.consts)
+    if constants:
+        opened, inside = closed.jaxpr, select(lifted, closed.consts, False)
+
+        def with_constants(*args: Array) -> list[Array]:
+            return jax.core.eval_jaxpr(opened, merge(lifted, args[len(specs) :], inside), *args[: len(specs)])
+
+        closed = jax.make_jaxpr(with_constants)(*specs, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in constants))
+    return closed, constants, jax.tree.structure(shapes)
+
+
+def select(mask: Sequence[bool], items: Sequence[Any], wanted: bool = True) -> list[Any]:
+    """The items where `mask` is `wanted`."""
+    return [item for flag, item in zip(mask, items, strict=True) if flag == wanted]
+
+
+def merge(mask: Sequence[bool], chosen: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+    """The inverse of `select`."""
+    sources = iter(others), iter(chosen)
+    return [next(sources[flag]) for flag in mask]

@@ -1,0 +1,43 @@
+"""What a graph's results need, region by region, in an order that can be run."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from jaxik.lanes.graph import Node, Region
+
+
+class Schedule:
+    """The live part of a graph.
+
+    Attributes:
+        body: For each region, its operations and inner regions in order. Constants, inputs and states are not listed.
+        entries: For each inner region, the entries of its state that matter; entry 0 always does.
+        uses: How often each live node is read.
+    """
+
+    def __init__(self, results: Iterable[Node]) -> None:
+        self.uses: dict[Node, int] = defaultdict(int)
+        entries: dict[Region, set[int]] = defaultdict(set)
+        pending = list(results)
+        while pending:
+            node = pending.pop()
+            self.uses[node] += 1
+            if self.uses[node] > 1:
+                continue
+            pending += node.args
+            if node.op in ("state", "result"):
+                region, index = node.value
+                for entry in {0, index} - entries[region]:
+                    entries[region].add(entry)
+                    pending += region.first[entry], region.next[entry]
+        self.entries = {region: sorted(indices) for region, indices in entries.items()}
+        self.body: dict[Region | None, list[Node | Region]] = defaultdict(list)
+        operations = [node for node in self.uses if node.args]
+        for item in sorted([*operations, *self.entries], key=lambda item: item.id):
+            self.body[item.region if isinstance(item, Node) else item.parent].append(item)
+        self.size = len(operations)
+
+    def weight(self, region: Region) -> int:
+        """A rough count of the operations that one pass through `region` runs, taking ten turns for each loop."""
+        inner = [item for item in self.body[region] if isinstance(item, Region)]
+        return len(self.body[region]) + sum(self.weight(item) * (10 if item.repeats else 1) for item in inner)

@@ -1,0 +1,225 @@
+"""`lanes` against its oracle, `jax.vmap`."""
+
+import concurrent.futures
+import dataclasses
+import logging
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import jaxik as jk
+from jaxik import lanes
+from jaxik.lanes.native import calling, compiler
+from jaxik.lanes.program import Program
+
+TABLE = np.linspace(0, 1, 40).reshape(20, 2) ** 2
+
+
+def elementary(x, y):
+    unary = [jnp.sin, jnp.cos, jnp.tanh, jnp.exp, jnp.arctan, jnp.sign, jnp.floor, jnp.round, lax.round, jax.nn.sigmoid]
+    binary = [jnp.arctan2, jnp.maximum, jnp.minimum, jnp.hypot, jnp.fmod, lambda a, b: abs(a) ** b, jnp.logaddexp]
+    return [f(3 * x) for f in unary], [f(x, y) for f in binary], x**-3, jnp.sin(100 * x), jnp.sqrt(x)
+
+
+def integers(x, y):
+    a, b = (100 * x).astype(jnp.int32), (3 * y).astype(jnp.int32)
+    hashed = a.astype(jnp.uint32) * jnp.uint32(2654435761)
+    return a // b, a % b, a << b, a >> b, hashed >> 7 ^ hashed, abs(a), (a > b) ^ (x > 0), a.astype(jnp.int8), ~b
+
+
+def structure(x, y):
+    grid = jnp.outer(x, y)
+    padded = lax.pad(grid, 7.0, [(1, -1, 1), (0, 2, 0)])
+    moved = grid.T[::-1, ::2], jnp.tile(x, 2), jnp.split(y, [1]), jnp.roll(x, 1), padded, jnp.tril(grid)
+    return moved, grid.argmax(0), x.argmin(), (x > 0).argmax(), grid.prod(1), jnp.cumsum(y), lanes.dot(grid, x)
+
+
+def indexing(x, y):
+    i, j = (abs(x[:2]) * 3).astype(jnp.int32)
+    table = jnp.asarray(TABLE, x.dtype)
+    reads = y[i], (2 * y)[j], table[3 * i], jnp.take(y, i + j), lax.dynamic_slice(y, (i,), (2,))
+    return reads, y.at[i].add(x[0]), y.at[jnp.array([0, 0, 9])].add(x[:3]), lax.dynamic_update_slice(y, x[:2], (j,))
+
+
+def control(x, y):
+    def halve(state):
+        value, turns = state
+        inner = lax.while_loop(lambda v: v < 1, lambda v: 2 * v + 0.1, abs(value[0]) / 8)
+        value = lax.cond(turns % 2 == 0, lambda v: jnp.sin(v) * v / 2, lambda v: v / (1 + inner), value)
+        return value[::-1], turns + 1
+
+    value, turns = lax.while_loop(lambda state: abs(state[0]).max() > abs(y[0]) / 4 + 0.01, halve, (x, 0))
+    total = lax.fori_loop(0, 50, lambda i, total: total + jnp.cos(i * y + value).sum(), y[1])
+    switched = lax.switch(turns % 3, [jnp.sin, jnp.cos, lambda v: v + y], x)
+    return value, turns, total, switched, lax.scan(lambda c, v: (c + v, c * v), y[0], x, reverse=True)
+
+
+def linear(x, y):
+    matrix = jnp.outer(x, x) + jnp.diag(1 + y * y)
+    return lanes.solve_positive(matrix, y), jax.grad(lambda m: lanes.solve_positive(m * matrix, x).sum())(2.0)
+
+
+def inputs(count, dtype=np.float32, seed=0):
+    return np.random.default_rng(seed).normal(size=(2, count, 4)).astype(dtype)
+
+
+def assert_same(actual, expected, tolerance=2e-5):
+    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert a.dtype == b.dtype
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("backend", ["native", "lanes"])
+@pytest.mark.parametrize("function", [elementary, integers, structure, indexing, control, linear])
+def test_agrees_with_vmap(function, backend):
+    x, y = inputs(37)
+    assert_same(lanes.apply(function, x, y, rank=1, backend=backend), jax.jit(jax.vmap(function))(x, y))
+
+
+@pytest.mark.parametrize("function", [elementary, indexing, control])
+def test_float64_with_a_shared_operand(function, x64):
+    x, y = inputs(21, np.float64)
+    expected = jax.jit(jax.vmap(function, (0, None)))(x, y[0])
+    assert_same(lanes.apply(function, x, y[0], rank=1, backend="native"), expected, 1e-13)
+
+
+def test_values_that_are_not_finite():
+    special = np.array([np.nan, np.inf, -np.inf, 0.0, 1.5, -2.0], np.float32)
+
+    def function(x, y):
+        return jnp.maximum(x, y), jnp.minimum(x, 1.0), jnp.arctan2(x, y), jnp.sin(x), jnp.isfinite(x), x.astype(int)
+
+    x, y = np.broadcast_arrays(special[:, None], special)
+    assert_same(lanes.apply(function, x, y, rank=0, backend="native"), jax.jit(function)(x, y))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_programs(seed):
+    steps = [
+        lambda a, b, c: a * b + c,
+        lambda a, b, c: -a - 0.5 * b,
+        lambda a, b, c: a / (1 + b * b),
+        lambda a, b, c: jnp.where(a > b, c, -c),
+        lambda a, b, c: jnp.sin(a) * jnp.array([0, 1, -1, 0.5]),
+        lambda a, b, c: jnp.clip(a, -1, abs(b))[::-1],
+        lambda a, b, c: lax.cond(a[0] > 0, lambda: jnp.cos(b) * c, lambda: jnp.sin(c) - b),
+        lambda a, b, c: lax.while_loop(lambda s: abs(s[0]).sum() > 0.5, lambda s: (s[0] / 2, s[2], s[1]), (a, b, c))[1],
+    ]
+
+    def function(x, y):
+        rng, values = np.random.default_rng(seed), [x, y]
+        for _ in range(30):
+            values.append(steps[rng.integers(len(steps))](*(values[i] for i in rng.integers(len(values), size=3))))
+        return values[-12:]
+
+    x, y = inputs(50, seed=seed)
+    assert_same(lanes.apply(function, x, y, rank=1, backend="native"), jax.jit(jax.vmap(function))(x, y), 1e-4)
+
+
+def test_any_batch_size_and_any_thread_gives_the_same_bits():
+    x, y = inputs(3001)
+    whole = lanes.apply(control, x, y, rank=1)
+    kernels = len(compiler._registered)
+
+    def matches(count):
+        part = lanes.apply(control, x[:count], y[:count], rank=1)
+        return all(jax.tree.leaves(jax.tree.map(lambda a, b: np.array_equal(a, np.asarray(b)[:count]), part, whole)))
+
+    with concurrent.futures.ThreadPoolExecutor(6) as pool:
+        assert all(pool.map(matches, [0, 1, 7, 9, 3001] * 10))
+    assert len(compiler._registered) == kernels
+    assert_same(lanes.apply(control, x[5], y[5], rank=1), jax.tree.map(lambda leaf: leaf[5], whole), 0)
+
+
+@pytest.mark.parametrize("width", [4, 8, 16])
+def test_vector_widths(width, monkeypatch):
+    target = dataclasses.replace(compiler.host(), bits=32 * width)
+    monkeypatch.setattr(compiler, "host", lambda: target)
+    x, y = inputs(45)
+    result = lanes.apply(lambda x, y: (control(x, y), indexing(x, y)), x, y, rank=1, backend="native")
+    assert_same(result, (lanes.apply(control, x, y, rank=1), lanes.apply(indexing, x, y, rank=1)), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("target", "machine"),
+    [
+        (compiler.Target("aarch64-unknown-linux-gnu", "generic", "+neon", 128), 183),
+        (compiler.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "", 512), 62),
+    ],
+)
+def test_compiles_for_other_processors(target, machine):
+    program = Program(jax.make_jaxpr(lambda x, y: (control(x, y), integers(x, y)))(*inputs(1)[:, 0]), "both")
+    code = compiler.object_code(calling.kernel(program, (True, True), target.bits).text, target)
+    assert code[:4] == b"\x7fELF" and code[18] == machine
+
+
+def smooth(x, y):
+    return jnp.sin(x * y).sum() * x
+
+
+def test_transformations():
+    x, y = inputs(3)
+
+    def total(f):
+        return lambda x, y: (f(x, y) ** 2).sum()
+
+    def ours(x, y):
+        return lanes.apply(smooth, x, y, rank=1, backend="native")
+
+    def through_scan(f):
+        return lambda x, y: lax.scan(lambda c, _: (f(c, y), None), x, length=2)[0].sum()
+
+    oracle = jnp.vectorize(smooth, signature="(n),(n)->(n)")
+    with jax.numpy_rank_promotion("allow"):
+        for transform in (
+            lambda f: jax.grad(total(f), (0, 1)),
+            lambda f: jax.hessian(total(f), 1),
+            lambda f: jax.jacrev(jax.jacrev(f)),
+            lambda f: jax.hessian(through_scan(f), 1),
+            lambda f: jax.vmap(jax.vmap(lambda a, b: f(x * a, b * y[0]), (0, None)), (None, 0)),
+        ):
+            assert_same(jax.jit(transform(ours))(x, y[0]), jax.jit(transform(oracle))(x, y[0]), 2e-4)
+
+
+def test_nested_vmap_is_one_call_and_closures_differentiate():
+    x, y = inputs(6)
+    nested = jax.vmap(jax.vmap(lambda x, y: lanes.apply(smooth, x, y), (0, None)), (None, 0))
+    assert jax.jit(nested).lower(x, y).as_text().count("custom_call") == 1
+    slope = jax.grad(lambda k: lanes.apply(lambda x: k * x, x, rank=1).sum())(2.0)
+    np.testing.assert_allclose(slope, x.sum(), rtol=1e-5)
+
+
+def test_what_cannot_be_flattened_falls_back_or_says_why(caplog):
+    x, _ = inputs(5)
+    with caplog.at_level(logging.INFO, "jaxik"):
+        assert_same(lanes.apply(jnp.sort, x, rank=1), np.sort(x))
+    assert "sort" in caplog.text
+    with pytest.raises(jk.JaxikError, match="`sort`"):
+        lanes.apply(jnp.sort, x, rank=1, backend="native")
+
+
+def test_runs_without_llvmlite():
+    script = """
+import sys, warnings
+sys.modules["llvmlite"] = None
+import jaxik as jk
+arm = jk.Model.from_dh([1, 1], 0, 0)
+with warnings.catch_warnings(record=True) as seen:
+    warnings.simplefilter("always")
+    print(jk.fk(arm, [0, 0], "tool").pos[0], jk.jacobian(arm, [0, 0], "tool")[1, 0], len(seen), seen[0].message)
+"""
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert output.startswith("2.0 2.0 1 ") and "pip install llvmlite" in output
+
+
+def test_a_damaged_cached_kernel_is_not_loaded(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "_cache_file", lambda name: tmp_path / name)
+    compiler._keep("kernel", b"some machine code")
+    assert compiler._recall("kernel") == b"some machine code"
+    (tmp_path / "kernel").write_bytes((tmp_path / "kernel").read_bytes()[:-3])
+    assert compiler._recall("kernel") is None
