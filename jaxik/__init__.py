@@ -6,22 +6,38 @@ from jaxik.io import load, load_clip, save, save_clip
 from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, sample
 from jaxik.model import Clip, Joint, Link, Loop, Mimic, Model, Shape
 from jaxik.pytrees import broadcast
+from jaxik.solver import DLS, SDLS, Solution, Status, cost, residuals, solve
 from jaxik.spatial import Pose
+from jaxik.tasks import Align, CenterOfMass, Distance, JointTarget, LookAt, Pole, Posture, Reach, Residual
 
 __all__ = [
+    "DLS",
+    "SDLS",
+    "Align",
+    "CenterOfMass",
     "Clip",
+    "Distance",
     "FileError",
     "JaxikError",
     "JaxikWarning",
     "Joint",
+    "JointTarget",
     "Link",
+    "LookAt",
     "Loop",
     "Mimic",
     "Model",
+    "Pole",
     "Pose",
+    "Posture",
+    "Reach",
+    "Residual",
     "Shape",
+    "Solution",
+    "Status",
     "broadcast",
     "center_of_mass",
+    "cost",
     "difference",
     "fk",
     "integrate",
@@ -29,8 +45,10 @@ __all__ = [
     "load",
     "load_clip",
     "manipulability",
+    "residuals",
     "robots",
     "sample",
     "save",
     "save_clip",
+    "solve",
 ]

@@ -19,9 +19,12 @@ T = TypeVar("T")
 Array = Any
 
 
-def data(*core: int | None, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
-    """Declare an array field with this core shape; None stands for an axis of any length."""
-    return dataclasses.field(default=default, kw_only=kw_only, metadata={"core": core})
+def data(*core: int | None, default: Any = dataclasses.MISSING, kw_only: bool = False, tuples: bool = False) -> Any:
+    """Declare an array field with this core shape; None stands for an axis of any length.
+
+    With `tuples`, a tuple is several such arrays, not one.
+    """
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"core": core, "tuples": tuples})
 
 
 def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
@@ -39,8 +42,11 @@ def pytree(cls: type[T]) -> type[T]:
 
     def post_init(self: Any) -> None:
         for name, core in cores.items():
-            if (value := getattr(self, name)) is not None:
-                self.__dict__[name] = as_array(value, core, f"{cls.__name__}'s {name}")
+            value, what = getattr(self, name), f"{cls.__name__}'s {name}"
+            if name in tupled and isinstance(value, tuple):
+                self.__dict__[name] = tuple(as_array(part, core, what) for part in value)
+            elif value is not None:
+                self.__dict__[name] = as_array(value, core, what)
         if hasattr(self, "check"):
             self.check()
 
@@ -58,11 +64,13 @@ def pytree(cls: type[T]) -> type[T]:
         return self
 
     cls.__post_init__ = post_init  # type: ignore[attr-defined]
-    cls = dataclasses.dataclass(frozen=True, eq=False, repr="__repr__" not in vars(cls))(cls)
+    own = vars(cls)
+    cls = dataclasses.dataclass(frozen=True, eq=False, init="__init__" not in own, repr="__repr__" not in own)(cls)
     fields = dataclasses.fields(cls)  # type: ignore[arg-type]
     statics = [f.name for f in fields if f.metadata.get("static")]
     children = [f.name for f in fields if not f.metadata.get("static")]
     cores = {f.name: f.metadata["core"] for f in fields if "core" in f.metadata}
+    tupled = {f.name for f in fields if f.metadata.get("tuples")}
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
     return cls
 

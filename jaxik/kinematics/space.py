@@ -41,9 +41,9 @@ def position_index(tree: Tree) -> np.ndarray:
     return index
 
 
-def sampling_box(model: Model, lower: Array, upper: Array, centre: Array, travel: float) -> tuple[Array, Array]:
+def sampling_box(model: Model, lower: Array, upper: Array, centre: Array, travel: Array) -> tuple[Array, Array]:
     """Finite bounds (nq,): an open range becomes a whole turn, or `travel` [m] either way, around `centre`."""
-    half = np.where(model._tree.sliding[velocity_index(model._tree)], travel, np.pi).astype(lower.dtype)
+    half = jnp.where(model._tree.sliding[velocity_index(model._tree)], travel, np.pi).astype(lower.dtype)
     open_below, open_above = lower == -jnp.inf, upper == jnp.inf
     low = jnp.where(open_below, jnp.minimum(centre - half, upper - 2 * half), lower)
     return low, jnp.where(open_above, jnp.maximum(centre + half, low + 2 * half), upper)

@@ -1,0 +1,46 @@
+"""How large a chain is, and how far it can reach."""
+
+from collections.abc import Iterable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.kinematics import space
+from jaxik.kinematics.chain import Chain
+from jaxik.model import Model
+from jaxik.pytrees import Array
+from jaxik.spatial import rotations
+
+
+def size(model: Model, frames: Iterable[int], dtype: np.dtype) -> Array:
+    """The longest path [m] from a first joint to one of `frames`, or 1 where there is none: the scale of a problem."""
+    tree, paths = model._tree, [np.zeros(len(model.frames), bool)]
+    for frame in frames:
+        lineage = np.array(tree.lineage([frame]))
+        carried = np.cumsum(tree.kinds[lineage[:-1]] != "fixed") > 0
+        paths.append(np.isin(range(len(tree.frames)), lineage[1:][carried]))
+    lengths = rotations.norm(model.geometry.pos)
+    xp = np if isinstance(lengths, np.ndarray) else jnp
+    longest = xp.where(np.array(paths), lengths[None], 0).sum(-1).max()
+    return jax.lax.stop_gradient(xp.where(longest > 1e-9, longest, 1).astype(dtype))
+
+
+def outside_shell(chain: Chain, frame: int, p_world: Array, goal: Array, moving: np.ndarray, margin: Array) -> Array:
+    """Whether `goal` (3,) is certainly more than `margin` from anywhere that `frame` can take its point `p_world`.
+
+    The point stays in a shell about the first joint that the mask `moving` (nv,) lets move, whatever the limits.
+    """
+    tree = chain.tree
+    joints = [joint for joint in tree.lineage([frame]) if (tree.coordinates([joint]) & moving).any()]
+    pivots = jnp.concatenate([chain.pose(np.array(joints, int)).pos, p_world[None]])
+    lengths = rotations.norm(pivots[1:] - pivots[:-1])
+    lower, upper = space.bounds(chain.model, goal.dtype)
+    ranges = jnp.where(tree.sliding, (upper - lower)[space.position_index(tree)], 0)
+    for joint in joints:
+        slot, law = tree.drives[joint]
+        if tree.kinds[joint] in ("prismatic", "planar", "free"):
+            simple = len(law) == 2 and tree.sliding[slot.v[0]]
+            margin = margin + (abs(float(law[1])) * ranges[np.array(slot.v)].sum() if simple else np.inf)
+    distance, outer = rotations.norm(goal - pivots[0]), lengths.sum()
+    return (distance > outer + margin) | (distance < 2 * lengths.max(initial=0) - outer - margin)

@@ -1,0 +1,8 @@
+"""The solver: tasks in, a `Solution` out. It knows tasks only as `Task`s."""
+
+from jaxik.solver.costs import cost, residuals
+from jaxik.solver.damping import DLS, SDLS
+from jaxik.solver.solution import Solution, Status
+from jaxik.solver.solve import solve
+
+__all__ = ["DLS", "SDLS", "Solution", "Status", "cost", "residuals", "solve"]

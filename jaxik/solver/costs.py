@@ -1,0 +1,42 @@
+"""The tasks' residuals and cost, for an optimisation loop of the user's own."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+
+from jaxik import lanes
+from jaxik.model import Model
+from jaxik.pytrees import Array, as_array, float_dtype
+from jaxik.solver.problem import Problem, checked, prepared
+from jaxik.tasks import Task
+
+
+def residuals(model: Model, q: Array, tasks: Task | Iterable[Task], *, backend: str = "auto") -> Array:
+    """The weighted residuals (..., rows) of all `tasks` at `q` (..., nq), in order, and then of the model's loops.
+
+    An inequality that holds gives zero. Priorities play no part.
+    """
+    return _evaluate(_residuals, backend, model, as_array(q, (model.nq,), "q"), checked(model, tasks))
+
+
+def cost(model: Model, q: Array, tasks: Task | Iterable[Task], *, backend: str = "auto") -> Array:
+    """The sum (...) of the squares of `residuals`. It is smooth at zero error, so it suits an optax loop."""
+    return _evaluate(_cost, backend, model, as_array(q, (model.nq,), "q"), checked(model, tasks))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _evaluate(function: Any, backend: str, model: Model, q: Array, tasks: tuple[Task, ...]) -> Array:
+    dtype = float_dtype(q)
+    return lanes.apply(
+        function, model, q.astype(dtype), prepared(model, tasks, dtype), rank=(None, 1, None), backend=backend
+    )
+
+
+def _residuals(model: Model, q: Array, tasks: tuple[Task, ...]) -> Array:
+    return Problem(model, tasks, q).residuals(q)
+
+
+def _cost(model: Model, q: Array, tasks: tuple[Task, ...]) -> Array:
+    return (_residuals(model, q, tasks) ** 2).sum()

@@ -1,0 +1,45 @@
+"""The settings of a solve."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxik.errors import JaxikError
+from jaxik.pytrees import Array, data, pytree, static
+from jaxik.solver.damping import DLS, SDLS
+
+
+@pytree
+class Options:
+    """See `solve`. None is a default, which is then compiled in and costs a call nothing."""
+
+    warm: bool = static(default=False)  # whether the start is the user's own
+    joints: tuple[str, ...] | None = static(default=None)
+    restarts: Array = data(default=None)
+    seed: Array = data(default=None)
+    iterations: Array = data(default=None)
+    precision: Array = data(default=None)
+    relaxed: Any = data(default=None, tuples=True)
+    damping: DLS | SDLS | None = None
+
+    def check(self) -> None:
+        if not isinstance(self.damping, DLS | SDLS | None):
+            raise JaxikError(f"damping must be None, jaxik.DLS() or jaxik.SDLS(), not {self.damping!r}")
+        for name in "restarts", "iterations", "precision":
+            if isinstance(value := getattr(self, name), int | float) and not value >= 0:
+                raise JaxikError(f"{name} must be zero or more, not {value}")
+
+    @property
+    def most_restarts(self) -> Array:
+        """How many attempts may follow the first."""
+        return jnp.asarray((0 if self.warm else 128) if self.restarts is None else self.restarts).astype("int32")
+
+    @property
+    def most_steps(self) -> Array:
+        """How many steps one descent may take."""
+        return jnp.asarray(300 if self.iterations is None else self.iterations).astype("int32")
+
+    def least_step(self, dtype: Any) -> Array:
+        """The step [rad] below which a descent has settled."""
+        default = 2e-6 if dtype == "float32" else 1e-12
+        return jnp.asarray(default if self.precision is None else self.precision, dtype)

@@ -1,0 +1,189 @@
+"""One problem: its tasks stacked into rows, and those rows at a configuration."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.errors import JaxikError
+from jaxik.kinematics import extent, space
+from jaxik.kinematics.chain import Chain
+from jaxik.model import Model
+from jaxik.pytrees import Array, cast
+from jaxik.solver.reader import Reader
+from jaxik.tasks import Reach, Task
+
+
+def checked(model: Model, tasks: Task | Iterable[Task]) -> tuple[Task, ...]:
+    """One task or several, as a tuple."""
+    if not isinstance(model, Model):
+        raise JaxikError(f"the first argument must be a Model, not {type(model).__name__}; see jaxik.load")
+    listed = tuple(tasks) if isinstance(tasks, Iterable) else (tasks,)
+    for task in listed:
+        if not isinstance(task, Task):
+            raise JaxikError(f"tasks must be a list of tasks such as Reach(frame, pos=...), not {type(task).__name__}")
+    return listed
+
+
+def prepared(model: Model, tasks: Sequence[Task], dtype: np.dtype) -> tuple[Task, ...]:
+    """Batched `tasks` as a `Problem` takes them."""
+    return cast(tuple(task.for_model(model) for task in tasks), dtype)
+
+
+class Point(NamedTuple):
+    """The rows at one configuration.
+
+    Attributes:
+        value: The unweighted rows (m,). An inequality's is negative while it holds; a removed one is zero.
+        jacobian: Their derivative (m, n) by the active coordinates.
+        errors: The length of each term (terms,), less what inequalities have to spare.
+        rounding: How far each error (terms,) may be from what exact arithmetic would give.
+    """
+
+    value: Array
+    jacobian: Array
+    errors: Array
+    rounding: Array
+
+
+class Problem:
+    """A model and its tasks, for one item of a batch. The model's loops come last, with a priority above all.
+
+    Attributes:
+        active: The velocity coordinates (n,) that may move and that some task depends on.
+        live: Which of those (n,) a task with any weight depends on.
+        weight, inequality, level, term: For each row (m,): its weight, its kind, its rank among the priorities, and
+            the term that it belongs to.
+        tolerance, angular, task: For each term: its tolerance, infinite if it has none; its unit; and its task.
+        size: The length [m] that stands for a radian.
+    """
+
+    def __init__(self, model: Model, tasks: Sequence[Task], q: Array, joints: Sequence[str] | None = None) -> None:
+        self.model, self.tree, self.dtype, self.count = model, model._tree, q.dtype, len(tasks)
+        closing = [
+            Reach(
+                loop.frame, np.zeros(3), np.eye(4)[0] if loop.weld else None, relative_to=loop.other, priority=-math.inf
+            )
+            for loop in model.loops
+        ]
+        self.tasks = (*tasks, *cast(closing, q.dtype))
+        self.readers = [Reader(model, task, q) for task in self.tasks]
+        self.frames = sorted({frame for reader in self.readers for frame in (*reader.frames, *reader.massive)})
+        self.size = extent.size(model, self.frames, q.dtype)
+
+        terms = [(i, term) for i, reader in enumerate(self.readers) for term in reader.terms]
+        priorities = sorted({self.tasks[i].priority for i, _ in terms})
+        self.levels = len(priorities)
+        self.task, self.angular = np.array([i for i, _ in terms], int), np.array([t.angular for _, t in terms], bool)
+        self.term = np.repeat(np.arange(len(terms)), [len(term.value) for _, term in terms]).astype(int)
+        self.term_level = np.array([priorities.index(self.tasks[i].priority) for i, _ in terms], np.int32)
+        self.level = self.term_level[self.term]
+        self.inequality = np.array([term.inequality for _, term in terms], bool)[self.term]
+        self.weight = self._rows(_product(self.tasks[i].weight, t.weight) * jnp.ones_like(t.value) for i, t in terms)
+        bounds = [self.tasks[i].tolerances()[term.angular] for i, term in terms]
+        self.bounded = np.array([bound is not None for bound in bounds], bool)
+        self.tolerance = self._rows(jnp.full(1, np.inf if bound is None else bound, q.dtype) for bound in bounds)
+
+        depends = np.array([reader.coordinates for reader in self.readers], bool).reshape(len(self.tasks), model.nv)
+        allowed = self.tree.coordinates(
+            self.tree.slot(name).frame for name in (model.joints if joints is None else joints)
+        )
+        self.active = np.flatnonzero(allowed & depends.any(0))
+        self.used = self._any_by(self.term, self.weight != 0, len(terms))
+        self.live = (depends[self.task][:, self.active] & self.used[:, None]).any(0)
+
+    def at(self, q: Array) -> Point:
+        """The rows at `q` (nq,). What the caller does not read costs nothing."""
+        chain = Chain(self.model, q, self.frames)
+        values, jacobians = zip(*(reader.linearize(chain) for reader in self.readers), strict=True)
+        # A removed row may hold anything, even NaN.
+        value = jnp.where(self.weight != 0, self._rows(values), 0)
+        jacobian = jnp.where(self.weight[:, None] != 0, jnp.concatenate(jacobians)[:, self.active], 0)
+        errors = jnp.sqrt(self.sum_by_term(self.violation(value) ** 2))
+        # Rounding errors add up along a chain like a random walk, in proportion to the largest coordinate.
+        depth = max((len(self.tree.lineage([frame])) for frame in self.frames), default=0)
+        farthest = abs(chain.pose(np.array(self.frames, int)).pos).max(initial=0)
+        unit = float(jnp.finfo(self.dtype).eps) * (1 + math.sqrt(depth))
+        return Point(value, jacobian, errors, unit * jnp.where(self.angular, 2, farthest + self.size))
+
+    def residuals(self, q: Array) -> Array:
+        """The weighted rows (m,) at `q`, whose squares add up to the cost."""
+        chain = Chain(self.model, q, self.frames)
+        value = self._rows(reader.value(chain) for reader in self.readers)
+        return self.weight * self.violation(jnp.where(jnp.isfinite(value) | (self.weight != 0), value, 0))
+
+    def violation(self, value: Array) -> Array:
+        """The rows, with zero for the inequalities that hold."""
+        return jnp.where(self.inequality & (value < 0), 0, value)
+
+    def within(self, point: Point) -> Array:
+        """Which terms are within their tolerance, with enough to spare for a check in higher precision."""
+        return (point.errors <= self.tolerance - point.rounding) | (point.errors == 0) & (
+            self.inequalities | ~self.used
+        )
+
+    def nearly_within(self, point: Point) -> Array:
+        """Which terms are within their tolerance, or as near as rounding lets them come."""
+        return point.errors <= jnp.maximum(self.tolerance - point.rounding, point.rounding)
+
+    @functools.cached_property
+    def inequalities(self) -> np.ndarray:
+        """Which terms are inequalities."""
+        return np.isin(range(len(self.task)), self.term[self.inequality])
+
+    @property
+    def preferences(self) -> Array:
+        """Which terms have a weight but no tolerance."""
+        return self.used & (self.tolerance == jnp.inf)
+
+    @property
+    def valid(self) -> Array:
+        """Whether the weights, tolerances and limits make sense."""
+        limits = (self.model.lower <= self.model.upper).all() & jnp.isfinite(self.model.mobility).all()
+        return jnp.isfinite(self.weight).all() & (self.tolerance >= 0).all() & limits
+
+    def errors_by_task(self, errors: Array) -> Array:
+        """The errors of the terms as an array (tasks, 2): linear, then angular."""
+        table = jnp.zeros((len(self.tasks), 2), self.dtype).at[self.task, self.angular.astype(int)].max(errors)
+        return table[: self.count]
+
+    def beyond_reach(self, q: Array) -> Array:
+        """Whether some task with a tolerance certainly cannot be met."""
+        chain, moving = Chain(self.model, q, self.frames), np.isin(range(self.tree.nv), self.active)
+
+        def outside(margin: Array, frame: str, point: Array, goal: Array) -> Array:
+            pose = chain.pose(index := self.tree.index(frame))
+            return extent.outside_shell(
+                chain, index, pose.pos if point is None else pose.apply(point), goal, moving, margin
+            )
+
+        firsts = {int(task): term for term, task in reversed(list(enumerate(self.task)))}
+        tests = [
+            self.used[term] & self.tasks[task].beyond_reach(functools.partial(outside, self.tolerance[term]))
+            for task, term in firsts.items()
+        ]
+        return jnp.stack(tests).any()
+
+    def sum_by_term(self, rows: Array) -> Array:
+        """The sum of each term's rows."""
+        return jnp.zeros(len(self.task), rows.dtype).at[self.term].add(rows)
+
+    def moved(self, q: Array, step: Array) -> Array:
+        """`q` after a step (n,) in the active coordinates."""
+        return space.integrate(self.tree, q, jnp.zeros(self.tree.nv, self.dtype).at[self.active].set(step))
+
+    def _rows(self, parts: Iterable[Array]) -> Array:
+        return jnp.concatenate([jnp.zeros(0, self.dtype), *(part.astype(self.dtype) for part in parts)])
+
+    @staticmethod
+    def _any_by(groups: np.ndarray, flags: Array, count: int) -> Array:
+        return ((groups[None] == np.arange(count)[:, None]) & flags[None]).any(1)
+
+
+def _product(*weights: Any) -> Any:
+    return math.prod(weight for weight in weights if weight is not None)

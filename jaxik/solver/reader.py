@@ -1,0 +1,112 @@
+"""Evaluating one task: what it reads, its rows, and their Jacobian."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes
+from jaxik.kinematics import space
+from jaxik.kinematics.chain import Chain
+from jaxik.model import Model
+from jaxik.pytrees import Array
+from jaxik.spatial import Pose, rotations
+from jaxik.tasks import Kin, Task
+from jaxik.tasks.kin import Survey
+
+
+class Reader:
+    """One task on one model.
+
+    Attributes:
+        terms: Its terms at a stand-in configuration: their shapes, kinds and weights are the true ones.
+        frames, massive: The frames whose poses it reads, and those whose masses it does.
+    """
+
+    def __init__(self, model: Model, task: Task, q: Array) -> None:
+        self.model, self.task, self.q, self._survey = model, task, q, Survey(model, q)
+        self.terms = task.terms(self._survey)
+        self.frames, self.massive = self._survey.frames, self._survey.massive
+
+    def value(self, chain: Chain) -> Array:
+        """The rows (k,) at the chain's configuration."""
+        return self._rows(*self._inputs(chain))
+
+    def linearize(self, chain: Chain) -> tuple[Array, Array]:
+        """The rows (k,) and their Jacobian (k, nv).
+
+        Autodiff sees only the residual, as a function of the twists of its frames. Chaining that with the joints'
+        twists takes far fewer operations than differentiating through the tree.
+        """
+        (q, pos, quat, center), tree = self._inputs(chain), chain.tree
+        parts = [chain.jacobian(frame, pos[i]) for i, frame in enumerate(self.frames)]
+        parts += [chain.center_of_mass_jacobian()] if self.massive else []
+        direct = np.flatnonzero(self._direct)
+        moves = jnp.concatenate([*parts, np.eye(tree.nv, dtype=q.dtype)[direct]])
+
+        def rows(change: Array) -> Array:
+            twists, shift, step = jnp.split(change, np.cumsum([6 * len(pos), 3 * bool(self.massive)]))
+            twists = twists.reshape(-1, 6)
+            turns = jnp.concatenate([jnp.ones((len(pos), 1), q.dtype), twists[:, 3:] / 2], -1)
+            moved = space.integrate(tree, q, jnp.zeros(tree.nv, q.dtype).at[direct].set(step)) if len(direct) else q
+            return self._rows(
+                moved, pos + twists[:, :3], rotations.multiply(turns, quat), center + shift if self.massive else center
+            )
+
+        zero = jnp.zeros(len(moves), q.dtype)
+        along = jax.vmap(lambda change: jax.jvp(rows, (zero,), (change,)), out_axes=(None, 1))
+        value, slopes = along(np.eye(len(moves), dtype=q.dtype))
+        return value, jnp.where(self.coordinates[None], lanes.dot(slopes, moves), 0)
+
+    @functools.cached_property
+    def coordinates(self) -> np.ndarray:
+        """A mask (nv,) of the velocity coordinates that the rows depend on."""
+        tree, mask = (
+            self.model._tree,
+            self._direct | self.model._tree.coordinates(self.model._tree.lineage(self.massive)),
+        )
+        for frame, base in self._survey.asked:
+            # Joints that carry both frames leave the one as it is seen from the other.
+            joints = set(tree.lineage([frame])) ^ set(tree.lineage([] if base is None else [base]))
+            if base is None:
+                joints -= self._irrelevant(frame)
+            mask = mask | tree.coordinates(joints)
+        return mask
+
+    def _irrelevant(self, frame: int) -> set[int]:
+        """The joints above a frame that cannot change what is read of it."""
+        tree, (_, pos, quat, _) = self.model._tree, self._reads
+        lineage, row = tree.lineage([frame])[::-1], self.frames.index(frame)
+        if not pos[row].any():
+            return {joint for joint in lineage if tree.kinds[joint] == "prismatic" or not quat[row].any()}
+        pivots: set[int] = set()
+        for joint in () if quat[row].any() else lineage:
+            if tree.kinds[joint] in ("prismatic", "planar", "free"):
+                break
+            pivots.add(joint)
+            if self.model._geometry is not None or any(tree.links[joint].pos):
+                break
+        return pivots
+
+    @functools.cached_property
+    def _reads(self) -> list[np.ndarray]:
+        count, dtype = len(self.frames), self.q.dtype
+        return lanes.dependence(self._rows, self.q, *(np.zeros(shape, dtype) for shape in ((count, 3), (count, 4), 3)))
+
+    @functools.cached_property
+    def _direct(self) -> np.ndarray:
+        """The velocity coordinates that it reads through `kin.q`."""
+        tree = self.model._tree
+        mask = np.zeros(tree.nv, bool)
+        mask[tree.plain[1]] = self._reads[0][tree.plain[0]]
+        mask[tree.quaternions[1]] = self._reads[0][tree.quaternions[0]].any(-1, keepdims=True)
+        return mask
+
+    def _inputs(self, chain: Chain) -> tuple[Array, Array, Array, Array]:
+        poses = chain.pose(np.array(self.frames, int))
+        return chain.q, poses.pos, poses.quat, chain.center_of_mass() if self.massive else jnp.zeros(3, chain.q.dtype)
+
+    def _rows(self, q: Array, pos: Array, quat: Array, center: Array) -> Array:
+        kin = Kin(self.model, q, {frame: Pose(pos[i], quat[i]) for i, frame in enumerate(self.frames)}, center)
+        return jnp.concatenate([jnp.zeros(0, q.dtype), *(term.value.astype(q.dtype) for term in self.task.terms(kin))])

@@ -1,0 +1,81 @@
+"""A solution in words."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxik.model import Model, limits
+from jaxik.pytrees import batch_shape, core_ranks
+from jaxik.solver.problem import checked
+from jaxik.solver.solution import Solution, Status
+from jaxik.tasks import Task
+
+_ADVICE = {
+    Status.COMPROMISE: "The tasks conflict: change their weights, or rank them with priority=.",
+    Status.OUT_OF_REACH: "Move the goal or the base, or drop part of the goal with a mask.",
+    Status.SINGULAR: "The pose is singular: no small motion brings the goal nearer.",
+    Status.NOT_CONVERGED: "Allow more iterations=, or a coarser precision=.",
+    Status.INVALID: "Look for NaN, infinity or a zero quaternion in the tasks, q0 and the limits.",
+    Status.IMPRECISE: "{dtype} cannot resolve this tolerance here: use float64, work nearer the origin, or loosen it.",
+}
+
+
+def report(solution: Solution, model: Model, tasks: Task | Iterable[Task], limit: int) -> str:
+    """See `Solution.report`."""
+    status, problem = np.asarray(solution.status), (model, checked(model, tasks))
+    if status.ndim == 0:
+        return "\n".join(_explain(solution, *problem))
+    counts = ", ".join(f"{(status == s).sum():,} {_name(s)}" for s in Status if (status == s).any())
+    lines = [f"{status.size:,} problems: {counts}"]
+    for index in map(tuple, np.argwhere(status != Status.SUCCESS)[:limit].tolist()):
+        first, *rest = _explain(solution[index], *_item(problem, status.shape, index))
+        lines += [f"Item {index[0] if len(index) == 1 else index}: {first}", *rest]
+    return "\n".join(lines)
+
+
+def _name(status: Status) -> str:
+    return status.name.lower().replace("_", " ")
+
+
+def _item(tree: Any, shape: tuple[int, ...], index: tuple[int, ...]) -> Any:
+    (leaves, structure), ranks = jax.tree.flatten(tree), core_ranks(tree)
+    shape = np.broadcast_shapes(shape, batch_shape(leaves, ranks))
+    cores = [np.shape(leaf)[np.ndim(leaf) - rank :] for leaf, rank in zip(leaves, ranks, strict=True)]
+    return structure.unflatten(np.broadcast_to(x, shape + core)[index] for x, core in zip(leaves, cores, strict=True))
+
+
+def _explain(solution: Solution, model: Model, tasks: tuple[Task, ...]) -> list[str]:
+    status, q, attempts = Status(int(solution.status)), np.asarray(solution.q), int(solution.attempts)
+    lines = [f"{_name(status)}, after {int(solution.iterations)} steps from {attempts} start{'s' * (attempts != 1)}"]
+    for i, (task, errors) in enumerate(zip(tasks, np.asarray(solution.errors), strict=True)):
+        parts = [
+            f"{1e3 * error:.4g} {unit} (tolerance {1e3 * bound:.4g})"
+            for error, bound, unit in zip(errors, task.tolerances(), ("mm", "mrad"), strict=True)
+            if bound is not None and error > bound
+        ]
+        if parts or np.isnan(errors).any():
+            lines.append(
+                f"  task {i}, {task.label()}, "
+                + ("misses by " + " and ".join(parts) if parts else "has no valid error")
+            )
+    if status == Status.SUCCESS:
+        return lines
+    if pressed := _at_limits(model, q):
+        lines.append("  at their limits: " + ", ".join(pressed))
+    if model.loops and len(lines) == 1 + bool(pressed):
+        lines.append("  a closed loop of the model may be open")
+    if status in _ADVICE:
+        lines.append("  " + _ADVICE[status].format(dtype=q.dtype))
+    if attempts == 1 and status not in (Status.INVALID, Status.IMPRECISE):
+        lines.append("  The solve stayed on its start's branch; pass restarts=100 to try others.")
+    return lines
+
+
+def _at_limits(model: Model, q: np.ndarray) -> list[str]:
+    tree, lower, upper = model._tree, np.asarray(model.lower), np.asarray(model.upper)
+    sides = np.where(q <= lower + 1e-5, "lower", np.where(q >= upper - 1e-5, "upper", "")).astype(object)
+    extent = ((q[tree.swings[0]] * limits.cone_axes(np, tree, lower, upper, q)) ** 2).sum(-1)
+    sides[tree.swings[0][extent > 1 - 1e-4]] = "cone"
+    return [f"{name} ({side})" for name, slot in tree.slots.items() if (side := max(sides[slot.q]))]

@@ -1,0 +1,102 @@
+"""The search for a configuration that meets every tolerance. For most goals, this is the whole solve.
+
+It is Levenberg-Marquardt without a line search, on rows scaled for its own good, and it gives up on an attempt as soon
+as progress slows. That is the quickest way to a reachable goal, and no way to settle a conflict: see `descent`.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes
+from jaxik.pytrees import Array
+from jaxik.solver import starts
+from jaxik.solver.damping import damped_step
+from jaxik.solver.options import Options
+from jaxik.solver.problem import Problem
+from jaxik.solver.walls import Walls
+
+_RADIAN = 0.3  # of the rig's size
+_DAMPING, _WARM_DAMPING, _LEAST_DAMPING = 0.04, 0.5, 1e-5  # the first two are factors on the cost
+_PROGRESS = 0.7  # a step is slow if it leaves more than this share of the cost
+_PATIENCE, _WARM_PATIENCE = 3, 10  # slow steps that end an attempt
+
+
+class Found(NamedTuple):
+    """The outcome: the best `q`; whether it `met` all tolerances, and then each term's error; and the work done."""
+
+    q: Array
+    met: Array
+    errors: Array
+    steps: Array
+    attempts: Array
+
+
+class _State(NamedTuple):
+    q: Array
+    cost: Array
+    slow: Array
+    age: Array
+    lowest: Array
+    found: Found
+    running: Array
+
+
+def search(problem: Problem, start: Array, options: Options) -> Found:
+    """Try from `start`, which is within the limits, and then from other points, until an attempt succeeds."""
+    walls, rows = Walls(problem), np.flatnonzero(problem.bounded[problem.term])
+    scale = jnp.where(problem.angular, _RADIAN, 1 / problem.size)
+    scale = jnp.where(problem.tolerance < jnp.inf, scale, 0)[problem.term[rows]]
+
+    def advance(state: _State) -> _State:
+        q, found, point = state.q, state.found, problem.at(state.q)
+        residual = scale * problem.violation(point.value)[rows]
+        cost, met = (residual * residual).sum(), problem.nearly_within(point).all()
+        # From the user's own start, go gently and persist, so as to stay on its branch.
+        warm = options.warm & (found.attempts == 1)
+
+        matrix = scale[:, None] * jnp.where(
+            (problem.inequality & (point.value <= 0))[rows, None], 0, point.jacobian[rows]
+        )
+        pinned = walls.pressed(q, -lanes.dot(residual, matrix) * walls.unit, walls.unit)
+        matrix = matrix * walls.along_box(walls.unit[None], pinned)
+        matrix = walls.along_cones(q, matrix, pinned, walls.unit)
+        damping = jnp.where(warm, _WARM_DAMPING, _DAMPING).astype(q.dtype) * jnp.minimum(cost, 4) + _LEAST_DAMPING
+        step = damped_step(matrix, residual, damping, by_rows=len(rows) < len(problem.active))
+        moved = problem.moved(q, walls.unit * step)
+        moved = walls.project(jnp.where(warm, moved, _wrapped(walls, moved)))
+
+        slow = state.slow + ~(cost < _PROGRESS * state.cost)
+        spent = (slow >= jnp.where(warm, _WARM_PATIENCE, _PATIENCE)) | (state.age >= options.most_steps)
+        hopeless = ~(cost < jnp.inf) & (found.steps == 0)
+        running = ~(met | hopeless | (spent & (found.attempts > options.most_restarts)))
+        best = met | (cost < state.lowest)
+        return _State(
+            q=jnp.where(spent, starts.restart(walls, start, options.seed, found.attempts), moved),
+            cost=jnp.where(spent, jnp.inf, cost),
+            slow=jnp.where(spent, 0, slow),
+            age=jnp.where(spent, 0, state.age + 1),
+            lowest=jnp.where(best, cost, state.lowest),
+            found=Found(
+                q=jnp.where(best, q, found.q),
+                met=problem.within(point).all(),
+                errors=point.errors,
+                steps=found.steps + running,
+                attempts=found.attempts + (spent & running),
+            ),
+            running=running,
+        )
+
+    zero, infinity = jnp.int32(0), jnp.asarray(jnp.inf, start.dtype)
+    found = Found(start, jnp.bool_(False), jnp.zeros(len(problem.task), start.dtype), zero, zero + 1)
+    state = _State(start, infinity, zero, zero, infinity, found, problem.valid)
+    return jax.lax.while_loop(lambda state: state.running, advance, state).found
+
+
+def _wrapped(walls: Walls, q: Array) -> Array:
+    """`q` with the angles that left their range turned once round, where that brings them back inside."""
+    other = q + jnp.where(q > walls.upper, -2 * np.pi, 2 * np.pi).astype(q.dtype)
+    outside = (q > walls.upper) | (q < walls.lower)
+    return jnp.where(walls.tree.circular & outside & (other >= walls.lower) & (other <= walls.upper), other, q)

@@ -1,0 +1,120 @@
+"""`solve`: tasks in, a `Solution` out."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes
+from jaxik.errors import JaxikError
+from jaxik.kinematics import space
+from jaxik.model import Model, limits
+from jaxik.pytrees import Array, as_array, cast, float_dtype
+from jaxik.solver.damping import DLS, SDLS
+from jaxik.solver.options import Options
+from jaxik.solver.problem import Problem, checked, prepared
+from jaxik.solver.search import Found, search
+from jaxik.solver.solution import Solution
+from jaxik.solver.verdict import finish
+from jaxik.tasks import Task
+
+
+def solve(
+    model: Model,
+    tasks: Task | Iterable[Task],
+    q0: Array = None,
+    *,
+    joints: str | Sequence[str] | None = None,
+    restarts: Any = "auto",
+    seed: Array = 0,
+    damping: DLS | SDLS | None = None,
+    iterations: Array = None,
+    precision: Array = None,
+    relaxed: Any = None,
+    backend: str = "auto",
+) -> Solution:
+    """Find joint values, within the limits, that meet `tasks`, or else their best compromise.
+
+    Batch axes broadcast across the tasks, `q0`, the model and the numeric settings. An item's answer does not depend
+    on the batch around it. Joints that no task depends on keep their starting values.
+
+    Args:
+        q0: The start (..., nq), by default `model.home`. It is first brought within the limits.
+        joints: The names of the joints that may move; by default all.
+        restarts: How many other starts may be tried. "auto" is 128 without `q0`, and none with it, so that a control
+            loop stays on its branch.
+        seed: An integer that chooses those starts.
+        damping: None adapts by itself; `DLS` and `SDLS` are iTaSC's methods.
+        iterations: The most steps for one attempt at one priority level; by default 300.
+        precision: The step [rad] below which a compromise has settled; by default near the dtype's limit.
+        relaxed: A second tolerance, in metres and radians alike or as a tuple of the two, for `Status.RELAXED`.
+        backend: "native", "lanes" or "vmap" to force one.
+
+    >>> import jaxik as jk
+    >>> arm = jk.robots.panda()
+    >>> result = solve(arm, [jk.Reach("panda_hand_tcp", pos=[[0.4, 0.1, 0.3], [3, 0, 0]], quat=[0, 1, 0, 0])])
+    >>> [jk.Status(status).name for status in result.status.tolist()]
+    ['SUCCESS', 'OUT_OF_REACH']
+    """
+    tasks = checked(model, tasks)
+    if isinstance(restarts, str) and restarts != "auto":
+        raise JaxikError(f'restarts must be "auto" or a number, not "{restarts}"')
+    options = Options(
+        warm=q0 is not None,
+        joints=None if joints is None else (joints,) if isinstance(joints, str) else tuple(joints),
+        restarts=None if isinstance(restarts, str) else restarts,
+        seed=_seed(seed),
+        iterations=iterations,
+        precision=precision,
+        relaxed=relaxed,
+        damping=damping,
+    )
+    return _solve(model, tasks, None if q0 is None else as_array(q0, (model.nq,), "q0"), options, backend)
+
+
+def _seed(seed: Any) -> Array:
+    if isinstance(seed, int):
+        return np.uint32(seed % 2**32)
+    if jax.dtypes.issubdtype(getattr(seed, "dtype", int), jax.dtypes.prng_key):
+        return jax.random.key_data(seed).sum(-1, dtype="uint32")
+    return seed
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _solve(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options, backend: str) -> Solution:
+    dtype = float_dtype(tasks, q0)
+    inputs = (cast(model, dtype), prepared(model, tasks, dtype), cast(q0, dtype), cast(options, dtype))
+    ranks = (None, None, 1, None)
+    # Two kernels, so that lanes are refilled in each, and the few goals that need a descent do not hold up the rest.
+    q, met, errors, steps, attempts = lanes.apply(_search, *jax.lax.stop_gradient(inputs), rank=ranks, backend=backend)
+    return lanes.apply(
+        _finish, *inputs, q, met, errors, steps, attempts, rank=(*ranks, 1, 0, 1, 0, 0), backend=backend
+    )[0]
+
+
+def _begin(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options) -> tuple[Problem, Array, Array]:
+    """The problem, a start within its limits, and whether `q0` was one that could be used."""
+    home, bounds = model.home, space.bounds(model, model.home.dtype)
+    start, valid = home, jnp.bool_(True)
+    if q0 is not None:
+        valid = jnp.isfinite(q0).all() & (q0[model._tree.quaternions[0]] != 0).any(-1).all()
+        start = jnp.where(valid, q0, home)
+    start = limits.project(jnp, model._tree, *bounds, start)
+    return Problem(model, tasks, start, options.joints), start, valid
+
+
+def _search(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options) -> Found:
+    problem, start, _ = _begin(model, tasks, q0, options)
+    if options.damping is not None:  # the method that was asked for takes every step
+        return Found(start, jnp.bool_(False), jnp.zeros(len(problem.task), start.dtype), jnp.int32(0), jnp.int32(1))
+    return search(problem, start, options)
+
+
+def _finish(
+    model: Model, tasks: tuple[Task, ...], q0: Array, options: Options, *found: Array
+) -> tuple[Solution, Array]:
+    problem, start, valid = _begin(model, tasks, q0, options)
+    return finish(problem, start, Found(*found), options, valid)

@@ -1,0 +1,49 @@
+"""Where attempts start."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.kinematics import space
+from jaxik.pytrees import Array
+from jaxik.solver.walls import Walls
+
+
+def restart(walls: Walls, start: Array, seed: Array, attempt: Array) -> Array:
+    """The start of a later attempt: a point of a low-discrepancy sequence, in the joints that matter.
+
+    The sequence is Roberts's, `attempt * alpha` modulo 1 in fixed point, shifted by a hash of the seed.
+    """
+    problem, tree = walls.problem, walls.tree
+    count, ratio = len(problem.active), 2.0
+    for _ in range(64):
+        ratio = (1 + ratio) ** (1 / (count + 1))
+    alpha = (ratio ** -np.arange(1.0, count + 1) * 2**32).astype(np.uint32)
+    shift = _hash(
+        _hash(jnp.asarray(0 if seed is None else seed).astype(jnp.uint32)) + np.arange(count, dtype=np.uint32)
+    )
+    fractions = ((shift + attempt.astype(jnp.uint32) * alpha) >> 8).astype(jnp.int32).astype(start.dtype) / 2**24
+    box = space.sampling_box(problem.model, walls.lower, walls.upper, start, problem.size / 2)
+    drawn = space.from_unit_cube(tree, *box, jnp.zeros(tree.nv, start.dtype).at[problem.active].set(fractions))
+    return jnp.where(_moving(walls), drawn, start)
+
+
+def nudged(walls: Walls, q: Array) -> Array:
+    """`q` moved a little, unevenly, and away from its nearer limits. It frees a straight chain from its saddle point."""
+    x, lower, upper = q[walls.places], walls.lower[walls.places], walls.upper[walls.places]
+    sizes = (0.02 + 0.03 * (np.arange(len(x)) * 0.618 % 1)).astype(q.dtype)
+    return walls.project(walls.problem.moved(q, walls.unit * jnp.where(upper - x < x - lower, -sizes, sizes)))
+
+
+def _moving(walls: Walls) -> Array:
+    """Which coordinates of `q` (nq,) a restart may change. A quaternion changes only if it is free about all axes."""
+    tree = walls.tree
+    free = jnp.zeros(tree.nv, bool).at[walls.problem.active].set(walls.unit > 0)
+    return (
+        free[space.velocity_index(tree)].at[tree.quaternions[0]].set(free[tree.quaternions[1]].all(-1, keepdims=True))
+    )
+
+
+def _hash(x: Array) -> Array:
+    for multiplier in 0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D:
+        x = (x ^ (x >> 15)) * np.uint32(multiplier) + np.uint32(1)
+    return x

@@ -1,0 +1,116 @@
+"""Finishing a solve: descents for what the search left open, and the status of the best of them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.pytrees import Array
+from jaxik.solver import starts
+from jaxik.solver.descent import Descent, descend
+from jaxik.solver.options import Options
+from jaxik.solver.problem import Problem
+from jaxik.solver.search import Found
+from jaxik.solver.solution import Solution, Status
+from jaxik.solver.walls import Walls
+
+_PATIENT_RESTARTS = 8
+_NEAR_TIE = 1e-4  # a later attempt must lower a level's error by this share to count as better
+# The descents, in order: from the start and from the search's best, whichever promises more first; from some of the
+# search's own starts; from beside the best so far; and from there with the reserve joints.
+_RESTARTS, _NUDGE, _RESERVE = 2, 2 + _PATIENT_RESTARTS, 3 + _PATIENT_RESTARTS
+
+
+class _State(NamedTuple):
+    turn: Array
+    best: Descent
+    status: Array
+    steps: Array
+    running: Array
+
+
+def finish(problem: Problem, start: Array, found: Found, options: Options, valid: Array) -> tuple[Solution, Array]:
+    """The solution, and whether it is a settled minimum."""
+    walls = Walls(problem)
+    last = _RESERVE if walls.reserve.any() else _NUDGE
+    patient = jnp.minimum(options.most_restarts, _PATIENT_RESTARTS)
+
+    def attempt(state: _State) -> _State:
+        turn, old = state.turn, state.best
+        q = jnp.where((turn == 0) == found.met, found.q, start)
+        q = jnp.where(turn >= _RESTARTS, walls.project(starts.restart(walls, start, options.seed, turn - 1)), q)
+        q = jnp.where(turn == _NUDGE, starts.nudged(walls, old.q), jnp.where(turn == _RESERVE, old.q, q))
+        new = descend(problem, walls, q, options, (turn == _RESERVE) & walls.reserve.any())
+        takes = (turn == 0) | _better(problem, new, old)
+        best = jax.tree.map(lambda a, b: jnp.where(takes, a, b), new, old)
+        status = _status(problem, walls, best, options)
+        enough = (problem.nearly_within(best.point()).all() & best.settled) | (status == Status.INVALID)
+        following = jnp.where(turn + 1 == _RESTARTS + patient, _NUDGE, turn + 1)
+        return _State(
+            following, best, status, state.steps + new.steps, ~enough & (turn < last) & (options.most_steps > 0)
+        )
+
+    valid = valid & problem.valid
+    status = jnp.where(valid, Status.SUCCESS, Status.INVALID).astype(jnp.int32)
+    errors = jnp.where(valid, found.errors, jnp.nan)
+    best = Descent(
+        jnp.where(valid, found.q, start),
+        jnp.zeros_like(problem.weight),
+        errors,
+        jnp.zeros_like(errors),
+        valid,
+        jnp.int32(0),
+    )
+    state = _State(jnp.int32(0), best, status, found.steps, valid & (~found.met | problem.preferences.any()))
+    _, best, status, steps, _ = jax.lax.while_loop(lambda state: state.running, attempt, state)
+    solution = Solution(best.q, status, problem.errors_by_task(best.errors), steps, found.attempts)
+    return solution, best.settled & (status != Status.INVALID)
+
+
+def _better(problem: Problem, new: Descent, old: Descent) -> Array:
+    """Whether `new` has the lower cost at the first level where the two really differ."""
+    levels = np.arange(problem.levels)[:, None]
+
+    def by_level(rows: Array) -> Array:
+        return jnp.sqrt(jnp.where(problem.level[None] == levels, (problem.weight * rows)[None] ** 2, 0).sum(1))
+
+    def met(descent: Descent) -> Array:
+        within = problem.within(descent.point()) & ~problem.preferences
+        return ((problem.term_level[None] != levels) | within[None]).all(1)
+
+    ours, theirs = (jnp.where(met(x), 0, by_level(problem.violation(x.value))) for x in (new, old))
+    gap = jnp.where(met(new) | met(old), 0, _NEAR_TIE * theirs + by_level(old.rounding[problem.term]))
+    better = new.settled & ~old.settled
+    for level in reversed(range(problem.levels)):
+        better = (ours[level] < theirs[level] - gap[level]) | (better & (ours[level] <= theirs[level] + gap[level]))
+    return better
+
+
+def _status(problem: Problem, walls: Walls, best: Descent, options: Options) -> Array:
+    point = best.point()
+    within, x = problem.within(point), best.q[walls.places]
+    relaxed = options.relaxed if isinstance(options.relaxed, tuple) else (options.relaxed,) * 2
+    near = (
+        False
+        if options.relaxed is None
+        else (within | (best.errors <= jnp.where(problem.angular, *relaxed[::-1]))).all()
+    )
+    # A missed term has a rival if another task is at least as important.
+    others = (problem.task[:, None] != problem.task[None]) & (problem.term_level[:, None] >= problem.term_level[None])
+    contested = (others & ~within[:, None] & problem.used[None]).any()
+    limited = ((x <= walls.lower[walls.places]) | (x >= walls.upper[walls.places])).any()
+    verdicts = {
+        Status.INVALID: ~((best.errors * best.errors).sum() < jnp.inf),
+        Status.SUCCESS: within.all() & (best.settled | ~problem.preferences.any()),
+        Status.IMPRECISE: ~within.all() & (within | (best.errors <= 2 * best.rounding)).all(),
+        Status.RELAXED: ~within.all() & near,
+        Status.OUT_OF_REACH: problem.beyond_reach(best.q),
+        Status.NOT_CONVERGED: ~best.settled,
+        Status.COMPROMISE: contested,
+        Status.SINGULAR: ~limited & (options.most_restarts == 0) & (len(problem.active) >= len(problem.term)),
+    }
+    status = jnp.int32(Status.OUT_OF_REACH)
+    for verdict, applies in reversed(verdicts.items()):
+        status = jnp.where(applies, jnp.int32(verdict), status)
+    return status

@@ -1,0 +1,42 @@
+"""Keep a point inside, outside or on a sphere."""
+
+import jax.numpy as jnp
+
+from jaxik.errors import JaxikError, unknown
+from jaxik.pytrees import Array, data, pytree, static
+from jaxik.tasks.kin import Kin
+from jaxik.tasks.task import Task, Term, located
+
+_MODES = ("inside", "outside", "surface")
+
+
+@pytree
+class Distance(Task):
+    """Keep `frame` "inside", "outside" or on the "surface" of a sphere of `radius` (...) [m].
+
+    Attributes:
+        pos: The sphere's centre (..., 3) [m]: in the world, or in the frame `relative_to`, whose origin is the default.
+        point: The point (..., 3) [m] of `frame`, in its own axes, that is meant; by default its origin.
+    """
+
+    frame: str = static()
+    pos: Array = data(3, default=None)
+    radius: Array = data(kw_only=True)
+    mode: str = static(default="surface", kw_only=True)
+    point: Array = data(3, default=None, kw_only=True)
+    relative_to: str | None = static(default=None, kw_only=True)
+
+    def check(self) -> None:
+        Task.check(self)
+        if self.mode not in _MODES:
+            raise unknown("mode", self.mode, _MODES)
+        if self.pos is None and self.relative_to is None:
+            raise JaxikError(f'Distance("{self.frame}") has no centre; give it pos=, or a frame as relative_to=')
+
+    def terms(self, kin: Kin) -> list[Term]:
+        offset = located(kin, self.frame, self.point, self.relative_to) - (0 if self.pos is None else self.pos)
+        square = (offset * offset).sum(keepdims=True)
+        # At the centre every way leads out. Choosing a skew one gives the solver a slope to follow.
+        skew = (offset * jnp.asarray([0.48, 0.6, 0.64], offset.dtype)).sum(keepdims=True)
+        excess = jnp.where(square == 0, skew, jnp.sqrt(jnp.where(square == 0, 1, square))) - self.radius
+        return [Term(-excess if self.mode == "outside" else excess, inequality=self.mode != "surface")]

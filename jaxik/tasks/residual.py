@@ -1,0 +1,67 @@
+"""A task of the user's own."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxik.errors import JaxikError
+from jaxik.pytrees import Array, as_array, core_ranks, pytree, static
+from jaxik.tasks.kin import Kin
+from jaxik.tasks.task import Task, Term
+
+
+@pytree
+class Residual(Task):
+    """Drive `function(kin, *args)`, an array of any shape, to zero; or with `inequality`, to at most zero.
+
+    `function` is written for one problem, from `kin.pose(frame)`, `kin.center_of_mass()` and `kin.q`. Its identity is
+    compiled in, so define it once and pass what changes as `args`, which are pytrees of arrays. They have no batch
+    axes unless `ranks` gives each one's core rank. Its error counts as a length, or with `angular` as an angle.
+
+    >>> def height_error(kin, goal):
+    ...     return kin.pose("tool").pos[2] - goal
+    >>> batch = Residual(height_error, [0.2, 0.3, 0.4], ranks=[0])
+    """
+
+    function: Callable[..., Array] = static()
+    args: tuple[Any, ...] = ()
+    ranks: tuple[int | None, ...] = static(default=())
+    inequality: bool = static(default=False)
+    angular: bool = static(default=False)
+
+    def __init__(
+        self,
+        function: Callable[..., Array],
+        *args: Any,
+        ranks: Sequence[int | None] | int | None = None,
+        inequality: bool = False,
+        angular: bool = False,
+        weight: Array = None,
+        priority: float = 0,
+        tolerance: Any = None,
+    ) -> None:
+        ranks = tuple(ranks) if isinstance(ranks, Sequence) else (ranks,) * len(args)
+        if not callable(function) or len(ranks) != len(args):
+            raise JaxikError("Residual takes a function, its arguments after `kin`, and one rank for each, if any")
+        args = tuple(as_array(x, (), "an argument") if _is_list_of_numbers(x) else x for x in args)
+        self.__dict__.update(function=function, args=args, ranks=ranks, inequality=inequality, angular=angular)
+        self.__dict__.update(weight=weight, priority=priority, tolerance=tolerance)
+        self.__post_init__()  # type: ignore[attr-defined]
+
+    def field_ranks(self) -> dict[str, list[int]]:
+        return {"args": [r for arg, rank in zip(self.args, self.ranks, strict=True) for r in core_ranks(arg, rank)]}
+
+    def label(self) -> str:
+        return f"Residual({getattr(self.function, '__name__', 'function')})"
+
+    def terms(self, kin: Kin) -> list[Term]:
+        parts = [jnp.ravel(part) for part in jax.tree.leaves(self.function(kin, *self.args))]
+        if not parts:
+            raise JaxikError(f"{self.label()} returned nothing; it must return an array of errors")
+        return [Term(jnp.concatenate(parts), angular=self.angular, inequality=self.inequality)]
+
+
+def _is_list_of_numbers(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(leaf, int | float) for leaf in jax.tree.leaves(value))
