@@ -9,9 +9,10 @@ from jaxik.io import files
 
 
 class Element(ElementTree.Element):
-    """An element that knows where it starts."""
+    """An element that knows where it starts. The root also has the comments outside it, which often hold a licence."""
 
     line: int | None = None
+    preamble: tuple[str, ...] = ()
 
 
 def parse(text: str, path: files.PathLike) -> Any:
@@ -20,7 +21,7 @@ def parse(text: str, path: files.PathLike) -> Any:
     skipped = text.count("\n", 0, len(text) - len(body))
     builder = ElementTree.TreeBuilder(Element, insert_comments=True)
     parser = expat.ParserCreate("utf-8")
-    depth = 0
+    depth, preamble = 0, []
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         nonlocal depth
@@ -40,7 +41,8 @@ def parse(text: str, path: files.PathLike) -> Any:
 
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler, parser.CommentHandler = builder.data, builder.comment
+    parser.CharacterDataHandler = builder.data
+    parser.CommentHandler = lambda comment: builder.comment(comment) if depth else preamble.append(comment)
     parser.EntityDeclHandler = lambda name, *_: refuse(f'the XML entity "{name}" is not expanded; write its text out')
     parser.AttlistDeclHandler = lambda *_: refuse("attribute defaults in a DOCTYPE are not expanded; write them out")
     try:
@@ -48,4 +50,6 @@ def parse(text: str, path: files.PathLike) -> Any:
     except expat.ExpatError as error:
         cause = f"the XML is not well formed: {expat.ErrorString(error.code)}" if body else "the file is empty"
         raise FileError(cause, path, error.lineno + skipped) from None
-    return builder.close()
+    root: Any = builder.close()
+    root.preamble = tuple(preamble)
+    return root

@@ -27,6 +27,7 @@ _HEADINGS = {
     "q{}": re.compile(rf"{_OWNER}(?:q|quat|quaternion|orientation)([wxyz0-4])|(w)"),
 }
 _NUMERIC = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_SUMMARY = re.compile(r"\s*((grand |sub)?totals?|sum|mean|average):?\s*", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2},\d{3}")
 
 
@@ -222,6 +223,10 @@ def _rows(
             if len(cells) > width and "".join(cells[width:]).strip():
                 cure = "; with decimal commas, separate the cells with semicolons" if delimiter == "," else ""
                 raise FileError(f"this row has {len(cells)} cells, but the table has {width} columns{cure}", path, line)
+            if _SUMMARY.fullmatch(cells[0]):
+                raise FileError(
+                    f'"{cells[0]}" starts a summary, not a target; remove the row, or rename it', path, line
+                )
             yield line, cells + [""] * (width - len(cells))
     except csv.Error as error:
         raise FileError(f"{error}; is a quotation mark left open?", path, first + reader.line_num - 1) from None

@@ -25,9 +25,10 @@ _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 def write(model: Model, path: files.PathLike) -> None:
     """Write a model. Where it came from a URDF, inertias, materials, transmissions and all the rest are kept."""
     source = model._tree.source
-    robot, before = ElementTree.Element("robot"), {}
+    robot, before, notices = ElementTree.Element("robot"), {}, []
     if isinstance(source, Source) and source.format == "urdf":
         robot = markup.parse(source.text, path)
+        notices = [f"<!--{comment}-->" for comment in getattr(robot, "preamble", ())]
         with warnings.catch_warnings(action="ignore", category=JaxikWarning):
             mimics = any(link.joint and link.joint.mimic for link in model.links)
             before = {link.name: link for link in urdf.read(robot, source, path, mimics=mimics).links}
@@ -47,7 +48,7 @@ def write(model: Model, path: files.PathLike) -> None:
     text = ElementTree.tostring(robot, "unicode")
     if illegal := _NOT_XML.search(text):
         raise JaxikError(f"a name holds the character {illegal[0]!a}, which XML forbids; rename it")
-    files.write(path, f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n')
+    files.write(path, "\n".join(['<?xml version="1.0" encoding="utf-8"?>', *notices, text, ""]))
 
 
 def _expressible(model: Model, path: files.PathLike) -> list[Link]:

@@ -149,9 +149,7 @@ def _emptied(
     animation["channels"] = [channel | {"sampler": i} for i, channel in enumerate(kept)]
     nodes = {}
     for i, (frame, node) in enumerate(zip(frames, rig.nodes, strict=True)):
-        if rig.bones[i].movable or (
-            tree.kinds[frame] != "fixed" and not _at_rest(rig, i, pos[:, 1, frame], points.quat[:, 1, frame])
-        ):
+        if rig.bones[i].movable or not _at_rest(rig, i, pos[:, 1, frame], points.quat[:, 1, frame]):
             nodes[frame] = node
             if draft.json["nodes"][node].pop("matrix", None):  # an animated node may not have one
                 draft.json["nodes"][node] |= _transform(*(part[i] for part in rig.rest.values()))
@@ -159,7 +157,8 @@ def _emptied(
 
 
 def _at_rest(rig: Rig, bone: int, pos: np.ndarray, quat: np.ndarray) -> bool:
-    return np.allclose(pos, rig.rest["translation"][bone]) and np.allclose(quat, rig.rest["rotation"][bone])
+    turned = rotations.multiply(rotations.inverse(rig.rest["rotation"][bone]), quat)[:, 1:]
+    return np.allclose(pos, rig.rest["translation"][bone]) and np.allclose(turned, 0)
 
 
 def _skeleton(model: Model, rest: Pose) -> _Draft:

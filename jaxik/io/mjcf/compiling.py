@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,7 +34,7 @@ class Compiled(NamedTuple):
 def compiled(robot: Any, path: files.PathLike) -> Compiled:
     """Compile the root element of the file at `path`."""
     mujoco, folder = require("mujoco", "mjcf"), Path(os.path.abspath(path)).parent
-    robot[:] = _included(robot, [Path(path)], folder, [])
+    robot[:] = list(_included(robot, [Path(path)], folder, []))
     places = [(getattr(element, "path", path), element.line) for element in robot.iter()]
     for element in robot.iter():  # one element a line, so that MuJoCo's line numbers index `places`
         element.text, element.tail = "\n" if len(element) else None, "\n"
@@ -50,11 +51,11 @@ def compiled(robot: Any, path: files.PathLike) -> Compiled:
         unweighed = sorted({geom.parent.name for geom in weighty})
         absent = [name for name in paths.values() if name and not (folder / name).is_file()]
         fitted = any(geom.meshname and geom.type != mujoco.mjtGeom.mjGEOM_MESH for geom in geoms.values())
-        whole = assets.compile() if (weighty or fitted) and not absent else None
+        whole = _compile(assets) if (weighty or fitted) and not absent else None
         stand_ins = [(geom, _stand_in(mujoco, geom)) for geom in geoms.values()]
         for asset in [*spec.meshes, *spec.hfields]:
             spec.delete(asset)
-        model = spec.compile()
+        model = _compile(spec)
     except (ValueError, mujoco.FatalError, mujoco.UnexpectedError) as error:
         cause, line = " ".join(str(error).split()), re.search(r",? \(?line (\d+)\)?", str(error))
         place = places[int(line[1]) - 1] if line and 0 < int(line[1]) <= len(places) else (path, None)
@@ -110,6 +111,11 @@ def _lenient(mujoco: Any, text: str, folder: Path) -> Any:
     compiler.balanceinertia, compiler.fusestatic, compiler.discardvisual = True, False, False
     compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
     return spec
+
+
+def _compile(spec: Any) -> Any:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are about dynamics
+        return spec.compile()
 
 
 def _mesh_path(spec: Any, mesh: Any) -> str:

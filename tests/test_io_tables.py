@@ -1,0 +1,78 @@
+"""Tables of targets."""
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+import jaxik as jk
+from jaxik.io import read_targets
+
+POS, QUAT = [[0.25, -1, 2], [0.5, 0, 0.125]], [[0.6, 0, 0.8, 0], [0, 1, 0, 0]]
+CLEAN = "x,y,z,qw,qx,qy,qz\n0.25,-1,2,0.6,0,0.8,0\n0.5,0,0.125,0,1,0,0\n"
+SAME = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": "# " + CLEAN.replace(",", "   "),
+    "decimal commas": "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": 'x,y,z,qw,qx,qy,qz\n"0,25",-1,2,"0,6",0,"0,8",0\n"0,5",0,"0,125",0,1,0,0',
+    "title and gaps": "Goals, cell 3, Monday\n,,,\n\n" + CLEAN.replace("\n", ",,\n,,,,\n"),
+    "joined exports": CLEAN.replace("\n0.5,", "\nx,y,z,qw,qx,qy,qz\n0.5,"),
+    "any order": "Note; QZ; Z (mm); Qw; X [cm]; y; qy; qx\na;0;2000;.6;25;\N{MINUS SIGN}1;8E-1;0\n;0;125;0;50;0;0;+1",
+    "ROS": CLEAN.replace("x,y,z,q", "position.x,position.y,position.z,q").replace("q", "pose.orientation."),
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("form", SAME)
+def test_a_table_reads_the_same_however_it_was_saved(form, encoding, tmp_path):
+    (path := tmp_path / "goals.csv").write_text(SAME[form], encoding, newline="\r\n")
+    np.testing.assert_allclose(np.hstack(read_targets(path)[:2]), np.hstack([POS, QUAT]))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("1,2,3,1,0,0,0", "w comes first or last"),
+        ("x,y,z,q0,q1,q2,q3\n1,2,3,1,0,0,0", "w comes first or last"),
+        ("x,y,z,qx,qy,qz\n1,2,3,0,0,0", 'lacks "qw"'),
+        ("x,y,z,rx,ry,rz\n1,2,3,0,0,0", "does not say how it turns"),
+        ("north,east,up\n1,2,3", "lacks"),
+        ("x,y,z,X\n1,2,3,4", "both give x"),
+        ("x,y,z\n0,5,1,2", "line 2.*decimal commas"),
+        ("x;y;z\n1,234;1;2", "decimals or thousands"),
+        ("x;y;z\n0,5;1;2\n1.5;1;2", "has a comma.*line 3"),
+        ("x,y,z\n1,2,3\n1,,3", "line 3: column y is empty"),
+        ("name,x,y,z\na,1,2,3\nTotal,1,2,3", 'line 3.*"Total"'),
+        ("x,y,z\n1,n/a,3", 'line 2: column y holds "n/a"'),
+        ("x [ft],y,z\n1,2,3", 'no unit "ft"'),
+        ("roll,pitch,yaw\n0,0,90", "too large for radians"),
+        ("x,y,z\n\n", "no targets"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_its_cause(text, cause, tmp_path):
+    (path := tmp_path / "goals.csv").write_text(text)
+    with pytest.raises(jk.FileError, match=cause):
+        read_targets(path)
+
+
+def test_options_and_units_settle_the_doubts(tmp_path):
+    (path := tmp_path / "goals.csv").write_text("1,234;0;nan;0;0;0,8;0,6")
+    for decimal, x in (",", 1.234), (None, 1.234):
+        targets = read_targets(path, quat_order="xyzw", decimal=decimal)
+        assert targets.pos[0, 0] == x and np.isnan(targets.pos[0, 2]) and targets.quat.tolist() == [[0.6, 0, 0, 0.8]]
+    path.write_text("x;y;z\n1,234;1,000.5;2")
+    assert read_targets(path, decimal=".").pos.tolist() == [[1234, 1000.5, 2]]
+    path.write_text("name,yaw (deg),pitch_deg,roll [°]\n#1,30,20,10", "cp1252")
+    pos, quat, names = read_targets(path)
+    np.testing.assert_allclose(quat[0], Rotation.from_euler("xyz", [10, 20, 30], True).as_quat(scalar_first=True))
+    assert pos is None and names == ["#1"]
+
+
+def test_arrays_are_read_and_never_unpickled(tmp_path):
+    np.save(path := tmp_path / "goals.npy", jk.Pose(POS, QUAT).matrix())
+    np.testing.assert_allclose(jk.Pose(*read_targets(path)[:2]).matrix(), np.load(path), atol=1e-12)
+    np.save(path, np.hstack([POS, QUAT]))
+    assert read_targets(path, quat_order="wxyz").quat.tolist() == QUAT
+    np.save(path, np.array([{"x": 1}]), allow_pickle=True)
+    with pytest.raises(jk.FileError, match="plain numbers"):
+        read_targets(path)

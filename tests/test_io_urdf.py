@@ -1,0 +1,215 @@
+"""URDF and xacro, against Pinocchio and against recorded poses."""
+
+import functools
+import importlib.metadata
+import json
+import warnings
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jax
+import numpy as np
+import pinocchio as pin
+import pytest
+from rigs_on_file import DATA, hastily, world
+
+import jaxik as jk
+from jaxik.spatial import rotations
+
+ODD = json.loads((DATA / "odd/expected.json").read_text())
+ROBOTS = {
+    f"{file.parents[1].name}/{file.name}": Path(file.locate()).resolve()
+    for file in importlib.metadata.files("example-robot-data")
+    if file.suffix == ".urdf" and b"<link" in file.read_binary()
+}
+
+
+def quietly(path, **options):
+    with warnings.catch_warnings(action="ignore", category=jk.JaxikWarning):
+        return jk.load(path, **options)
+
+
+def robot(name):
+    return next(path for key, path in ROBOTS.items() if key.endswith(f"/{name}.urdf"))
+
+
+@functools.cache
+def published(name):
+    return quietly(ROBOTS[name], mimics="psyonic" not in name)  # that file's mimics name joints that it lacks
+
+
+def pinocchio(path, model, q, frames):
+    """Pinocchio's matrices of all frames, and its Jacobians of `frames` in the model's columns."""
+    theirs = pin.buildModelFromUrdf(str(path))
+    joints = {link.joint.name: link.joint for link in model.links if link.joint}
+
+    def value(joint):
+        if not joint.mimic:
+            column = model.joints.index(joint.name)
+            return q[column], np.eye(model.nv)[column]
+        x, rate = value(joints[joint.mimic.source])
+        return joint.mimic.multiplier * x + joint.mimic.offset, joint.mimic.multiplier * rate
+
+    values, rates = zip(*(value(joints[name]) for name in theirs.names[1:]), strict=True) if theirs.nv else ((), ())
+    data, rates = theirs.createData(), np.reshape(rates, (theirs.nv, model.nv))
+    pin.computeJointJacobians(theirs, data, pin.integrate(theirs, pin.neutral(theirs), np.array(values)))
+    pin.updateFramePlacements(theirs, data)
+    index = {frame: theirs.getFrameId(frame, pin.BODY) for frame in model.frames}
+    if not theirs.nv:  # Pinocchio crashes on an empty Jacobian
+        return np.array([data.oMf[i].homogeneous for i in index.values()]), np.zeros((len(frames), 6, 0))
+    jacobians = [pin.getFrameJacobian(theirs, data, index[f], pin.LOCAL_WORLD_ALIGNED).reshape(6, -1) for f in frames]
+    return np.array([data.oMf[i].homogeneous for i in index.values()]), np.array(jacobians) @ rates
+
+
+def test_all_the_published_robots_are_found():
+    assert len(ROBOTS) == 68
+
+
+@pytest.mark.parametrize("name", ROBOTS)
+def test_poses_and_jacobians_agree_with_pinocchio(name, x64):
+    model = published(name)
+    q = np.random.default_rng(0).uniform(
+        np.maximum(model.lower, -3), np.maximum(np.minimum(model.upper, 3), model.lower)
+    )
+    q = q.astype(np.float32)
+    tip = model.frames[
+        max(range(len(model.frames)), key=lambda i: model._tree.coordinates(model._tree.lineage([i])).sum())
+    ]
+    matrices, (jacobian,) = pinocchio(ROBOTS[name], model, q.astype(float), [tip])
+
+    def both(q):
+        return jk.fk(model, q, backend="vmap"), jk.jacobian(model, q, tip, backend="vmap")
+
+    results = hastily(lambda q: (both(q), both(q.astype(float))), q)
+    for (poses, J), dtype, tolerance in zip(results, (np.float32, np.float64), (1e-5, 1e-9), strict=True):
+        assert J.dtype == poses.pos.dtype == dtype
+        np.testing.assert_allclose(jax.tree.map(np.asarray, poses).matrix(), matrices, rtol=0, atol=tolerance)
+        np.testing.assert_allclose(J, jacobian, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("name", [name for name, path in ROBOTS.items() if b"<mimic" in path.read_bytes()])
+def test_the_limits_of_published_mimics_cost_their_sources_no_range(name):
+    model, free = published(name), quietly(ROBOTS[name], mimics=False)
+    columns = [free.joints.index(joint) for joint in model.joints]
+    np.testing.assert_allclose([model.lower, model.upper], [free.lower[columns], free.upper[columns]], rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", [name for name, case in ODD.items() if case["loads"]])
+def test_odd_files_load_with_the_recorded_poses(name, tmp_path):
+    model = quietly(DATA / "odd" / name)
+    jk.save(model, tmp_path / "again.urdf")
+    assert quietly(tmp_path / "again.urdf").links == model.links
+
+    def value(x):
+        if not isinstance(x, dict):
+            return x
+        return jk.Pose(x["position"], x["quaternion"]) if "quaternion" in x else [*x["position"][:2], x["angle"]]
+
+    cases = ODD[name]["cases"]
+    assert set(model.joints) == set(cases[0]["joints"]) and set(model.frames) == set(cases[0]["links"])
+    q = np.array([model.configuration({joint: value(x) for joint, x in case["joints"].items()}) for case in cases])
+    for frame, poses in world(model, q).items():
+        wanted = jk.Pose(*([case["links"][frame][key] for case in cases] for key in ("position", "quaternion")))
+        np.testing.assert_allclose(poses.matrix(), wanted.matrix(), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", [name for name, case in ODD.items() if not case["loads"]])
+def test_bad_files_are_refused_with_their_cause(name):
+    with pytest.raises(jk.FileError) as caught:
+        jk.load(DATA / "odd" / name)
+    assert name in str(caught.value)
+    for words in ODD[name]["message_contains"]:
+        assert words in str(caught.value).replace(name, "")
+
+
+def test_limits_mean_what_exporters_mean():
+    with pytest.warns(jk.JaxikWarning, match='"no_bounds", "no_limit".*unbounded'):
+        assert jk.load(DATA / "odd/limits_incomplete.urdf").upper.tolist() == [np.inf, 1.5, np.inf]
+    assert jk.load(DATA / "odd/limits_unusual.urdf").max_velocity.tolist() == [2, 2, np.inf]
+    assert jk.load(DATA / "odd/continuous_with_bounds.urdf").upper.tolist() == [np.inf, np.inf]
+    assert len(jk.load(DATA / "odd/bad_mimic_unknown.urdf", mimics=False).joints) == 2
+
+
+def test_a_floating_base_comes_first_and_a_file_loads_equal_twice():
+    model = jk.load(robot("panda"), floating_base=True)
+    assert (model.joints[0], model.nq, model.nv) == ("floating_base", 15, 14)
+    assert model == jk.load(robot("panda"), True) and hash(model) == hash(jk.load(robot("panda"), True))
+
+
+def test_faulty_shapes_do_not_stop_a_load(tmp_path):
+    (path := tmp_path / "a.urdf").write_text("""<robot><link name="a">
+        <visual><geometry><box size="1 2"/></geometry></visual><visual/>
+        <collision><origin xyz="0 0 1"/><geometry><!-- rod --><cylinder length="2" radius="0.5"/></geometry></collision>
+        <collision><geometry><sphere radius="big"/></geometry></collision></link></robot>""")
+    with pytest.warns(jk.JaxikWarning, match="line 4"):
+        assert jk.load(path).links[0].shapes == (jk.Shape("cylinder", (0.5, 2), (0, 0, 1)),)
+
+
+def test_meshes_are_found_from_the_files_place():
+    model = jk.load(robot("panda"))
+    meshes = [shape.mesh for link in model.links for shape in link.shapes if shape.mesh]
+    assert meshes and all(model._tree.source.locate(mesh).is_file() for mesh in meshes)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_a_file_saved_again_reads_the_same(encoding, tmp_path):
+    original = DATA / "odd/latin1_names.urdf"
+    text = "\n" + original.read_text("latin-1").replace('xyz="0 0.1 0.3"', "xyz = ' +0\t1E-1\n .30 '")
+    assert "1E-1" in text
+    (path := tmp_path / "ARM.URDF").write_text(text, encoding, newline="\r\n")
+    assert jk.load(path).links == jk.load(original).links
+
+
+def test_xacro_takes_arguments_and_finds_packages(tmp_path):
+    assert "tool" not in jk.load(DATA / "odd/macro_arm.urdf.xacro", args={"with_tool": False}).frames
+    with pytest.raises(jk.FileError, match='did you mean "with_tool"'):
+        jk.load(DATA / "odd/macro_arm.urdf.xacro", args={"with_tol": False})
+    (folder := tmp_path / "checkout/urdf").mkdir(parents=True)
+    (folder / "arm.xacro").write_text(
+        '<robot><link name="base2"/><joint name="j" type="fixed"><parent link="base"/><child link="base2"/>'
+        "</joint></robot>"
+    )
+    top = DATA / "odd/bad_missing_package.urdf.xacro"
+    assert jk.load(top, packages={"absent_description": folder.parent}).frames == ("base", "base2")
+    (folder.parent / "package.xml").write_text("<package><name>absent_description</name></package>")
+    (folder / "top.xacro").write_text(top.read_text())
+    assert jk.load(folder / "top.xacro").frames == ("base", "base2")
+
+
+def test_writing_changes_what_changed_and_keeps_the_rest(tmp_path):
+    model = jk.load(robot("panda"))
+    noise = np.random.default_rng(1).normal(0, 0.01, (2, len(model.frames), 3)) * (model._tree.parents >= 0)[:, None]
+    model = model.with_geometry(model.geometry @ jk.Pose(noise[0], rotations.exp(noise[1])))
+    model = model.with_limits(upper={"panda_joint1": 1.0}).lock({"panda_joint3": 0.3})
+    model = model.with_frame('<a "tool"> & more', "panda_hand", jk.Pose([0, 0.1, 0.2]))
+    jk.save(model, path := tmp_path / "changed.urdf")
+
+    q = np.clip(np.linspace(-1, 1, model.nq), model.lower, model.upper)
+    ours = np.array([pose.matrix()[0] for pose in world(model, q[None]).values()])
+    np.testing.assert_allclose(pinocchio(path, model, q, ["panda_hand"])[0], ours, rtol=0, atol=1e-12)
+    again = jk.load(path)
+    assert (again.joints, again.upper.tolist()) == (model.joints, model.upper.tolist())
+    before, after = (ElementTree.parse(file).getroot() for file in (robot("panda"), path))
+    for tag in "inertia", "mesh", "dynamics", "safety_controller":
+        assert [e.attrib for e in before.iter(tag)] == [e.attrib for e in after.iter(tag)] != []
+    assert "autogenerated" in robot("panda").read_text() and "autogenerated" in path.read_text()
+
+
+@pytest.mark.parametrize("pitch", [0.4, np.pi / 2, -np.pi / 2 + 1e-9])
+def test_a_model_built_in_code_is_written_for_other_readers(pitch, tmp_path):
+    mount = jk.Pose([0.1, 0, 1], rotations.from_rpy([0.3, pitch, -2]))
+    model = jk.robots.ur5().attach(jk.robots.ur5(), None, mount, prefix="b_")
+    jk.save(model, path := tmp_path / "two.urdf")
+    ours = np.array([pose.matrix()[0] for pose in world(model, model.home[None]).values()])
+    np.testing.assert_allclose(pinocchio(path, model, model.home, ["tool0"])[0], ours, rtol=0, atol=1e-12)
+    again = jk.load(path)
+    assert again.lower.tolist() == model.lower.tolist() and again.max_velocity.tolist() == model.max_velocity.tolist()
+    assert [link.mass for link in again.links[1:]] == [link.mass for link in model.links]
+
+
+def test_what_urdf_cannot_say_is_announced(tmp_path):
+    with pytest.warns(jk.JaxikWarning, match="three hinges"):
+        jk.save(jk.load(DATA / "exports/biped.bvh"), tmp_path / "rig.urdf")
+    assert pin.buildModelFromUrdf(str(tmp_path / "rig.urdf")).nv == jk.load(DATA / "exports/biped.bvh").nv
+    with pytest.raises(jk.FileError, match="swing"):
+        jk.save(jk.Model.from_links([jk.Link("a", None, jk.Joint("j", "swing"))]), tmp_path / "swing.urdf")
