@@ -1,0 +1,151 @@
+"""A bone, and the joints that its locks and limits amount to."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxik.errors import JaxikError, unknown
+from jaxik.model import Joint
+from jaxik.model.parts import _numbers, _unit
+from jaxik.spatial import Pose, rotations
+
+AXES = {"x": (1.0, 0.0, 0.0), "y": (0.0, 1.0, 0.0), "z": (0.0, 0.0, 1.0)}
+_LEAST_STRETCH_MOBILITY = 1e-3
+
+
+@dataclasses.dataclass(frozen=True)
+class Bone:
+    """A joint at `head`, and a rigid length along its own +Y. At rest it is given in the world, in metres.
+
+    Attributes:
+        parent: The name of the bone that carries it, or None. Its head need not lie on that bone's tail.
+        tail: Where it ends. Its rest frame is then the least turn from the world's +Y, rolled by `roll` [rad].
+        quat, length: In place of `tail`: its rest frame, wxyz, and its length.
+        lock: The axes that it cannot turn about, such as "xy", or three booleans.
+        limits: `(lower, upper)` [rad] from rest, by axis, such as `{"z": (0, 2.5)}`; or three such pairs or Nones. They
+            contain zero. Limits on both X and Z make a cone of four quarter ellipses. A range of no width is a lock.
+        stiffness: From 0 to below 1: one number, or one for each axis. It shares out motion and costs no accuracy.
+        stretch: From 0 to 1. Above 0, the length changes when a target is otherwise out of reach; bones share the
+            change in proportion to `stretch**4`.
+        stretch_range: The least and the greatest length, as factors of the length at rest.
+        connected: Whether dragging it moves its parent too. None is true if its head lies on the parent's tail.
+
+    >>> elbow = Bone("forearm", "arm", head=(0, 0.3, 0), tail=(0, 0.55, 0), lock="xy", limits={"z": (0, 2.5)})
+    >>> [(joint.name, joint.kind, joint.upper) for joint in elbow.joints]
+    [('forearm', 'revolute', (2.5,))]
+    """
+
+    name: str
+    parent: str | None = None
+    _: dataclasses.KW_ONLY
+    head: Any = (0.0, 0.0, 0.0)
+    tail: dataclasses.InitVar[Any] = None
+    roll: dataclasses.InitVar[float] = 0.0
+    quat: Any = None
+    length: Any = None
+    lock: Any = ""
+    limits: Any = None
+    stiffness: Any = 0.0
+    stretch: float = 0.0
+    stretch_range: Any = (0.5, 2.0)
+    connected: bool | None = None
+
+    def __post_init__(self, tail: Any, roll: float) -> None:
+        of = f'of bone "{self.name}"'
+        head, quat, length = _numbers(self.head, 3, f"the head {of}"), self.quat, self.length
+        if (tail is None) == (length is None) or (tail is not None and quat is not None):
+            raise JaxikError(f'bone "{self.name}" needs either tail=, or length= and quat=')
+        if tail is not None:
+            line = np.subtract(_numbers(tail, 3, f"the tail {of}"), head)
+            length = math.hypot(*line)
+            quat = rotations.between(AXES["y"], line / length) if length else None
+        (length,) = _numbers(length, 1, f"the length {of}")
+        if length <= 0:
+            raise JaxikError(f"the length {of} must be above zero; move its tail away from its head")
+        rolled = rotations.about(AXES["y"], _numbers(roll, 1, f"the roll {of}")[0])
+        quat = rotations.multiply(_unit((1, 0, 0, 0) if quat is None else quat, 4, f"the quaternion {of}"), rolled)
+        stiffness = _numbers(self.stiffness, 3, f"the stiffness {of}", spread=True)
+        if not all(0 <= x < 1 for x in stiffness):
+            raise JaxikError(f"the stiffness {of} must be from 0 to below 1; to hold an axis still, lock it")
+        (stretch,) = _numbers(self.stretch, 1, f"the stretch {of}")
+        shortest, longest = _numbers(self.stretch_range, 2, f"the stretch range {of}")
+        if not (0 <= stretch <= 1 and 0 < shortest <= 1 <= longest):
+            raise JaxikError(f"the stretch {of} must be from 0 to 1, and its range must contain 1 and stay above 0")
+        vars(self).update(head=head, quat=tuple(quat.tolist()), length=length, stiffness=stiffness, stretch=stretch)
+        vars(self).update(lock=_lock(self.lock, of), limits=_limits(self.limits, of), stretch_range=(shortest, longest))
+
+    @property
+    def rest(self) -> Pose:
+        """The world pose of its head at rest."""
+        return Pose(self.head, self.quat)
+
+    @property
+    def rest_tail(self) -> Pose:
+        """The world pose of its tail at rest."""
+        return self.rest @ Pose((0.0, self.length, 0.0))
+
+    @property
+    def joints(self) -> tuple[Joint, ...]:
+        """What turns it, in order: a ball; or a hinge or a swing, then a twist. The first has the bone's name."""
+        limits, stiffness = (dict(zip(AXES, x, strict=True)) for x in (self.limits, self.stiffness))
+        free = "".join(axis for axis in AXES if axis not in self.lock and limits[axis] != (0, 0))
+        if free == "xyz" and not any(self.limits):
+            return (Joint(self.name, "ball", mobility=[1 - x for x in self.stiffness]),)
+
+        def joint(name: str, axes: str) -> Joint:
+            lower, upper = zip(*(limits[axis] or (-math.inf, math.inf) for axis in axes), strict=True)
+            kind, axis = ("swing", "y") if axes == "xz" else ("revolute", axes)
+            return Joint(name, kind, AXES[axis], lower, upper, mobility=[1 - stiffness[axis] for axis in axes])
+
+        groups = [axes for axes in (free.replace("y", ""), "y" * ("y" in free)) if axes]
+        return tuple(map(joint, (self.name, f"{self.name}.twist"), groups))
+
+    @property
+    def slide(self) -> Joint | None:
+        """The joint that changes its length, if it stretches."""
+        if not self.stretch:
+            return None
+        lower, upper = (self.length * (factor - 1) for factor in self.stretch_range)
+        mobility = max(self.stretch**2, _LEAST_STRETCH_MOBILITY)
+        return Joint(f"{self.name}.stretch", "prismatic", AXES["y"], lower, upper, mobility=mobility, reserve=True)
+
+    def with_twist(self, name: str, limits: Any = (-math.pi / 2, math.pi / 2), at: float = 0.5) -> tuple[Bone, Bone]:
+        """This bone cut in two at the fraction `at`, as for a forearm that turns the hand but not the elbow.
+
+        The near part bends as before, but no longer twists. The far part, called `name`, only twists, within `limits`.
+        """
+        if not 0 < at < 1:
+            raise JaxikError(f'bone "{self.name}" can be cut only between 0 and 1, not at {at}')
+        near = dataclasses.replace(self, length=at * self.length, lock=self.lock + "y")
+        place = {"head": near.rest_tail.pos, "length": self.length - near.length, "connected": None}
+        return near, dataclasses.replace(self, name=name, parent=self.name, lock="xz", limits={"y": limits}, **place)
+
+
+def _lock(lock: Any, of: str) -> str:
+    if not isinstance(lock, str):
+        return "".join(
+            axis for axis, x in zip(AXES, _numbers(lock, 3, f"the lock {of}", spread=True), strict=True) if x
+        )
+    if others := set(lock.lower()) - set(AXES):
+        raise JaxikError(f"the lock {of}: {unknown('axis', min(others), AXES)}")
+    return "".join(axis for axis in AXES if axis in lock.lower())
+
+
+def _limits(limits: Any, of: str) -> tuple[tuple[float, ...] | None, ...]:
+    if limits is None or isinstance(limits, Mapping):
+        by_axis = {str(axis).lower(): pair for axis, pair in (limits or {}).items()}
+        if others := set(by_axis) - set(AXES):
+            raise JaxikError(f"the limits {of}: {unknown('axis', min(others), AXES)}")
+        limits = [by_axis.get(axis) for axis in AXES]
+    if not np.iterable(limits) or len(limits) != 3:
+        raise JaxikError(f'give the limits {of} by axis, such as {{"z": (0, 2.5)}}')
+    pairs = tuple(None if pair is None else _numbers(pair, 2, f"a limit {of}") for pair in limits)
+    for lower, upper in filter(None, pairs):
+        if not -math.pi - 1e-6 <= lower <= 0 <= upper <= math.pi + 1e-6:
+            raise JaxikError(f"the limits {of}, {(lower, upper)}, must contain 0 and lie within pi; they are radians")
+    return pairs
