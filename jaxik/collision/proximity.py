@@ -1,12 +1,12 @@
 """The distances of a body at one configuration, to a scene and to itself.
 
-It goes in two steps. `search` finds the nearest pair of shapes for each of the body's checks; it skips whatever a
-bounding sphere rules out, and is never differentiated. `measure` then gives the distance of just those pairs, so
-derivatives of any order cost little however large the scene is.
+It goes in two steps. `search` finds the nearest pair of shapes for each of the body's checks, and is never
+differentiated. `measure` then gives the distance of just those pairs, so derivatives of any order cost little however
+large the scene is.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -38,123 +38,176 @@ def part_poses(model: Model, q: Array, body: Body) -> Pose:
     return Chain(model, q, frames).pose(frames)
 
 
-def search(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> Nearest:
+def search(body: Body, scene: Scene, poses: Pose, cutoff: Array, backend: str = "auto") -> Nearest:
     """The nearest shapes (checks,) that are closer than `cutoff`. Input that is not finite gives distances of NaN."""
-    body, scene, poses, cutoff = jax.lax.stop_gradient((body, scene, poses, cutoff))
-    placed, centres, radii = list(poses), poses.apply(body.bounds[:, :3]), body.bounds[:, 3]
-    exposed = np.array(body.exposed, int)
-    nothing = Nearest(jnp.asarray(cutoff, centres.dtype), jnp.int32(0), jnp.int32(-1))
-
-    def visit(index: Array, state: tuple[list[Nearest], Array]) -> tuple[list[Nearest], Array]:
-        def improve(found: list[Nearest]) -> list[Nearest]:
-            T_solid_world = solids.pose(solid).inverse()
-            bounds = solids.to_point(solid, T_solid_world.apply(centres[exposed])) - radii[exposed]
-            return [
-                _if_near(bound, best, _near_solid, body.parts[i], body.shapes, placed[i], T_solid_world, solid, index)
-                for i, bound, best in zip(exposed, bounds, found, strict=True)
-            ]
-
-        (found, finite), solid = state, _at(scene.solids, index)
-        found = jax.lax.cond(solid[solids.KIND] != solids.EMPTY, improve, lambda found: found, found)
-        return found, finite & jnp.isfinite(solid.sum())
-
-    state = [nothing] * len(exposed), jnp.isfinite(centres.sum())
-    found, finite = jax.lax.fori_loop(jnp.int32(0), jnp.int32(scene.capacity), visit, state)
-    for index, grid in enumerate(scene.grids, scene.capacity):
-        finite &= jnp.isfinite(grid.slope + grid.pose.pos.sum() + grid.pose.quat.sum())
-        for k, i in enumerate(exposed):
-            part = body.parts[i]
-            found[k] = _better(found[k], _to_grid(part, _shapes(part, body.shapes), placed[i], grid), part, index)
-    for i, j in body.pairs:
-        bound = rotations.norm(centres[i] - centres[j]) - radii[i] - radii[j]
-        found.append(
-            _if_near(bound, nothing, _near_part, body.parts[i], body.parts[j], body.shapes, placed[i], placed[j])
-        )
-    nearest = jax.tree.map(lambda *columns: jnp.stack(columns)[1:], nothing, *found)
-    return nearest._replace(distance=jnp.where(finite, nearest.distance, jnp.nan))
+    body, scene, poses, cutoff = jax.lax.stop_gradient((body, scene, poses, jnp.asarray(cutoff, poses.pos.dtype)))
+    # Only native code can skip work. XLA computes both sides of a branch, and compiles a few wide operations faster.
+    native = backend == "native" or (backend == "auto" and jax.default_backend() == "cpu")
+    found, checksum = (_search_near if native else _search_all)(body, scene, poses, cutoff)
+    checksum += poses.pos.sum() + poses.quat.sum() + jnp.minimum(cutoff, 0)
+    checksum += sum(grid.slope + grid.pose.pos.sum() + grid.pose.quat.sum() for grid in scene.grids)
+    return found._replace(distance=jnp.where(jnp.isfinite(checksum), found.distance, jnp.nan))
 
 
 def measure(body: Body, scene: Scene, poses: Pose, nearest: Nearest) -> Array:
     """The distances (checks,) that `search` found, as differentiable functions of the poses, the body and the scene."""
-    placed, distances = list(poses), []
-    for k, i in enumerate(body.exposed):
-        part, shape, other = body.parts[i], _at(body.shapes, nearest.shape[k])[None], nearest.other[k]
-        solid = _at(scene.solids, jnp.clip(other, 0, scene.capacity - 1))
-        distance = _to_solid(part, shape, solids.pose(solid).inverse() @ placed[i], solid)
+
+    def to_obstacle(capsules: bool, shape: Array, other: Array, T_world_part: Pose) -> Array:
+        shape = _moved(_at(body.shapes, shape), T_world_part)
+        distance = _to_solid(capsules, shape, _at(scene.solids, jnp.clip(other, 0, scene.capacity - 1)))
         for index, grid in enumerate(scene.grids, scene.capacity):
-            distance = jnp.where(other == index, _to_grid(part, shape, placed[i], grid), distance)
-        distances.append(distance)
-    for k, (i, j) in enumerate(body.pairs, len(body.exposed)):
-        shape, other = _at(body.shapes, nearest.shape[k]), _at(body.shapes, jnp.maximum(nearest.other[k], 0))
-        capsules = body.parts[i].capsules or body.parts[j].capsules
-        distances.append(_between(capsules, _moved(shape, placed[i])[None], _moved(other, placed[j])))
-    found = (nearest.other >= 0) & ~jnp.isnan(nearest.distance)
-    return jnp.where(found, jnp.concatenate([nearest.distance[:0], *distances]), nearest.distance)
+            distance = jnp.where(other == index, _to_grid(capsules, shape, grid), distance)
+        return distance
+
+    def to_part(capsules: bool, shape: Array, other: Array, T_world_part: Pose, T_world_other: Pose) -> Array:
+        shape, other = _at(body.shapes, shape), _at(body.shapes, jnp.maximum(other, 0))
+        return _between(capsules, _moved(shape, T_world_part), _moved(other, T_world_other))
+
+    distances = nearest.distance
+    for checks, capsules, parts in _alike(body):
+        one = functools.partial(to_obstacle if len(parts) == 1 else to_part, capsules)
+        exact = jax.vmap(one)(nearest.shape[checks], nearest.other[checks], *(poses[side] for side in parts))
+        distances = distances.at[checks].set(exact)
+    return jnp.where((nearest.other >= 0) & ~jnp.isnan(nearest.distance), distances, nearest.distance)
 
 
-def _if_near(bound: Array, best: Nearest, look: Callable[..., Nearest], *arguments: object) -> Nearest:
-    """`look(best, *arguments)`, unless nothing closer than `bound` could improve on `best`."""
-    return jax.lax.cond(bound < best.distance, lambda: look(best, *arguments), lambda: best)
+def _alike(body: Body) -> list[tuple[np.ndarray, bool, np.ndarray]]:
+    """The checks in groups that share a formula: their indices, whether they have capsules, and their parts by side."""
+    groups: dict[tuple[int, bool], list[tuple[int, ...]]] = {}
+    for check, parts in enumerate([*((i,) for i in body.exposed), *body.pairs]):
+        groups.setdefault((len(parts), any(body.parts[i].capsules for i in parts)), []).append((check, *parts))
+    return [(np.array(rows)[:, 0], capsules, np.array(rows)[:, 1:].T) for (_, capsules), rows in groups.items()]
 
 
-def _near_solid(
-    best: Nearest, part: Part, shapes: Array, T_world_part: Pose, T_solid_world: Pose, solid: Array, index: Array
-) -> Nearest:
-    return _better(best, _to_solid(part, _shapes(part, shapes), T_solid_world @ T_world_part, solid), part, index)
+def _search_all(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[Nearest, Array]:
+    """The nearest shapes, by trying every pair, and a sum of the scene's solids."""
+    placed, count = _placed(body, poses), len(body.checks)
+    found = Nearest(jnp.full(count, cutoff), jnp.zeros(count, jnp.int32), jnp.full(count, -1, jnp.int32))
+    for checks, capsules, parts in _alike(body):
+        rows = _rows([body.parts[i] for i in parts[0]])
+        if len(parts) == 2:
+            others = _rows([body.parts[i] for i in parts[1]])
+            distances = _between(capsules, placed[rows][:, :, None], placed[others][:, None])
+        else:
+            others = np.tile(np.arange(scene.capacity + len(scene.grids), dtype=np.int32), (len(checks), 1))
+            distances = jax.vmap(functools.partial(_to_solid, capsules, placed[rows]), out_axes=2)(scene.solids)
+            distances = jnp.where(scene.solids[None, None, :, solids.KIND] == solids.EMPTY, jnp.inf, distances)
+            distances = jnp.dstack([distances, *(_to_grid(capsules, placed[rows], grid) for grid in scene.grids)])
+        flat, each = distances.reshape(len(checks), -1), np.arange(len(checks))
+        row, other = jnp.divmod(flat.argmin(1), others.shape[1])
+        least = Nearest(flat.min(1), jnp.asarray(rows)[each, row], jnp.asarray(others)[each, other])
+        least = _closer(least, Nearest(*(x[checks] for x in found)))
+        found = Nearest(*(x.at[checks].set(new) for x, new in zip(found, least, strict=True)))
+    return found, scene.solids.sum()
 
 
-def _near_part(
-    best: Nearest, part: Part, other: Part, shapes: Array, T_world_part: Pose, T_world_other: Pose
-) -> Nearest:
-    T_part_other, capsules = T_world_part.inverse() @ T_world_other, part.capsules or other.capsules
+def _search_near(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[Nearest, Array]:
+    """The same, skipping every pair of parts, or part and solid, that a bounding sphere rules out."""
+    centres, radii, exposed = poses.apply(body.bounds[:, :3]), body.bounds[:, 3], np.array(body.exposed, int)
+    placed = _placed(body, poses)
+    shapes = [placed[part.rows.start : part.rows.stop] for part in body.parts]
+    nothing = Nearest(cutoff, jnp.int32(0), jnp.int32(-1))
 
-    def visit(row: Array, best: Nearest) -> Nearest:
-        distances = _between(capsules, _shapes(part, shapes), _moved(_at(shapes, row), T_part_other))
-        return _better(best, distances, part, row)
+    def near_solid(i: int, solid: Array, index: Array, best: Nearest) -> Nearest:
+        return _least(_to_solid(body.parts[i].capsules, shapes[i], solid), body.parts[i].rows.start, index, best)
 
-    return jax.lax.fori_loop(other.rows.start, other.rows.stop, visit, best)
+    def near_part(i: int, j: int, best: Nearest) -> Nearest:
+        def visit(row: Array, best: Nearest) -> Nearest:
+            other = _moved(_at(body.shapes, row), T_world_other)
+            return _least(_between(capsules, shapes[i], other[None]), body.parts[i].rows.start, row, best)
+
+        rows, T_world_other, capsules = body.parts[j].rows, poses[j], body.parts[i].capsules or body.parts[j].capsules
+        return jax.lax.fori_loop(np.int32(rows.start), np.int32(rows.stop), visit, best)
+
+    def visit(index: Array, state: tuple[list[Nearest], Array]) -> tuple[list[Nearest], Array]:
+        def improve(found: list[Nearest]) -> list[Nearest]:
+            bounds = solids.to_point(solid, solids.pose(solid).inverse().apply(centres[exposed])) - radii[exposed]
+            return [
+                _if_near(bound, functools.partial(near_solid, i, solid, index), best)
+                for i, bound, best in zip(exposed, bounds, found, strict=True)
+            ]
+
+        (found, checksum), solid = state, _at(scene.solids, index)
+        found = jax.lax.cond(solid[solids.KIND] != solids.EMPTY, improve, lambda found: found, found)
+        return found, checksum + solid.sum()
+
+    state = [nothing] * len(exposed), jnp.zeros_like(cutoff)
+    found, checksum = jax.lax.fori_loop(np.int32(0), np.int32(scene.capacity), visit, state)
+    for index, grid in enumerate(scene.grids, scene.capacity):
+        for k, i in enumerate(exposed):
+            part = body.parts[i]
+            found[k] = _least(_to_grid(part.capsules, shapes[i], grid), part.rows.start, index, found[k])
+    first, second = np.array(body.pairs, int).reshape(-1, 2).T
+    bounds = rotations.norm(centres[first] - centres[second]) - radii[first] - radii[second]
+    for (i, j), bound in zip(body.pairs, bounds, strict=True):
+        found.append(_if_near(bound, functools.partial(near_part, i, j), nothing))
+    return jax.tree.map(lambda *column: jnp.stack(column)[1:], nothing, *found), checksum
 
 
-def _better(best: Nearest, distances: Array, part: Part, other: Array) -> Nearest:
-    """`best`, or the least of the `distances` from the shapes of `part` to `other`."""
-    found = Nearest(distances.min(), part.rows.start + jax.lax.argmin(distances, 0, np.int32), jnp.int32(other))
-    return jax.tree.map(functools.partial(jnp.where, found.distance < best.distance), found, best)
+def _if_near(bound: Array, look: Callable[[Nearest], Nearest], best: Nearest) -> Nearest:
+    """`look(best)`, unless nothing at `bound` or beyond could improve on `best`."""
+    return jax.lax.cond(bound < best.distance, look, _same, best)
 
 
-def _to_solid(part: Part, shapes: Array, T_solid_part: Pose, solid: Array) -> Array:
-    start = T_solid_part.apply(shapes[:, START])
-    if part.capsules:
-        return solids.to_segment(solid, start, T_solid_part.apply(shapes[:, END])) - shapes[:, RADIUS]
-    return solids.to_point(solid, start) - shapes[:, RADIUS]
-
-
-def _to_grid(part: Part, shapes: Array, T_world_part: Pose, grid: Grid) -> Array:
-    start, axis, radius = shapes[:, START], shapes[:, END] - shapes[:, START], shapes[:, RADIUS]
-    if not part.capsules:
-        return grid.to_point(T_world_part.apply(start)) - radius
-    # A grid is not convex, so a row of spheres covers the capsule.
-    beads = start[None] + np.linspace(0, 1, _BEADS, dtype=axis.dtype)[:, None, None] * axis[None]
-    radius = rotations.norm(jnp.stack([radius, rotations.norm(axis) / (2 * _BEADS - 2)], -1))
-    return grid.to_point(T_world_part.apply(beads)).min(0) - radius
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _between(capsules: bool, shapes: Array, other: Array) -> Array:
-    """The distances (n,) from `shapes` (n, 7) to one other in the same frame."""
-    if capsules:
-        cores = solids.between_segments(shapes[:, START], shapes[:, END], other[None, START], other[None, END])
-    else:
-        cores = rotations.norm(shapes[:, START] - other[None, START])
-    return cores - shapes[:, RADIUS] - other[RADIUS]
+def _same(best: Nearest) -> Nearest:
+    return best
 
 
 @jax.jit
-def _moved(shape: Array, pose: Pose) -> Array:
-    return jnp.concatenate([pose.apply(shape[START]), pose.apply(shape[END]), shape[RADIUS:]])
+def _least(distances: Array, first_row: Array, other: Array, best: Nearest) -> Nearest:
+    """`best`, or the least of the `distances` from a run of shapes to `other`."""
+    row = jnp.int32(first_row) + jax.lax.argmin(distances, 0, np.int32)
+    return _closer(Nearest(distances.min(), row, jnp.int32(other)), best)
 
 
-def _shapes(part: Part, shapes: Array) -> Array:
-    return shapes[part.rows.start : part.rows.stop]
+def _closer(found: Nearest, best: Nearest) -> Nearest:
+    return jax.tree.map(functools.partial(jnp.where, found.distance < best.distance), found, best)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _to_solid(capsules: bool, shapes: Array, solid: Array) -> Array:
+    """The distances (...) from shapes (..., 7) in the world to a solid."""
+    local = _moved(shapes, solids.pose(solid).inverse())
+    start, end, radius = local[..., START], local[..., END], local[..., RADIUS]
+    return (solids.to_segment(solid, start, end) if capsules else solids.to_point(solid, start)) - radius
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _to_grid(capsules: bool, shapes: Array, grid: Grid) -> Array:
+    start, axis, radius = shapes[..., START], shapes[..., END] - shapes[..., START], shapes[..., RADIUS]
+    if not capsules:
+        return grid.to_point(start) - radius
+    # A grid is not convex, so a row of spheres covers the capsule.
+    beads = jnp.linspace(start, start + axis, _BEADS)
+    return grid.to_point(beads).min(0) - rotations.norm(
+        jnp.stack([radius, rotations.norm(axis) / (2 * _BEADS - 2)], -1)
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _between(capsules: bool, shapes: Array, others: Array) -> Array:
+    """The distances (...) between shapes (..., 7) in the same frame."""
+    if capsules:
+        cores = solids.between_segments(shapes[..., START], shapes[..., END], others[..., START], others[..., END])
+    else:
+        cores = rotations.norm(shapes[..., START] - others[..., START])
+    return cores - shapes[..., RADIUS] - others[..., RADIUS]
+
+
+@jax.jit
+def _moved(shapes: Array, pose: Pose) -> Array:
+    return jnp.concatenate([pose.apply(shapes[..., START]), pose.apply(shapes[..., END]), shapes[..., RADIUS:]], -1)
+
+
+def _placed(body: Body, poses: Pose) -> Array:
+    """All shapes (n, 7) in the world."""
+    return _moved(body.shapes, poses[np.repeat(range(len(body.parts)), [len(part.rows) for part in body.parts])])
+
+
+def _rows(parts: Sequence[Part]) -> np.ndarray:
+    """The rows (parts, most) of each part's shapes, repeated to a common length."""
+    most = max(len(part.rows) for part in parts)
+    return np.array([np.resize(part.rows, most) for part in parts], np.int32)
 
 
 def _at(table: Array, row: Array) -> Array:

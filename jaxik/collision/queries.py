@@ -92,7 +92,7 @@ def nearest(model: Model, q: Array, body: Body, scene: Scene, cutoff: Array, bac
     """`proximity.search` over a batch: the distances without derivatives, for less work."""
     dtype = float_dtype(q)
     arguments = model, jnp.asarray(q, dtype), *cast((body, scene), dtype), jnp.asarray(cutoff, dtype)[..., None]
-    return lanes.apply(_search, *jax.lax.stop_gradient(arguments), rank=1, backend=backend)
+    return lanes.apply(_search, *jax.lax.stop_gradient(arguments), rank=1, static=(backend,), backend=backend)
 
 
 def require_body(body: Body) -> Body:
@@ -114,8 +114,8 @@ def _distances(backend: str, model: Model, q: Array, body: Body, scene: Scene, c
     )
 
 
-def _search(model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Nearest:
-    return proximity.search(body, scene, proximity.part_poses(model, q, body), cutoff[0])
+def _search(backend: str, model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Nearest:
+    return proximity.search(body, scene, proximity.part_poses(model, q, body), cutoff[0], backend)
 
 
 def _measure(model: Model, q: Array, body: Body, scene: Scene, found: Nearest) -> Array:

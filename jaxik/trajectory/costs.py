@@ -1,0 +1,67 @@
+"""The costs that the planner minimises, for your own optax loop. Each takes a `Trajectory` and gives a cost (...).
+
+They depend on the path alone, not on its timing; `trajectory.timed(...).duration` can be differentiated too.
+"""
+
+from collections.abc import Iterable
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.collision import Body, Scene, distances
+from jaxik.model import Model
+from jaxik.pytrees import Array
+from jaxik.solver import cost
+from jaxik.tasks import Task
+from jaxik.trajectory.trajectory import Trajectory
+
+__all__ = ["bending", "limits", "proximity", "stretching", "tasks"]
+
+PER_SPAN = 3  # samples between two control points
+
+
+def stretching(trajectory: Trajectory) -> Array:
+    """How long the control polygon is [rad or m]: the root mean square of its slope, so even spacing costs least."""
+    steps = jnp.diff(trajectory.points, axis=-2)
+    return jnp.sqrt(steps.shape[-2] * (steps**2).sum((-2, -1)) + 1e-12)
+
+
+def bending(trajectory: Trajectory) -> Array:
+    """The mean square of the path's second derivative by progress [rad^2 or m^2]."""
+    bends = jnp.diff(trajectory.points, 2, axis=-2)
+    return (bends.shape[-2] + 1) ** 3 * (bends**2).sum((-2, -1))
+
+
+def proximity(
+    model: Model,
+    trajectory: Trajectory,
+    body: Body,
+    scene: Scene | Iterable[Scene] | None = None,
+    *,
+    within: Array = 0.02,
+) -> Array:
+    """How far the body comes `within` [m] of the scene and of itself: the mean along the path of the squares [m^2]."""
+    return intrusion(distances(model, samples(trajectory), body, scene, cutoff=within), within)
+
+
+def limits(model: Model, trajectory: Trajectory) -> Array:
+    """The mean square [rad^2 or m^2] by which the control points pass the joint limits. At zero the path keeps them."""
+    points, lower, upper = jnp.broadcast_arrays(trajectory.points, model.lower[..., None, :], model.upper[..., None, :])
+    return ((points - jnp.clip(points, lower, upper)) ** 2).sum(-1).mean(-1)
+
+
+def tasks(model: Model, trajectory: Trajectory, tasks: Task | Iterable[Task]) -> Array:
+    """The mean of `jaxik.cost` along the path."""
+    return cost(model, samples(trajectory), tasks).mean(0)
+
+
+def samples(trajectory: Trajectory) -> Array:
+    """The configurations (m, ..., nq) at which costs are taken. The path's axis leads, so that batches broadcast."""
+    cells = (trajectory.points.shape[-2] - 1) * PER_SPAN
+    s = (np.arange(cells) + 0.5) / cells
+    return jnp.moveaxis(trajectory.path(s), -2, 0)
+
+
+def intrusion(found: Array, within: Array) -> Array:
+    """`proximity`, from the distances (m, ..., checks) at the samples."""
+    return (jnp.subtract(*jnp.broadcast_arrays(jnp.asarray(within)[..., None], found)) ** 2).sum(-1).mean(0)

@@ -1,0 +1,134 @@
+"""`follow`: a trajectory along a path of tasks, such as a tool's poses, on one branch of the inverse kinematics."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.collision import Avoid, Body, Scene
+from jaxik.errors import JaxikError
+from jaxik.model import Model
+from jaxik.pytrees import Array, as_array, batch_shape, cast, core_ranks, float_dtype, replace
+from jaxik.solver import solve
+from jaxik.solver.problem import checked
+from jaxik.spatial import rotations
+from jaxik.tasks import Task
+from jaxik.trajectory import goals, holding, problems, spline
+from jaxik.trajectory.planner import Pace, Plan, snapped
+from jaxik.trajectory.problems import Rules
+from jaxik.trajectory.verdict import Outcome, failed, judge
+
+_JUMP = 0.5  # [rad] from one knot to the next
+_TIGHT = (2e-5, 2e-4)  # [m], [rad]; errors that differ from knot to knot would make the spline ripple
+_SPARE = 5e-4  # [m] beyond the margin at knots, for the path between them
+
+
+def follow(
+    model: Model,
+    start: Array,
+    tasks: Task | Sequence[Task],
+    body: Body | None = None,
+    scene: Scene | Iterable[Scene] | None = None,
+    *,
+    joints: Sequence[str] | None = None,
+    margin: Array = 0.0,
+    deviation: tuple[Array, Array] = (2e-3, 2e-2),
+    max_velocity: Array = None,
+    max_acceleration: Array = 10.0,
+    spans: int = 128,
+    seed: Array = 0,
+) -> Plan:
+    """A timed trajectory that meets `tasks` at each of their waypoints, and moves straight from one to the next.
+
+    It never changes branch: where it would have to, the verdict says so. For a batch of paths, use `jax.vmap`.
+
+    Args:
+        start: A configuration (nq,) that meets the first waypoint, or None to choose a branch that lasts.
+        tasks: With one batch axis, of two or more waypoints. Quaternions are interpolated along the short arc.
+        deviation: How far, in (metres, radians), the tasks may pass their tolerances between waypoints.
+        spans: Of the spline, at least. More keep closer to sharp corners. The rest is as in `plan`.
+    """
+    tasks, rules = checked(model, tasks), problems.rules(model, body, scene, margin, ())
+    shape = batch_shape(jax.tree.leaves(tasks), core_ranks(tasks))
+    if len(shape) != 1 or shape[0] < 2:
+        raise JaxikError(f"the tasks need one batch axis, of two or more waypoints, but their batch shape is {shape}")
+    start, pace = (
+        None if start is None else as_array(start, (model.nq,), "start"),
+        Pace.of(model, max_velocity, max_acceleration),
+    )
+    if np.ndim(start) > 1 or batch_shape(jax.tree.leaves((rules, pace)), core_ranks((rules, pace))):
+        raise JaxikError("follow takes one start, model and scene; for a batch, use jax.vmap")
+    deviation = as_array(deviation, (2,), "deviation, in metres and radians,")
+    settings = shape[0], max(1, -(-spans // (shape[0] - 1))), problems.moving(model, joints)
+    return _follow(*settings, start, tasks, rules, pace, deviation, seed)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any) -> Plan:
+    start, tasks, rules, pace, deviation, seed = cast(jax.lax.stop_gradient(arguments), float_dtype(arguments[:2]))
+    near = rules.model.home if start is None else snapped(rules.model, start[None])[0]
+    rules, spans = rules.pinned(moving, near), (count - 1) * per_leg
+    firsts, reached = near[None], jnp.bool_(True)
+    if start is None:
+        firsts, reached = goals.meeting(rules, _between(tasks, count, 0.0), near, 4 * _SPARE, seed)
+    branches, steps = _track(rules, tasks, count, per_leg, firsts)
+
+    def faults(knots: Array) -> tuple[Array, Array, Array]:
+        """A branch's control points, and at four samples to a span, what is wrong there and what is to blame."""
+        points, ticks = spline.through(knots), np.arange(4 * spans + 1)
+        slack = jnp.where((ticks % (4 * per_leg) == 0)[:, None], 0, deviation[None])
+        along = _between(tasks, count, ticks / (4 * per_leg))
+        missed = holding.excess(rules.model, spline.evaluate(points, ticks / (4 * spans)), along, slack)
+        # A spline rings ahead of a jump, so the misses just before one are put down to it.
+        moves = jnp.pad(abs(jnp.diff(knots, axis=0)), ((0, 8), (0, 0)))
+        moves = jnp.stack([moves[ticks // 4 + ahead] for ahead in range(8)]).max(0)
+        jumps, misses = moves.max(1) > _JUMP, ~(missed.max(1) <= 0)
+        fault = jnp.where(jumps & (ticks > 0), Outcome.JUMP.value, Outcome.TASK_MISSED.value) * misses
+        return points, fault, jnp.where(fault == Outcome.JUMP.value, moves.argmax(1), missed.argmax(1))
+
+    points, fault, culprit = jax.vmap(faults)(branches)
+    lasts = jnp.where(fault.any(1), (fault != 0).argmax(1), fault.shape[1])
+    lengths = jnp.linalg.norm(jnp.diff(branches, axis=1), axis=-1).sum(1)
+    best = jnp.lexsort((lengths, ~rules.free(branches, _SPARE / 2).all(1), -lasts))[0]
+    verdict, at = judge(rules, points[best]), (fault[best] != 0).argmax()
+    valid = (verdict.outcome != Outcome.INVALID_INPUT.value) & problems.finite(tasks)
+    # A miss is blamed on the obstacle that caused it, if the path touches one.
+    blamed = fault[best].any() & (verdict.outcome != Outcome.COLLISION.value)
+    verdict = failed(verdict, blamed, fault[best, at], at / (4 * spans), culprit[best, at])
+    verdict = failed(failed(verdict, ~reached, Outcome.UNREACHABLE, 0.0), ~valid, Outcome.INVALID_INPUT)
+    return Plan(*pace.run(rules.model, points[best], verdict), jnp.int32(1), steps[best])
+
+
+def _track(rules: Rules, tasks: tuple[Task, ...], count: int, per_leg: int, firsts: Array) -> tuple[Array, Array]:
+    """The knots (k, spans + 1, nq) that follow from each of `firsts` (k, nq), and the solver's steps (k,)."""
+    avoid = [] if rules.body is None else [Avoid(rules.body, rules.scene, rules.margin + _SPARE, priority=0)]
+
+    def advance(q: Array, place: Array) -> tuple[Array, tuple[Array, Array]]:
+        here = [task if task.preference else replace(task, tolerance=_TIGHT) for task in _between(tasks, count, place)]
+        found = solve(rules.model, here + avoid, q, iterations=30)
+        return found.q, (found.q, found.iterations)
+
+    places = np.arange(1, (count - 1) * per_leg + 1, dtype=firsts.dtype) / per_leg
+    _, (knots, steps) = jax.lax.scan(advance, firsts, places)
+    return jnp.concatenate([firsts[None], knots]).swapaxes(0, 1), steps.sum(0)
+
+
+def _between(tasks: tuple[Task, ...], count: int, place: Array) -> tuple[Task, ...]:
+    """The tasks at `place` (...), which counts their `count` waypoints from 0 and may fall between two."""
+    before = jnp.clip(jnp.floor(place), 0, count - 2).astype(jnp.int32)
+
+    def mixed(path: tuple[Any, ...], leaf: Array, rank: int) -> Array:
+        if np.ndim(leaf) == rank:
+            return leaf
+        leaf = jnp.broadcast_to(leaf, (count, *leaf.shape[1:]))
+        a, b, share = leaf[before], leaf[before + 1], jnp.asarray(place - before, float_dtype(leaf))
+        if getattr(path[-1], "name", None) == "quat":
+            return rotations.slerp(a, b, share.reshape(share.shape + (1,) * (rank - 1)))
+        share = share.reshape(share.shape + (1,) * rank)
+        return jnp.where(a == b, a, a + share * (b - a)) if jnp.issubdtype(a.dtype, jnp.floating) else a
+
+    leaves, structure = jax.tree.flatten_with_path(tasks)
+    return structure.unflatten([mixed(*leaf, rank) for leaf, rank in zip(leaves, core_ranks(tasks), strict=True)])

@@ -1,0 +1,217 @@
+"""`plan`: from a start to a goal in one call, with a verdict."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.collision import Body, Scene, contact
+from jaxik.errors import JaxikError
+from jaxik.model import Model, limits
+from jaxik.pytrees import Array, as_array, data, pytree, replace
+from jaxik.solver.problem import checked
+from jaxik.spatial import Pose
+from jaxik.tasks import Task
+from jaxik.trajectory import holding, problems
+from jaxik.trajectory.goals import meeting
+from jaxik.trajectory.problems import Rules
+from jaxik.trajectory.search import Effort, Search
+from jaxik.trajectory.sweep import ROUNDING
+from jaxik.trajectory.timing import fastest_rates
+from jaxik.trajectory.trajectory import Trajectory, joint_limit
+from jaxik.trajectory.verdict import Outcome, Verdict, failed
+
+
+@pytree
+class Plan:
+    """A timed trajectory and the verdict on it. Without `success` it is the best found, and must not be run.
+
+    Attributes:
+        rounds, steps: How many (...) rounds of starts, and steps in all, were spent.
+    """
+
+    trajectory: Trajectory
+    verdict: Verdict
+    rounds: Array = data()
+    steps: Array = data()
+
+    @property
+    def success(self) -> Array:
+        """Whether (...) the trajectory does all that was asked."""
+        return self.verdict.success
+
+    def __getitem__(self, index: Any) -> "Plan":
+        """Index the batch axes."""
+        if not np.ndim(self.rounds):
+            raise JaxikError("a single plan cannot be indexed; use .trajectory and .verdict")
+        index = np.indices(self.rounds.shape)[(slice(None), *(index if isinstance(index, tuple) else (index,)))]
+        return jax.tree.map(lambda x: x[tuple(index)], self)
+
+    def __str__(self) -> str:
+        return str(self.verdict)
+
+
+@pytree
+class Pace:
+    """The limits that a path is timed for."""
+
+    max_velocity: Array = data(None)
+    max_acceleration: Array = data(None)
+
+    @staticmethod
+    def of(model: Model, max_velocity: Array, max_acceleration: Array) -> "Pace":
+        """The checked limits for a caller's arguments."""
+        velocity = joint_limit(np.inf if max_velocity is None else max_velocity, model.nq, "max_velocity")
+        return Pace(velocity, joint_limit(max_acceleration, model.nq, "max_acceleration"))
+
+    def run(self, model: Model, points: Array, verdict: Verdict) -> tuple[Trajectory, Verdict]:
+        """One path with its timing, and its verdict with the time."""
+        velocity = jnp.minimum(self.max_velocity, model.max_velocity)
+        trajectory = Trajectory(points, fastest_rates(points, velocity, self.max_acceleration))
+        verdict = failed(verdict, ~jnp.isfinite(trajectory.duration), Outcome.INVALID_INPUT)
+        return trajectory, replace(verdict, time=trajectory.time_at(verdict.progress))
+
+
+@pytree
+class _Stop:
+    """A place on the way, as a configuration or as tasks."""
+
+    q: Array = data(None)
+    tasks: tuple[Task, ...]
+
+
+@pytree
+class _Request:
+    start: Array = data(None)
+    stops: tuple[_Stop, ...]
+    comfort: Array = data()
+    costs: tuple[Callable[[Trajectory], Array], ...]
+
+
+def plan(
+    model: Model,
+    start: Array,
+    goal: Any,
+    body: Body | None = None,
+    scene: Scene | Iterable[Scene] | None = None,
+    *,
+    via: Sequence[Any] = (),
+    hold: Any = (),
+    costs: Sequence[Callable[[Trajectory], Array]] = (),
+    joints: Sequence[str] | None = None,
+    margin: Array = 0.0,
+    comfort: Array = 0.02,
+    max_velocity: Array = None,
+    max_acceleration: Array = 10.0,
+    optimizer: Any = None,
+    starts: int = 4,
+    steps: int = 60,
+    rounds: int = 8,
+    spans: int = 24,
+    seed: Array = 0,
+) -> Plan:
+    """A short, smooth, collision-free trajectory from rest at `start` (..., nq) to rest at `goal`.
+
+    Batch axes of the start, goals, scene and limits broadcast, and each problem stops as soon as it is solved.
+
+    Args:
+        goal: A configuration (..., nq), or a task or list of tasks to meet at the end.
+        body, scene: The robot's collision model, and what it must avoid besides itself. Without a body nothing collides.
+        via: Places to pass through in order, without stopping. Each is given like the goal.
+        hold: Tasks to keep within their tolerances all the way, which the start and the goal must meet too.
+        costs: Functions from one untimed `Trajectory` to a number, which add to its length [rad]. A function's identity
+            is compiled in; to pass it data, wrap it in `jax.tree_util.Partial`.
+        joints: The names of the joints that may move; by default all.
+        margin: The clearance [m] that is proven.
+        comfort: How much more [m] the path keeps where there is room.
+        max_velocity, max_acceleration: One number or (..., nq). The model's own speed limits hold too.
+        optimizer: Any optax optimiser; its identity is compiled in. Its variables are amounts [rad] of bending.
+        starts, steps, rounds: Paths optimised at once, the most steps for them, and the most such rounds.
+        spans: Of the spline, from each place to the next. More suit a long or winding way.
+
+    >>> import jaxik as jk
+    >>> arm = jk.Model.from_dh(a=[0.4, 0.3], alpha=0, d=0)
+    >>> result = plan(arm, [0.0, 0.0], [1.0, 0.5], max_velocity=1.0)
+    >>> str(result), round(float(result.trajectory.duration), 1)
+    ('success', 1.1)
+    """
+    for name, count, least in ("starts", starts, 1), ("steps", steps, 1), ("rounds", rounds, 1), ("spans", spans, 4):
+        if not isinstance(count, int | np.integer) or count < least:
+            raise JaxikError(f"{name} must be a whole number, at least {least}")
+    if not isinstance(comfort, jax.core.Tracer) and not np.all(np.asarray(comfort) > 0):
+        raise JaxikError("comfort must be above zero")
+    if optimizer is not None and not hasattr(optimizer, "update"):
+        raise JaxikError("optimizer must be an optax optimiser, such as optax.adam(0.05)")
+    costs = [costs] if callable(costs) else costs
+    if not all(map(callable, costs)):
+        raise JaxikError("each of costs must be a function from a Trajectory to a number")
+    extra = tuple(cost if isinstance(cost, jax.tree_util.Partial) else jax.tree_util.Partial(cost) for cost in costs)
+    stops = (*(_stop(model, place, "each via point") for place in via), _stop(model, goal, "goal"))
+    request = _Request(as_array(start, (model.nq,), f'start for model "{model.name}"'), stops, comfort, extra)
+    rules, pace = problems.rules(model, body, scene, margin, hold), Pace.of(model, max_velocity, max_acceleration)
+    effort = Effort(optimizer, starts, steps, rounds, spans)
+    return _plan(effort, problems.moving(model, joints), request, rules, pace, seed)
+
+
+def _stop(model: Model, place: Any, what: str) -> _Stop:
+    if any(isinstance(item, Task) for item in (place if isinstance(place, list | tuple) else [place])):
+        return _Stop(None, checked(model, place))
+    if isinstance(place, Pose):
+        raise JaxikError(f"{what} must be a configuration or tasks; for a pose, pass jaxik.Reach(frame, pose=...)")
+    return _Stop(as_array(place, (model.nq,), f'{what} for model "{model.name}"'), ())
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _plan(effort: Effort, moving: tuple[bool, ...], request: _Request, rules: Rules, pace: Pace, seed: Array) -> Plan:
+    one = functools.partial(_plan_one, effort, moving, seed)
+    return problems.each(one, request.start, *jax.lax.stop_gradient((request, rules, pace)))
+
+
+def _plan_one(
+    effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, pace: Pace
+) -> Plan:
+    rules = rules.pinned(moving, request.start)
+    model, places, reached = rules.model, [request.start[None]], [jnp.bool_(True)]
+    for stop in request.stops:
+        options, found = (
+            (stop.q[None], jnp.bool_(True))
+            if stop.q is not None
+            else meeting(rules, stop.tasks, places[-1][0], request.comfort, seed)
+        )
+        places.append(options)
+        reached.append(found)
+    visited = snapped(model, jnp.concatenate([*(options[:1] for options in places[:-1]), places[-1]]))
+    stops, goals = visited[: len(request.stops)], visited[len(request.stops) :]
+
+    # What is wrong at a place that must be visited, no path can mend.
+    at, room, nearest = visited[: len(places)], jnp.asarray(jnp.inf, visited.dtype), None
+    faults = jnp.where(((at >= model.lower[None]) & (at <= model.upper[None])).all(1), 0, Outcome.JOINT_LIMIT.value)
+    if rules.holds:
+        faults = jnp.where((holding.excess(model, at, rules.hold) <= 0).all(1), faults, Outcome.TASK_MISSED.value)
+    if rules.body is not None:
+        nearest = contact(model, visited, rules.body, rules.scene)
+        kind = np.where(np.arange(len(at)) == 0, Outcome.START_COLLIDES, Outcome.GOAL_COLLIDES)
+        faults = jnp.where(nearest.distance[: len(at)] >= rules.margin + ROUNDING, faults, kind)
+        room = nearest.distance.min()
+    faults = jnp.where(jnp.stack(reached), faults, Outcome.UNREACHABLE.value)
+
+    search = Search(rules, stops, goals, room, request.comfort, request.costs, effort)
+    found, first = search.run(jax.random.key(seed), ~faults.any()), (faults != 0).argmax()
+    blamed = ~np.isin(range(len(Outcome)), [Outcome.SUCCESS, Outcome.JOINT_LIMIT, Outcome.TASK_MISSED])
+    blamed = jnp.asarray(blamed)[faults[first]] & (found.verdict.outcome != Outcome.INVALID_INPUT.value)
+    verdict = failed(found.verdict, blamed, faults[first], first / len(stops))
+    verdict = failed(verdict, ~problems.finite(request), Outcome.INVALID_INPUT)
+    if nearest is not None:
+        verdict = replace(
+            verdict, contact=jax.tree.map(lambda x, old: jnp.where(blamed, x[first], old), nearest, verdict.contact)
+        )
+    return Plan(*pace.run(model, found.points, verdict), found.rounds, found.steps)
+
+
+def snapped(model: Model, q: Array) -> Array:
+    """Configurations (m, nq), with those that lie on a limit but for rounding moved just inside it."""
+    inside = jnp.clip(q, *(bound[None] for bound in limits.inward(model.lower, model.upper)))
+    return jnp.where(abs(inside - q) <= 8 * jnp.finfo(q.dtype).eps * jnp.maximum(abs(q), 1), inside, q)

@@ -1,0 +1,101 @@
+"""What planning, following and verifying share: the rules that a path must keep, and batches of problems."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.collision import Body, Scene
+from jaxik.collision.obstacles import as_scene
+from jaxik.collision.queries import nearest, require_body
+from jaxik.errors import JaxikError
+from jaxik.model import Model
+from jaxik.pytrees import Array, batch_shape, cast, core_ranks, data, float_dtype, pytree, replace
+from jaxik.solver.problem import checked
+from jaxik.tasks import Task
+
+
+@pytree
+class Rules:
+    """A model within its limits, a body that keeps `margin` from a scene and from itself, and tasks that hold."""
+
+    model: Model
+    body: Body | None
+    scene: Scene
+    margin: Array = data()
+    hold: tuple[Task, ...]
+
+    @property
+    def holds(self) -> bool:
+        """Whether there are tasks, or closed loops, to keep."""
+        return bool(self.hold or self.model.loops)
+
+    def free(self, q: Array, spare: Array) -> Array:
+        """Whether (...) the body has `spare` [m] beyond its margin at `q` (..., nq)."""
+        if self.body is None:
+            return jnp.ones(q.shape[:-1], bool)
+        needed = self.margin + spare
+        return (nearest(self.model, q, self.body, self.scene, needed).distance >= needed).all(-1)
+
+    def pinned(self, moving: tuple[bool, ...], q: Array) -> "Rules":
+        """The rules with the coordinates that are not `moving` limited to their values in `q` (nq,)."""
+        if all(moving):
+            return self
+        lower, upper = (jnp.where(np.array(moving), bound, q) for bound in (self.model.lower, self.model.upper))
+        return replace(self, model=self.model.with_limits(lower, upper))
+
+
+def moving(model: Model, joints: Sequence[str] | None) -> tuple[bool, ...]:
+    """For each coordinate, whether it belongs to one of `joints`; None is all."""
+    names = model.joints if joints is None else [joints] if isinstance(joints, str) else joints
+    chosen = {k for name in names for k in model._tree.slot(name).q}
+    return tuple(k in chosen for k in range(model.nq))
+
+
+def finite(tasks: Any) -> Array:
+    """Whether no number in these tasks is NaN."""
+    return ~jnp.stack([jnp.bool_(False), *(jnp.isnan(leaf).any() for leaf in jax.tree.leaves(tasks))]).any()
+
+
+def rules(model: Model, body: Body | None, scene: Scene | Iterable[Scene] | None, margin: Array, hold: Any) -> Rules:
+    """The checked rules for a caller's arguments."""
+    for name, slot in model._tree.slots.items():
+        if slot.joint.kind in ("ball", "free", "swing"):
+            raise JaxikError(f'a trajectory cannot move the {slot.joint.kind} joint "{name}"; use model.lock("{name}")')
+    if not model.nq:
+        raise JaxikError(f'model "{model.name}" has no joints to move')
+    if body is None and scene is not None:
+        raise JaxikError("a scene needs a body to collide with; pass body=collision.Body.from_model(model)")
+    body = body if body is None or require_body(body).checks else None
+    for task in (hold := checked(model, hold)):
+        if task.tolerances() == (None, None):
+            raise JaxikError(
+                f"{task.label()} has no tolerance to hold; give it one, or make it a cost with costs.tasks"
+            )
+    return Rules(model, body, as_scene(scene), margin, hold)
+
+
+def each(function: Callable[..., Any], like: Array, *trees: Any) -> Any:
+    """`function` of one problem, in the dtype of `like`, over the broadcast batch axes of its arguments.
+
+    The problems run one after another, so that each stops as early as it can; each is a wide batch in itself.
+    """
+    ranks, (leaves, structure) = core_ranks(trees), jax.tree.flatten(cast(trees, float_dtype(like)))
+    shape = batch_shape(leaves, ranks)
+    if not shape:
+        return function(*structure.unflatten(leaves))
+
+    def one(index: Array) -> Any:
+        where = jnp.unravel_index(index, shape)
+        own = [x[where] if np.ndim(x) > rank else x for x, rank in zip(spread, ranks, strict=True)]
+        return function(*structure.unflatten(own))
+
+    spread = [
+        jnp.broadcast_to(x, shape + x.shape[x.ndim - rank :]) if np.ndim(x) > rank else x
+        for x, rank in zip(leaves, ranks, strict=True)
+    ]
+    results = jax.lax.map(one, jnp.arange(math.prod(shape)))
+    return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), results)

@@ -1,0 +1,124 @@
+"""A rough free path by sampling, to seed the optimiser where it would be trapped.
+
+This is RRT-Connect (Kuffner and LaValle, 2000), growing a batch of edges at a time. Edges are only checked at samples:
+the optimiser clears what slips between them, and the verdict trusts neither.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.pytrees import Array
+from jaxik.trajectory import spline
+
+_NODES, _BLOCK = 4096, 128  # in a tree, and searched at once
+_EDGES, _ALONG, _RANGE = 32, 16, 0.9  # edges grown at once, the samples on each, and its greatest length [rad]
+_JOINING = 8  # of those edges, the ones aimed at the other tree
+_GROWTHS = 400  # at most
+_DEPTH = 128  # of the nodes that are traced back from where the trees meet
+_CORNERS, _ACROSS = 14, 48  # of a path that is shortened, and the samples on each short cut
+
+
+class Space(NamedTuple):
+    """Where a path may go.
+
+    Attributes:
+        low, high: The box (nq,) that is sampled.
+        free: Whether each configuration (..., nq) is allowed.
+        project: Configurations (m, nq) moved onto what the path must hold.
+    """
+
+    low: Array
+    high: Array
+    free: Callable[[Array], Array]
+    project: Callable[[Array], Array]
+
+
+class _Forest(NamedTuple):
+    nodes: Array  # (2, _NODES, nq): the tree of the start, and that of the goals
+    parents: Array  # (2, _NODES); a root is its own parent
+    counts: Array  # (2,)
+    meeting: Array  # (2,): the node of each tree where they are joined
+    gap: Array  # between those two, which is zero once a free edge joins them
+    growths: Array
+
+
+def connect(space: Space, start: Array, goals: Array, key: Array) -> Array:
+    """A polyline (m, nq) from `start` (nq,) to one of `goals` (k, nq). If the trees never meet, it jumps the gap."""
+    dtype, along = start.dtype, np.linspace(0, 1, _ALONG + 1, dtype=start.dtype)[1:]
+
+    def grow(forest: _Forest) -> _Forest:
+        nodes, parents, counts, meeting, gap, growths = forest
+        # Three turns in four go to the smaller tree, which is the one that is boxed in.
+        own = jnp.where(growths % 4 == 0, counts.argmax(), counts.argmin()).astype(jnp.int32)
+        u = jax.random.uniform(jax.random.fold_in(key, growths), (_EDGES, len(start) + 2), dtype)
+        low, high, pick, spread, u = space.low[None], space.high[None], u[:, 0], u[:, 1:2], u[:, 2:]
+        # Aim at the other tree's latest nodes, anywhere at all, and near a node of this one.
+        theirs = jnp.maximum(counts[1 - own] - 1 - np.arange(_JOINING, dtype=np.int32), 0)
+        local = nodes[own, (pick * counts[own]).astype(jnp.int32)] + (2 * u - 1) * spread * _RANGE
+        targets = jnp.where(np.arange(_EDGES)[:, None] % 2 == 0, low + u * (high - low), jnp.clip(local, low, high))
+        targets = targets.at[:_JOINING].set(nodes[1 - own, theirs])
+
+        nearest = _nearest(nodes, own, counts[own], targets)
+        origins = nodes[own, nearest]
+        lengths = jnp.linalg.norm(targets - origins, axis=-1)
+        ends = space.project(origins + (targets - origins) * (_RANGE / jnp.maximum(lengths, _RANGE))[:, None])
+        samples = origins[:, None] + along[None, :, None] * (ends - origins)[:, None]
+        steps = jnp.where(space.free(samples), _ALONG, np.arange(_ALONG, dtype=np.int32)[None]).min(1)
+        # A blocked edge stops well short, since a node that hugs an obstacle can grow in few directions.
+        kept = jnp.where(steps == _ALONG, steps, steps * 2 // 3)
+        added = (kept > 0) & (kept * lengths > 0.05 * _ALONG * jnp.minimum(_RANGE, lengths))
+        slots = jnp.where(added, counts[own] + jnp.cumsum(added[::-1], dtype=jnp.int32)[::-1] - 1, _NODES)
+        nodes = nodes.at[own, slots].set(samples[np.arange(_EDGES), kept - 1], mode="drop")
+        parents = parents.at[own, slots].set(nearest, mode="drop")
+
+        gaps = jnp.where((steps == _ALONG) & (lengths <= _RANGE), 0, lengths)[:_JOINING]
+        best = gaps.argmin()
+        pair = jnp.roll(jnp.stack([nearest[best], theirs[best]]), own)
+        meeting, gap = jnp.where(gaps[best] < gap, pair, meeting), jnp.minimum(gaps[best], gap)
+        return _Forest(nodes, parents, counts.at[own].add(added.sum(dtype=jnp.int32)), meeting, gap, growths + 1)
+
+    def apart(forest: _Forest) -> Array:
+        return (forest.gap > 0) & (forest.growths < _GROWTHS) & (forest.counts.max() <= _NODES - _EDGES)
+
+    nodes = jnp.zeros((2, _NODES, len(start)), dtype).at[0, 0].set(start).at[1, : len(goals)].set(goals)
+    parents, counts = jnp.tile(jnp.arange(_NODES, dtype=jnp.int32), (2, 1)), jnp.array([1, len(goals)], jnp.int32)
+    forest = _Forest(nodes, parents, counts, jnp.zeros(2, jnp.int32), jnp.asarray(jnp.inf, dtype), jnp.int32(0))
+    forest, both = jax.lax.while_loop(apart, grow, forest), np.arange(2)
+    _, back = jax.lax.scan(lambda at, _: (forest.parents[both, at], at), forest.meeting, length=_DEPTH)
+    root = jax.lax.while_loop(lambda at: forest.parents[1, at] != at, lambda at: forest.parents[1, at], back[-1, 1])
+    return jnp.concatenate(
+        [start[None], forest.nodes[0, back[::-1, 0]], forest.nodes[1, back[:, 1]], goals[root][None]]
+    )
+
+
+def shorten(space: Space, polyline: Array) -> Array:
+    """The shortest way (_CORNERS, nq) along a polyline (m, nq) that takes free short cuts between points of it."""
+    corners, (first, last) = spline.resample(polyline, _CORNERS), np.triu_indices(_CORNERS, 2)
+    across = np.linspace(0, 1, _ACROSS + 2, dtype=polyline.dtype)[None, 1:-1, None]
+    free = space.free(corners[first, None] + across * (corners[last] - corners[first])[:, None]).all(1)
+    allowed = jnp.asarray(np.eye(_CORNERS, k=1, dtype=bool)).at[first, last].set(free)
+    lengths = jnp.where(allowed, jnp.linalg.norm(corners[:, None] - corners[None], axis=-1), jnp.inf)
+    lengths = lengths.at[-1, -1].set(0)
+    remaining = jax.lax.fori_loop(0, _CORNERS, lambda _, left: (lengths + left[None]).min(1), lengths[:, -1])
+    following = (lengths + remaining[None]).argmin(1).astype(jnp.int32)
+    _, route = jax.lax.scan(lambda at, _: (following[at], at), jnp.int32(0), length=_CORNERS)
+    return corners[route]
+
+
+def _nearest(nodes: Array, tree: Array, count: Array, targets: Array) -> Array:
+    """For each target (m, nq), the nearest of the first `count` nodes of a tree."""
+
+    def search(block: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        first = block * _BLOCK
+        some = jax.lax.dynamic_slice(nodes, (tree, first, jnp.int32(0)), (1, _BLOCK, nodes.shape[-1]))[0]
+        squares = sum((targets[:, k, None] - some[None, :, k]) ** 2 for k in range(nodes.shape[-1]))
+        squares = jnp.where(first + np.arange(_BLOCK, dtype=np.int32)[None] < count, squares, jnp.inf)
+        least, index = squares.min(1), first + jax.lax.argmin(squares, 1, np.int32)
+        return jnp.minimum(least, best[0]), jnp.where(least < best[0], index, best[1])
+
+    start = jnp.full(len(targets), jnp.inf, targets.dtype), jnp.zeros(len(targets), jnp.int32)
+    return jax.lax.fori_loop(jnp.int32(0), (count + _BLOCK - 1) // _BLOCK, search, start)[1]

@@ -1,0 +1,178 @@
+"""The search for one path: rounds of seeding, optimising and judging, until a path is proven or the rounds run out."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.collision import distances
+from jaxik.kinematics import space
+from jaxik.pytrees import Array
+from jaxik.trajectory import costs, holding, sampling, spline
+from jaxik.trajectory.optimise import Candidate, default_optimizer, optimise
+from jaxik.trajectory.problems import Rules
+from jaxik.trajectory.trajectory import Trajectory
+from jaxik.trajectory.verdict import Verdict, judge
+
+# Weights, against a path's length. Those of distances are for lengths in units of the comfort.
+_BENDING, _INTRUSION, _CONTACT = 0.002, 2.4, 4.0
+_SPARE = 0.1  # of the comfort, which samples keep beyond the margin so that the path between them is likely to be free
+_ROUGHLY = (0.03, 0.1)  # [m], [rad], by which a sampled path may miss the tasks that are held
+
+
+class Effort(NamedTuple):
+    """What is compiled into a search; see `plan`."""
+
+    optimizer: Any
+    starts: int
+    steps: int
+    rounds: int
+    spans: int
+
+
+class Found(NamedTuple):
+    """Control points (n, nq), their verdict, and the rounds and optimiser steps that were spent."""
+
+    points: Array
+    verdict: Verdict
+    rounds: Array
+    steps: Array
+
+
+class Search:
+    """One problem.
+
+    Args:
+        stops: Where each leg of the path starts (legs, nq).
+        goals: Where the last may end (k, nq), best first.
+        room: The least clearance [m] at all of those. The path cannot be asked to keep more.
+    """
+
+    def __init__(
+        self,
+        rules: Rules,
+        stops: Array,
+        goals: Array,
+        room: Array,
+        comfort: Array,
+        extra: tuple[Callable[[Trajectory], Array], ...],
+        effort: Effort,
+    ) -> None:
+        self.rules, self.stops, self.goals, self.comfort, self.extra, self.effort = (
+            rules,
+            stops,
+            goals,
+            comfort,
+            extra,
+            effort,
+        )
+        self.lower, self.upper = space.bounds(rules.model, stops.dtype)
+        self.spare = jnp.minimum(_SPARE * comfort, (room - rules.margin) / 2)
+        # An open range is sampled around all the places that the path must visit.
+        visited = jnp.concatenate([stops, goals])
+        low, _ = space.sampling_box(rules.model, self.lower, self.upper, visited.min(0), 1.0)
+        _, high = space.sampling_box(rules.model, self.lower, self.upper, visited.max(0), 1.0)
+        self.space = sampling.Space(low, high, self._free, self._project)
+
+    def run(self, key: Array, hopeful: Array) -> Found:
+        """The first path to be proven, else the best of the last round. Unless `hopeful`, just the straight one."""
+        effort = self.effort
+        optimizer = default_optimizer(effort.steps) if effort.optimizer is None else effort.optimizer
+
+        def attempt(found: Found) -> Found:
+            seeds = self._seeds(found.rounds, jax.random.fold_in(key, found.rounds))
+            best, steps = optimise(self._assess, seeds, optimizer, jnp.where(hopeful, effort.steps, 0))
+            order = jnp.lexsort((best.cost, ~best.acceptable))
+
+            def judged(state: tuple[Array, Array, Verdict]) -> tuple[Array, Array, Verdict]:
+                points = best.points[order[state[0]]]
+                return state[0] + 1, points, judge(self.rules, points)
+
+            def undecided(state: tuple[Array, Array, Verdict]) -> Array:
+                return (state[0] == 0) | ((state[0] < best.acceptable.sum()) & ~state[2].success)
+
+            _, points, verdict = jax.lax.while_loop(undecided, judged, (jnp.int32(0), found.points, found.verdict))
+            return Found(points, verdict, found.rounds + 1, found.steps + steps)
+
+        def going(found: Found) -> Array:
+            return (found.rounds == 0) | (hopeful & ~found.verdict.success & (found.rounds < effort.rounds))
+
+        points = jnp.zeros((len(self.stops) * effort.spans + 1, len(self.lower)), self.lower.dtype)
+        blank = jax.tree.map(jnp.zeros_like, judge.eval_shape(self.rules, points))
+        return jax.lax.while_loop(going, attempt, Found(points, blank, jnp.int32(0), jnp.int32(0)))
+
+    def _assess(self, points: Array) -> Candidate:
+        rules, path = self.rules, Trajectory(self._held(self._constrained(points)))
+        length, acceptable = costs.stretching(path), jnp.bool_(True)
+        cost = length + _BENDING * costs.bending(path) / (length + 0.1) / len(self.stops) ** 2
+        if rules.body is not None:
+            within = rules.margin + self.comfort
+            found = distances(rules.model, costs.samples(path), rules.body, rules.scene, cutoff=within)
+            # The first term keeps a comfortable distance where there is room. The second stays steep down to contact.
+            contact = jnp.maximum(rules.margin + 1.5 * _SPARE * self.comfort - found, 0).sum(-1).mean()
+            near = _INTRUSION * costs.intrusion(found, within) / self.comfort**2 + _CONTACT * contact / self.comfort
+            cost, acceptable = cost + len(self.stops) * near, found.min() >= rules.margin + self.spare
+        if rules.holds:
+            acceptable &= (holding.excess(rules.model, costs.samples(path), rules.hold) <= 0).all()
+        for extra in self.extra:
+            cost += jnp.asarray(extra(path), cost.dtype)
+        return Candidate(path.points, cost, acceptable)
+
+    def _constrained(self, points: Array) -> Array:
+        """`points` within the limits, and such that the path passes exactly through each via point."""
+        lower, upper, vias = self.lower[None], self.upper[None], self.stops[1:]
+        points = points.at[1:-1].set(jnp.clip(points[1:-1], lower, upper))
+        # A spline passes a control point that lies midway between its neighbours.
+        at, room = self.effort.spans * np.arange(1, len(self.stops)), jnp.minimum(vias - lower, upper - vias)
+        heading = jnp.clip((points[at + 1] - points[at - 1]) / 2, -room, room)
+        return points.at[np.concatenate([at - 1, at, at + 1])].set(
+            jnp.concatenate([vias - heading, vias, vias + heading])
+        )
+
+    def _held(self, points: Array) -> Array:
+        """`points` moved so that the path keeps its tasks, as far as a spline can, and is `_constrained`."""
+        s = spline.grid(points, 2)[1:-1]
+        fitting = spline.fitting(len(points), s).astype(points.dtype)
+        for _ in range(2 * self.rules.holds):
+            q = spline.evaluate(points, s)
+            points = self._constrained(points + jnp.matmul(fitting, self._project(q) - q, precision="highest"))
+        return points
+
+    def _project(self, q: Array) -> Array:
+        return holding.project(self.rules.model, q, self.rules.hold) if self.rules.holds else q
+
+    def _free(self, q: Array) -> Array:
+        """Whether (...) a rough path may pass `q` (..., nq)."""
+        rules, free = self.rules, self.rules.free(q, self.spare)
+        return free & (holding.excess(rules.model, q, rules.hold, _ROUGHLY) <= 0).all(-1) if rules.holds else free
+
+    def _seeds(self, number: Array, key: Array) -> Array:
+        """Paths (starts, n, nq) to optimise. After the first round, they come from sampling."""
+        starts, spans, (key, noise_key) = self.effort.starts, self.effort.spans, jax.random.split(key)
+        ends = jnp.concatenate([jnp.repeat(self.stops[1:, None], len(self.goals), 1), self.goals[None]])
+
+        def direct() -> tuple[Array, Array]:
+            own = ends[:, np.arange(starts) % len(self.goals)]
+            # A path to a goal that is not new is bent at random.
+            repeated = jnp.tril((own[-1, :, None] == own[-1, None]).all(-1), -1).any(1)
+            lines = jnp.linspace(jnp.broadcast_to(self.stops[:, None], own.shape), own, spans + 1, axis=2)
+            return lines, jnp.where(repeated, 0.5, 0).astype(own.dtype)
+
+        def sampled() -> tuple[Array, Array]:
+            def leg(route: tuple[Array, Array, Array]) -> Array:
+                rough = sampling.connect(self.space, *route)
+                shorter = sampling.shorten(self.space, rough)
+                versions = sampling.shorten(self.space, shorter), shorter, rough
+                return jnp.stack([spline.resample(version, spans + 1) for version in versions])[np.arange(starts) % 3]
+
+            legs = jax.lax.map(leg, (self.stops, ends, jax.random.split(key, len(ends))))
+            return legs, jnp.where(np.arange(starts) < 3, 0, 0.2).astype(legs.dtype)
+
+        obstructed = self.rules.body is not None or self.rules.holds
+        legs, spread = jax.lax.cond(number == 0, direct, sampled) if obstructed else direct()
+        s = np.linspace(0, 1, spans + 1, dtype=legs.dtype)[None, None, :, None]
+        noise = jax.random.normal(noise_key, legs[:, :, :1].shape, legs.dtype) * spread[None, :, None, None]
+        legs += 4 * s * (1 - s) * noise * jnp.minimum((self.space.high - self.space.low) / 4, 1)[None, None, None]
+        return jax.vmap(self._constrained)(jnp.concatenate([legs[0, :, :1], *legs[:, :, 1:]], 1))

@@ -1,0 +1,107 @@
+"""The least clearance along a whole path, proven between samples too.
+
+No point of a link moves faster than the joints' speeds times their longest levers. So a distance `d` measured at one
+place stays above a floor for as long as it takes to travel `d - floor`, and the next measurement can wait until then
+(conservative advancement; Schwarzer, Saha and Latombe, 2005).
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes
+from jaxik.collision import proximity, queries
+from jaxik.collision.body import Body
+from jaxik.collision.obstacles import Scene
+from jaxik.collision.queries import Contact
+from jaxik.kinematics.chain import origins
+from jaxik.model import Model
+from jaxik.pytrees import Array
+from jaxik.spatial import rotations
+from jaxik.trajectory import spline
+
+ACCURACY = 5e-4  # [m], by which the true least clearance may lie below the one reported
+ROUNDING = 1e-5  # [m], which a distance must have to spare
+
+_CELLS = 128  # at least, along a path
+_STEPS = 4000  # at most, on one cell
+
+
+class _Progress(NamedTuple):
+    u: Array
+    steps: Array
+    where: Array
+    nearest: Contact
+
+
+def least_clearance(
+    model: Model, points: Array, body: Body, scene: Scene, margin: Array
+) -> tuple[Contact, Array, Array]:
+    """The closest contact of the path with control points (n, nq), its progress, and whether the sweep was finished.
+
+    If it was, and the contact is `margin + ROUNDING` or more, then no part of the path comes closer than `margin`.
+    """
+    cells = spline.cells(points, -(-_CELLS // (len(points) - 1)))
+    known = queries.nearest(model, cells[:, 0], body, scene, np.inf).distance.min(initial=jnp.inf)
+    swept = lanes.apply(_sweep, model, body, scene, cells, jnp.stack([known, margin])[None], rank=2)
+    k = swept.nearest.distance.argmin()
+    return jax.tree.map(lambda x: x[k], swept.nearest), (k + swept.where[k]) / len(cells), (swept.u > 1).all()
+
+
+def _sweep(model: Model, body: Body, scene: Scene, cell: Array, levels: Array) -> _Progress:
+    (known, margin), zero = levels[0], jnp.zeros((), cell.dtype)
+    speeds = jnp.maximum(_speeds(model, body, scene, cell), 1e-9)
+
+    def advance(state: _Progress) -> _Progress:
+        poses = proximity.part_poses(model, spline.on_cell(cell, state.u), body)
+        found = proximity.search(body, scene, poses, known + ACCURACY + speeds.max() * (1 - state.u))
+        contact = queries.closest(body, found)
+        closer = ~(contact.distance >= state.nearest.distance)
+        where, nearest = jax.tree.map(
+            lambda new, old: jnp.where(closer, new, old), (state.u, contact), (state.where, state.nearest)
+        )
+        least = jnp.minimum(nearest.distance, known)
+        floor = jnp.where(least < margin + ROUNDING, -jnp.inf, margin + ROUNDING / 2)
+        step = ((found.distance - jnp.maximum(least - ACCURACY, floor)) / speeds).min()
+        return _Progress(state.u + jnp.where(jnp.isfinite(least), step, 2), state.steps + 1, where, nearest)
+
+    start = _Progress(zero, jnp.int32(0), zero, Contact(zero + jnp.inf, jnp.int32(0), jnp.int32(-1), body.checks))
+    return jax.lax.while_loop(lambda state: (state.u <= 1) & (state.steps < _STEPS), advance, start)
+
+
+def _speeds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
+    """Bounds (checks,) on how fast each distance changes along a cell (4, nq), in metres per cell."""
+    tree, size, pace = model._tree, abs(cell).max(0), 3 * abs(jnp.diff(cell, axis=0)).max(0)
+    offsets, zero = rotations.norm(origins(model, cell.dtype).pos), jnp.zeros((), cell.dtype)
+
+    def motion(frame: int) -> tuple[Array, Array, Array]:
+        """Bounds on how fast the frame's joint turns, how fast it slides, and how far it has slid."""
+        slot, law = tree.drives[frame]
+        first = slot.q.start
+        if tree.kinds[frame] == "planar":
+            return pace[first + 2], rotations.norm(pace[first : first + 2]), rotations.norm(size[first : first + 2])
+        value, gain = zero, zero
+        for term in law[::-1]:
+            value, gain = value * size[first] + abs(float(term)), gain * size[first] + value
+        return (
+            (zero, gain * pace[first], value) if tree.kinds[frame] == "prismatic" else (gain * pace[first], zero, zero)
+        )
+
+    motions = {frame: motion(frame) for frame in tree.drives}
+    shares: list[dict[int, Array]] = []  # for each part, the speed that each joint above it can give it
+    for part, bound in zip(body.parts, body.bounds, strict=True):
+        lever, share = rotations.norm(bound[:3]) + bound[3], {}
+        for frame in reversed(tree.lineage([tree.index(part.frame)])):
+            if frame in motions:
+                turning, sliding, slid = motions[frame]
+                share[frame], lever = turning * lever + sliding, lever + slid
+            lever += offsets[frame]
+        shares.append(share)
+    slope = jnp.stack([zero + 1, *(grid.slope for grid in scene.grids)]).max()
+    speeds = [slope * sum(shares[i].values(), zero) for i in body.exposed]
+    # A joint that carries both parts of a pair does not change their distance.
+    for a, b in ((shares[i], shares[j]) for i, j in body.pairs):
+        speeds.append(sum(((a | b)[frame] for frame in sorted(a.keys() ^ b.keys())), zero))
+    return jnp.stack(speeds)

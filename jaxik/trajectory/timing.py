@@ -1,0 +1,49 @@
+"""How fast a path can be run within velocity and acceleration limits, from rest to rest.
+
+As in TOPP-RA (Pham and Pham, 2018), the square `x` of the rate of progress is linear in `s` on each cell of a grid.
+A joint's acceleration is then a quadratic on the cell. Bounding its Bernstein coefficients, and not its samples, makes
+the limits hold at every instant.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from jaxik.pytrees import Array
+from jaxik.trajectory import spline
+
+_CELLS = 256  # at least, along a path
+_FASTEST = 1e12  # [1/s^2], the x of a path that goes nowhere
+
+
+def fastest_rates(points: Array, max_velocity: Array, max_acceleration: Array) -> Array:
+    """The rates of progress (cells + 1,) [1/s] for the control points (n, nq) and limits (nq,)."""
+    per_span = max(4, -(-_CELLS // (len(points) - 1)))
+    slope, bend = spline.slopes(points, per_span), spline.evaluate(points, spline.grid(points, per_span), 2)
+    # Acceleration's coefficients on a cell are entering * x[k] + leaving * x[k + 1].
+    push, zero = slope * len(slope) / 2, jnp.zeros_like(bend[1:])
+    entering = jnp.stack([bend[:-1], bend[1:] / 2, zero], 1) - push
+    leaving = jnp.stack([zero, bend[:-1] / 2, bend[1:]], 1) + push
+    allowed = max_acceleration[None]
+
+    # Below this ceiling a steady rate is always allowed, so the two passes below cannot undo each other.
+    ceiling = jnp.minimum(
+        _ratio(max_velocity[None] ** 2, (slope**2).max(1)), _ratio(allowed, jnp.maximum(abs(bend[:-1]), abs(bend[1:])))
+    ).min(-1, initial=_FASTEST)
+    ceiling = jnp.pad(jnp.minimum(ceiling[:-1], ceiling[1:]), 1)
+
+    def limit(known: Array, cell: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        own, other, most = cell
+        x = _ratio(allowed + abs(other) * known, jnp.where(own * other <= 0, abs(own), 0)).min(initial=_FASTEST)
+        return jnp.minimum(x, most), known
+
+    _, braking = jax.lax.scan(limit, ceiling[-1], (entering, leaving, ceiling[:-1]), reverse=True)
+    _, x = jax.lax.scan(limit, ceiling[0], (leaving, entering, braking))
+    valid = (max_velocity >= 0).all() & (max_acceleration > 0).all() & jnp.isfinite(points).all()
+    # The slack covers rounding, which the difference of neighbouring x magnifies.
+    return jnp.where(valid, jnp.pad(jnp.sqrt(x[1:]), 1) * (1 - 2 * len(x) * jnp.finfo(x.dtype).eps), jnp.nan)
+
+
+def _ratio(limit: Array, demand: Array) -> Array:
+    """`limit / demand`, at most `_FASTEST`, with a finite gradient where there is no demand or no limit."""
+    binds = demand * _FASTEST > limit
+    return jnp.where(binds, jnp.where(binds, limit, 0) / jnp.where(binds, demand, 1), _FASTEST)

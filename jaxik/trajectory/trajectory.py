@@ -1,0 +1,181 @@
+"""The trajectory: a smooth path through joint space, and the pace at which it is run."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.errors import JaxikError
+from jaxik.pytrees import Array, as_array, data, float_dtype, pytree
+from jaxik.trajectory import spline
+from jaxik.trajectory.timing import fastest_rates
+
+
+class Samples(NamedTuple):
+    """Times (m,) [s], and the configurations, velocities and accelerations (..., m, nq) at them."""
+
+    t: Array
+    q: Array
+    velocity: Array
+    acceleration: Array
+
+
+@pytree
+class Trajectory:
+    """A cubic B-spline through joint space, with a timing.
+
+    The path has continuous curvature, runs from the first control point to the last, and stays within their convex
+    hull. In time, velocity is continuous and acceleration is bounded.
+
+    Attributes:
+        points: The control points (..., n, nq) [rad or m].
+        rates: The rate of progress (..., k) [1/s] at even steps along the path. By default it takes one second at a
+            steady rate; `timed` finds rates that start and end at rest.
+
+    >>> move = Trajectory.through([[0.0], [1.0]]).timed(max_velocity=1.0, max_acceleration=2.0)
+    >>> round(float(move.duration), 2), move.sample(100).q.shape
+    (1.5, (152, 1))
+    """
+
+    points: Array = data(None, None)
+    rates: Array = data(None, default=(1.0, 1.0))
+
+    def check(self) -> None:
+        if self.points.shape[-2] < 2 or self.rates.shape[-1] < 2:
+            raise JaxikError("a trajectory needs at least two points, shaped (..., n, nq), and two rates")
+
+    @staticmethod
+    def through(waypoints: Array) -> Trajectory:
+        """The spline that passes `waypoints` (..., n, nq) at even steps of progress. It may overshoot between them."""
+        points = Trajectory(waypoints).points
+        return Trajectory(_each(spline.through, "(n,q)->(n,q)", points))
+
+    @staticmethod
+    def line(start: Array, goal: Array, points: int = 24) -> Trajectory:
+        """The straight path between configurations (..., nq), with this many control points to optimise."""
+        ends = jnp.broadcast_arrays(as_array(start, (None,), "start"), as_array(goal, (None,), "goal"))
+        return Trajectory(jnp.linspace(*ends, points, axis=-2))
+
+    @property
+    def duration(self) -> Array:
+        """The time (...) [s] from start to end."""
+        return _each(_times, "(k)->(k)", self.rates)[..., -1]
+
+    @property
+    def length(self) -> Array:
+        """The length (...) of the path in joint space."""
+        return _each(_length, "(n,q)->()", self.points)
+
+    def path(self, s: Array) -> Array:
+        """The configurations (..., *s.shape, nq) at the progress `s`, from 0 to 1, whatever the timing."""
+        q = _each(_path, "(n,q),(m)->(m,q)", self.points, jnp.ravel(jnp.asarray(s)))
+        return q.reshape(*q.shape[:-2], *np.shape(s), q.shape[-1])
+
+    def at(self, t: Array) -> Samples:
+        """The state (..., *t.shape, nq) at the times `t` [s]. Before the start and after the end it rests there."""
+        t = jnp.asarray(t)
+        states = _each(_at, "(n,q),(k),(m)->(m,q),(m,q),(m,q)", self.points, self.rates, t.ravel())
+        return Samples(t, *(x.reshape(*x.shape[:-2], *t.shape, x.shape[-1]) for x in states))
+
+    def time_at(self, s: Array) -> Array:
+        """The time (...) [s] at which each trajectory reaches its progress `s` (...)."""
+        return _each(_time_at, "(k),()->()", self.rates, s)
+
+    def sample(self, rate: float) -> Samples:
+        """The state at `rate` [Hz], as NumPy arrays, up to the first sample at or after the end of the longest."""
+        if isinstance(self.rates, jax.core.Tracer) or isinstance(self.points, jax.core.Tracer):
+            raise JaxikError("the number of samples depends on the duration; inside jit, use .at(times)")
+        durations = np.asarray(self.duration)
+        if not 0 < rate < math.inf or not np.isfinite(durations).any():
+            raise JaxikError("sampling needs a rate above zero, in Hz, and a trajectory of finite duration")
+        count = 1 + math.ceil(float(durations[np.isfinite(durations)].max()) * rate)
+        # Blocks of one size spare a compile for each new duration.
+        t = np.arange(count + -count % 512) / rate
+        blocks = [self.at(block)[1:] for block in t.reshape(-1, 512)]
+        return Samples(t[:count], *(np.concatenate(parts, -2)[..., :count, :] for parts in zip(*blocks, strict=True)))
+
+    def timed(self, max_velocity: Array, max_acceleration: Array) -> Trajectory:
+        """The same path from rest to rest, about as fast as it can be run with these limits holding at every instant.
+
+        Each is one number or (..., nq), in [rad/s] and [rad/s^2], or [m/s] and [m/s^2]; `model.max_velocity` will do.
+        """
+        nq = self.points.shape[-1]
+        limits = joint_limit(max_velocity, nq, "max_velocity"), joint_limit(max_acceleration, nq, "max_acceleration")
+        return Trajectory(self.points, _each(fastest_rates, "(n,q),(q),(q)->(k)", self.points, *limits))
+
+    def stretched(self, duration: Array) -> Trajectory:
+        """The same motion in `duration` (...) [s]. A longer one keeps the limits that it was timed for."""
+        duration = as_array(duration, (), "duration")
+        if not isinstance(duration, jax.core.Tracer) and not np.all(duration > 0):
+            raise JaxikError("duration must be above zero")
+        return Trajectory(self.points, _each(_stretched, "(k),()->(k)", self.rates, duration))
+
+    def __getitem__(self, index: Any) -> Trajectory:
+        """Index the batch axes."""
+        shape = np.broadcast_shapes(self.points.shape[:-2], self.rates.shape[:-1])
+        if not shape:
+            raise JaxikError("a single trajectory cannot be indexed; use .at(t), or .points")
+        index = np.arange(math.prod(shape)).reshape(shape)[index]
+        cores = (self.points, self.points.shape[-2:]), (self.rates, self.rates.shape[-1:])
+        return Trajectory(*(jnp.broadcast_to(x, shape + core).reshape(-1, *core)[index] for x, core in cores))
+
+
+def joint_limit(value: Array, nq: int, what: str) -> Array:
+    """A positive limit (..., nq), from that or from one number."""
+    value = as_array(value, (nq,) if np.ndim(value) else (), what)
+    if not isinstance(value, jax.core.Tracer) and not (np.asarray(value) > 0).all():
+        raise JaxikError(f"{what} must be above zero for every joint")
+    return value if np.ndim(value) else value * np.ones(nq, np.float32)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _each(function: Callable[..., Any], signature: str, *arrays: Array) -> Any:
+    """`function` of one trajectory, over batch axes that broadcast."""
+    with jax.numpy_rank_promotion("allow"):
+        return jnp.vectorize(function, signature=signature)(*(x.astype(float_dtype(arrays[0])) for x in arrays))
+
+
+def _times(rates: Array) -> Array:
+    return jnp.pad(jnp.cumsum(2 / (len(rates) - 1) / (rates[:-1] + rates[1:])), (1, 0))
+
+
+def _stretched(rates: Array, duration: Array) -> Array:
+    return rates * _times(rates)[-1] / duration
+
+
+def _length(points: Array) -> Array:
+    s = spline.grid(points, 8)
+    squares = (spline.evaluate(points, (s[1:] + s[:-1]) / 2, 1) ** 2).sum(-1)
+    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares))).mean()
+
+
+def _path(points: Array, s: Array) -> Array:
+    return spline.evaluate(points, jnp.where(s < 0, 0, jnp.where(s > 1, 1, s)))
+
+
+def _at(points: Array, rates: Array, t: Array) -> tuple[Array, Array, Array]:
+    times, cells = _times(rates), len(rates) - 1
+    k = jnp.clip(jnp.searchsorted(times, t, side="right") - 1, 0, cells - 1)
+    elapsed, change = t - times[k], (rates[k + 1] - rates[k]) * (rates[k + 1] + rates[k]) * cells / 2
+    rate = jnp.clip(
+        rates[k] + change * elapsed, jnp.minimum(rates[k], rates[k + 1]), jnp.maximum(rates[k], rates[k + 1])
+    )
+    s = jnp.where(t >= times[-1], 1, jnp.where(t < 0, 0, k.astype(t.dtype) / cells + (rates[k] + rate) / 2 * elapsed))
+    moving = ((t >= 0) & (t <= times[-1]))[:, None]
+    q, slope, bend = (spline.evaluate(points, s, order) for order in range(3))
+    acceleration = bend * rate[:, None] ** 2 + slope * change[:, None]
+    return q, jnp.where(moving, slope * rate[:, None], 0), jnp.where(moving, acceleration, 0)
+
+
+def _time_at(rates: Array, s: Array) -> Array:
+    cells = len(rates) - 1
+    k = jnp.clip(jnp.floor(s * cells), 0, cells - 1).astype(jnp.int32)
+    u = jnp.clip(s * cells - k, 0, 1)
+    rate = jnp.sqrt((1 - u) * rates[k] ** 2 + u * rates[k + 1] ** 2)
+    return _times(rates)[k] + 2 * u / cells / jnp.where(u > 0, rates[k] + rate, 1)

@@ -1,0 +1,153 @@
+"""Whether a trajectory may be run, and if not, where and why."""
+
+import enum
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.collision import Body, Contact, Scene
+from jaxik.model import Model
+from jaxik.pytrees import Array, as_array, data, pytree, replace, static
+from jaxik.trajectory import holding, problems, spline
+from jaxik.trajectory.sweep import ROUNDING, least_clearance
+from jaxik.trajectory.trajectory import Trajectory
+
+
+class Outcome(enum.IntEnum):
+    """Why a trajectory may or may not be run."""
+
+    SUCCESS = 0
+    COLLISION = 1  # the path comes closer than the margin to an obstacle, or to itself
+    START_COLLIDES = 2
+    GOAL_COLLIDES = 3  # or a via point does
+    JOINT_LIMIT = 4
+    TASK_MISSED = 5  # a task that is held or followed is out of its tolerance
+    UNREACHABLE = 6  # no free configuration was found for the tasks of a goal or via point
+    JUMP = 7  # a path cannot be followed further on the same branch
+    UNPROVEN = 8  # no collision was seen, but the path grazes something for too long to prove that there is none
+    INVALID_INPUT = 9
+
+
+_REASONS = {
+    Outcome.SUCCESS: "success",
+    Outcome.COLLISION: "the path collides",
+    Outcome.START_COLLIDES: "the start collides",
+    Outcome.GOAL_COLLIDES: "a goal collides",
+    Outcome.JOINT_LIMIT: "a joint is past its limit",
+    Outcome.TASK_MISSED: "a task is missed",
+    Outcome.UNREACHABLE: "no free configuration meets a goal's tasks",
+    Outcome.JUMP: "the joints would have to jump",
+    Outcome.UNPROVEN: "the path is too close to prove it free; give it more control points or more room",
+    Outcome.INVALID_INPUT: "the input is not finite, or a limit is not above zero",
+}
+
+
+@pytree
+class Verdict:
+    """What was found along a whole trajectory. `print` puts it in words.
+
+    Attributes:
+        outcome: An `Outcome` (...).
+        progress, time: Where the failure is worst, or else where the clearance is least: (...) from 0 to 1, and [s].
+        contact: The closest contact. Nowhere is the path closer by more than 0.5 mm, nor, on success, than the margin.
+        culprit: The index (...) of the joint that passes its limit or jumps, or of the task missed; else -1.
+    """
+
+    outcome: Array = data()
+    progress: Array = data()
+    time: Array = data()
+    culprit: Array = data()
+    contact: Contact
+    coordinates: tuple[str, ...] = static()
+
+    @property
+    def success(self) -> Array:
+        """Whether (...) the trajectory keeps its limits, its margin and its tasks."""
+        return self.outcome == int(Outcome.SUCCESS)
+
+    @property
+    def clearance(self) -> Array:
+        """The least signed distance (...) [m] along the path."""
+        return self.contact.distance
+
+    def __str__(self) -> str:
+        if np.ndim(self.outcome):
+            kinds, counts = np.unique(self.outcome, return_counts=True)
+            return ", ".join(f"{n} {Outcome(kind).name}" for kind, n in zip(kinds, counts, strict=True))
+        outcome = Outcome(int(self.outcome))
+        if outcome == Outcome.INVALID_INPUT or (self.success and np.isinf(self.clearance)):
+            return _REASONS[outcome]
+        if outcome == Outcome.UNREACHABLE:
+            return f"{_REASONS[outcome]}, {self.progress:.0%} of the way" + f": at best, {self.contact}" * bool(
+                self.clearance < 1e-3
+            )
+        if outcome in (Outcome.JOINT_LIMIT, Outcome.JUMP):
+            detail = f'"{self.coordinates[int(self.culprit)]}"'
+        else:
+            detail = f"task {self.culprit}" if self.culprit >= 0 else str(self.contact)
+        return f"{_REASONS[outcome]}: {detail}, at {self.time:.2f} s, {self.progress:.0%} of the way"
+
+
+def verify(
+    model: Model,
+    trajectory: Trajectory,
+    body: Body | None = None,
+    scene: Scene | Iterable[Scene] | None = None,
+    *,
+    margin: Array = 0.0,
+    hold: Any = (),
+) -> Verdict:
+    """Judge any trajectory, such as one from your own optimiser.
+
+    Joint limits and the `margin` [m] to the scene and between links are proven along the whole path, and not only at
+    samples. The tasks in `hold` are checked at 8 samples between each two control points.
+    """
+    as_array(trajectory.points, (None, model.nq), f'a trajectory for model "{model.name}"')
+    return _verify(trajectory, problems.rules(model, body, scene, margin, hold))
+
+
+@jax.jit
+def _verify(trajectory: Trajectory, rules: problems.Rules) -> Verdict:
+    def one(trajectory: Trajectory, rules: problems.Rules) -> Verdict:
+        verdict = judge(rules, trajectory.points)
+        return replace(verdict, time=trajectory.time_at(verdict.progress))
+
+    return problems.each(one, trajectory.points, trajectory, rules)
+
+
+@jax.jit
+def judge(rules: problems.Rules, points: Array) -> Verdict:
+    """The verdict on one path (n, nq), whose time is still its progress."""
+    model, zero = rules.model, jnp.zeros((), points.dtype)
+    contact, progress, finished = Contact(zero + jnp.inf, jnp.int32(-1), jnp.int32(-1), ()), zero, jnp.bool_(True)
+    if rules.body is not None:
+        contact, progress, finished = least_clearance(model, points, rules.body, rules.scene, rules.margin)
+    coordinates = tuple(name for name, slot in model._tree.slots.items() for _ in slot.q)
+    verdict = Verdict(jnp.int32(Outcome.SUCCESS), progress, progress, jnp.int32(-1), contact, coordinates)
+    verdict = failed(verdict, ~finished, Outcome.UNPROVEN)
+    if rules.holds:
+        s = spline.grid(points, 8)
+        misses = holding.excess(model, spline.evaluate(points, s), rules.hold)
+        at, task = jnp.unravel_index(misses.argmax(), misses.shape)
+        verdict = failed(verdict, ~(misses.max() <= 0), Outcome.TASK_MISSED, at / (len(s) - 1), task)
+    verdict = failed(verdict, contact.distance < rules.margin + ROUNDING, Outcome.COLLISION, progress)
+
+    hull = spline.cells(points, 16)
+    excess = jnp.maximum(model.lower[None, None] - hull, hull - model.upper[None, None]).max(1)
+    excess -= 4 * jnp.finfo(points.dtype).eps * jnp.maximum(abs(points).max(0, keepdims=True), 1)
+    at, joint = jnp.unravel_index(excess.argmax(), excess.shape)
+    verdict = failed(verdict, ~(excess.max() <= 0), Outcome.JOINT_LIMIT, at / (len(hull) - 1), joint)
+    invalid = ~jnp.isfinite(points).all() | jnp.isnan(contact.distance) | ~jnp.isfinite(rules.margin)
+    invalid |= ~problems.finite(rules.hold)
+    return failed(verdict, invalid, Outcome.INVALID_INPUT)
+
+
+def failed(verdict: Verdict, when: Array, outcome: Array, progress: Array = None, culprit: Array = -1) -> Verdict:
+    """`verdict`, overruled by this outcome `when` that holds."""
+    progress = verdict.progress if progress is None else progress
+    changes = {"outcome": jnp.int32(outcome), "progress": progress, "time": progress, "culprit": culprit}
+    old = vars(verdict)
+    return replace(verdict, **{key: jnp.where(when, x, old[key]).astype(old[key].dtype) for key, x in changes.items()})
