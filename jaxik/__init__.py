@@ -2,12 +2,13 @@
 
 from jaxik import robots
 from jaxik.errors import FileError, JaxikError, JaxikWarning
-from jaxik.io import load, load_clip, save, save_clip
-from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, sample
+from jaxik.io import Setup, load, load_clip, load_setup, save, save_clip
+from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, reachable, sample
 from jaxik.model import Clip, Joint, Link, Loop, Mimic, Model, Shape
 from jaxik.pytrees import broadcast
-from jaxik.solver import DLS, SDLS, Solution, Status, cost, residuals, solve
+from jaxik.solver import DLS, SDLS, Solution, Status, cost, residuals, solve, solve_many, solve_nearest
 from jaxik.spatial import Pose
+from jaxik.streaming import solve_in_chunks
 from jaxik.tasks import Align, CenterOfMass, Distance, JointTarget, LookAt, Pole, Posture, Reach, Residual
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "Posture",
     "Reach",
     "Residual",
+    "Setup",
     "Shape",
     "Solution",
     "Status",
@@ -44,11 +46,16 @@ __all__ = [
     "jacobian",
     "load",
     "load_clip",
+    "load_setup",
     "manipulability",
+    "reachable",
     "residuals",
     "robots",
     "sample",
     "save",
     "save_clip",
     "solve",
+    "solve_in_chunks",
+    "solve_many",
+    "solve_nearest",
 ]

@@ -8,13 +8,19 @@ import argparse
 import importlib
 import importlib.metadata
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
 
 from jaxik.errors import JaxikError, JaxikWarning
 
-COMMANDS = ("info",)
+COMMANDS = (
+    "demo",
+    "info",
+    "solve",
+    "setup",
+)
 
 BAD_INPUT, FAULT, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
 
@@ -28,6 +34,7 @@ def parser() -> argparse.ArgumentParser:
         module = importlib.import_module(f"{__name__}.{name}")
         about = module.__doc__ or ""
         own = commands.add_parser(name, help=about.partition("\n")[0], description=about, allow_abbrev=False)
+        own._negative_number_matcher = re.compile(r"-\.?\d")  # or -1e-3 would pass for an option
         module.configure(own)
         own.set_defaults(run=module.run)
     top.set_defaults(run=lambda _: top.print_help())

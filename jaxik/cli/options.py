@@ -24,7 +24,7 @@ def model(arguments: argparse.Namespace, name: str = "file") -> Model:
     path = getattr(arguments, name)
     if path in robots.__all__ and not os.path.isfile(path):
         built = getattr(robots, path)()
-        return built.with_floating_base() if arguments.floating_base else built
+        return io.formats.floating(built) if arguments.floating_base else built
     options = {"args": dict(arguments.arg), "packages": dict(arguments.package)}
     return io.load(path, arguments.floating_base, mimics=not arguments.no_mimics, **options)
 

@@ -3,7 +3,20 @@
 from jaxik.io.clips import load_clip, save_clip
 from jaxik.io.formats import load, save
 from jaxik.io.mjcf import from_qpos, to_qpos
+from jaxik.io.setups import Reloader, Setup, load_setup
 from jaxik.io.srdf import read_srdf
 from jaxik.io.tables import read_targets
 
-__all__ = ["from_qpos", "load", "load_clip", "read_srdf", "read_targets", "save", "save_clip", "to_qpos"]
+__all__ = [
+    "Reloader",
+    "Setup",
+    "from_qpos",
+    "load",
+    "load_clip",
+    "load_setup",
+    "read_srdf",
+    "read_targets",
+    "save",
+    "save_clip",
+    "to_qpos",
+]

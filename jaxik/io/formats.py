@@ -21,7 +21,9 @@ def load(
     args: Mapping[str, Any] | None = None,
     packages: Mapping[str, files.PathLike] | None = None,
 ) -> Model:
-    """The robot in a URDF, xacro or MJCF file, or the rig in a BVH, glTF or GLB file. No mesh is needed.
+    """The robot in a URDF, xacro or MJCF file, the rig in a BVH, glTF or GLB file, or a set-up file's model.
+
+    No mesh is needed.
 
     Args:
         floating_base: Put the model on the free joint "floating_base", unless its base floats already.
@@ -37,12 +39,21 @@ def load(
         suffix = Path(path).suffix.lower()
         if args and suffix != ".xacro":
             raise JaxikError("only a file whose name ends in .xacro takes arguments")
-        if suffix in clips.SUFFIXES:
+        if suffix == ".toml":
+            from jaxik.io.setups import load_setup  # which loads its own model through this function
+
+            model = load_setup(path).model
+        elif suffix in clips.SUFFIXES:
             model = clips.load_clip(path).model
         else:
             model = _from_xml(path, suffix, mimics, args or {}, packages)
-        floats = model._tree.kinds[0] == "free" or any(model._tree.kinds[model._tree.parents == 0][:1] == "free")
-        return model.with_floating_base() if floating_base and not floats else model
+        return floating(model) if floating_base else model
+
+
+def floating(model: Model) -> Model:
+    """The model on a free joint, unless its first joint is one already."""
+    first = next(iter(model._tree.slots.values()), None)
+    return model if first and first.joint.kind == "free" else model.with_floating_base()
 
 
 def _from_xml(path: files.PathLike, suffix: str, mimics: bool, args: Mapping[str, Any], packages: Any) -> Model:

@@ -52,10 +52,9 @@ def read(robot: Any, source: Source, path: files.PathLike, *, mimics: bool = Tru
     faults: list[str] = []
     for name in [*roots, *carriers]:
         with files.blame(path, bodies[name].line, f'link "{name}"'):
-            parent, joint, pose = carriers.get(name, (None, None, _origin(None)))
-            links.append(
-                Link(name, parent, joint, *pose, *_inertial(bodies[name]), tuple(_shapes(bodies[name], faults)))
-            )
+            above, joint, (pos, quat) = carriers.get(name, (None, None, _origin(None)))
+            (mass, com), shapes = _inertial(bodies[name]), tuple(_shapes(bodies[name], faults))
+            links.append(Link(name, above, joint, pos, quat, mass, com, shapes))
     with files.blame(path):
         model = Model.from_links(links, name=robot.get("name") or Path(path).stem, source=source)
     if faults:
@@ -153,7 +152,9 @@ def _joint(element: Any, sources: dict[str, Any] | None) -> Joint:
         bounds = [_numbers(limit, side, 1, (0.0,), finite=False)[0] for side in ("lower", "upper")]
         bounds = [math.copysign(math.inf, bound) if abs(bound) >= NO_BOUND else bound for bound in bounds]
     # Exporters write a velocity of 0 or -1 where none was given.
-    return Joint(name, kind, axis, *bounds, velocity if velocity > 0 else math.inf, mimic=_mimic(element, sources))
+    return Joint(
+        name, kind, axis, bounds[0], bounds[1], velocity if velocity > 0 else math.inf, mimic=_mimic(element, sources)
+    )
 
 
 def _mimic(joint: Any, sources: dict[str, Any] | None) -> Mimic | None:
@@ -164,7 +165,7 @@ def _mimic(joint: Any, sources: dict[str, Any] | None) -> Mimic | None:
     if source not in sources or sources[source].get("type") == "fixed":
         cause = f'"{source}" is fixed' if source in sources else f"there is {unknown('joint', source, sources)}"
         raise JaxikError(f"it is a mimic, but {cause} (to ignore all mimics, pass mimics=False or --no-mimics)")
-    return Mimic(source, *_numbers(element, "multiplier", 1, (1.0,)), *_numbers(element, "offset", 1, (0.0,)))
+    return Mimic(source, _numbers(element, "multiplier", 1, (1.0,))[0], _numbers(element, "offset", 1, (0.0,))[0])
 
 
 def _has_bounds(limit: Any) -> bool:

@@ -46,8 +46,13 @@ def panda() -> Model:
     ]
     base = capsule((-0.07, 0, 0.08), (0, 0, 0.08), 0.08)
     links = [Link("panda_link0", mass=0.63, com=(-0.041, 0, 0.05), shapes=(base,))]
-    for i, ((pos, twist, *limits, home), (mass, com, shapes)) in enumerate(zip(joints, bodies, strict=True), 1):
-        joint, quat = Joint(f"panda_joint{i}", "revolute", Z, *limits, home=home), rotations.about(X, twist)
+    for i, ((pos, twist, lower, upper, velocity, home), (mass, com, shapes)) in enumerate(
+        zip(joints, bodies, strict=True), 1
+    ):
+        joint, quat = (
+            Joint(f"panda_joint{i}", "revolute", Z, lower, upper, velocity, home=home),
+            rotations.about(X, twist),
+        )
         links.append(Link(f"panda_link{i}", links[-1].name, joint, pos, quat, mass, com, tuple(shapes)))
     hand = capsule((0, -0.07, 0.03), (0, 0.07, 0.03), 0.035), capsule((0, -0.02, 0.085), (0, 0.02, 0.085), 0.015)
     links += [

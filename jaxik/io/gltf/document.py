@@ -28,7 +28,7 @@ def field(owner: Any, key: str, kind: type, default: Any = None) -> Any:
     value = default if owner.get(key) is None else owner[key]
     if kind is int and isinstance(value, float) and value.is_integer():
         value = int(value)
-    if type(value) is not kind or (kind is int and not 0 <= value < 2**53):
+    if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 2**53):
         raise JaxikError(
             f'"{key}" must be {_KINDS[kind]}, ' + ("and is missing" if value is None else f"not {value!r:.40}")
         )
@@ -154,7 +154,8 @@ def _chunks(content: bytes) -> tuple[bytes, bytes]:
     """The JSON and the binary chunk of a GLB."""
     if content[4:8] != struct.pack("<I", 2):
         raise JaxikError("this GLB is not of version 2; export it as glTF 2.0")
-    chunks, position = [], 12
+    chunks: list[bytes] = []
+    position = 12
     for kind in b"JSON", b"BIN\0":
         present = content[position + 4 : position + 8] == kind
         start = position + 8

@@ -41,7 +41,7 @@ def read(path: files.PathLike, space: Space, animation: str | int | None) -> Cli
     if animation is not None and index not in range(len(names)):
         raise JaxikError(f"there is no animation {index}; the file has {len(names)}, counted from 0")
     keyed = channels.read(document, document.all("animations")[index]) if names else {}
-    times = np.unique(np.concatenate([channel.times for channel in keyed.values()] or [[0.0]]))
+    times = np.unique(np.concatenate([channel.times for channel in keyed.values()] or [np.zeros(1)]))
     skeleton.check_size(3 * len(times), len(rig.nodes))
 
     # Each key has three Bezier points if any channel is cubic. What follows is linear, and treats them alike.

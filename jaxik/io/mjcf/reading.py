@@ -38,8 +38,8 @@ def read(robot: Any, path: files.PathLike, *, mimics: bool = True) -> Model:
         Link(names.sites[s], names.bodies[m.site_bodyid[s]], None, m.site_pos[s], m.site_quat[s])
         for s in range(m.nsite)
     ]
-    loops = []
-    for e in np.flatnonzero(m.eq_active0):
+    loops: list[Loop] = []
+    for e in np.flatnonzero(m.eq_active0).tolist():
         if m.eq_type[e] in (CONNECT, WELD) and not _on_mocap(m, e):
             loop, anchors = _loop(m, e, names)
             loops, extras = [*loops, loop], extras + anchors
@@ -121,8 +121,8 @@ def _links(whole: Compiled, body: int, names: _Names, joints: list[Joint], shape
             parent, origin = link.name, Pose(-pivot)
             yield link
     mass, com = whole.whole.body_mass[body], whole.whole.body_ipos[body]
-    weight = (mass, com) if mass > 1e3 * LEAST_MASS else (0.0, (0, 0, 0))
-    yield Link(names.bodies[body], parent, carrier, origin.pos, origin.quat, *weight, tuple(shapes))
+    mass, com = (mass, com) if mass > 1e3 * LEAST_MASS else (0.0, (0, 0, 0))
+    yield Link(names.bodies[body], parent, carrier, origin.pos, origin.quat, mass, com, tuple(shapes))
 
 
 def _shapes(whole: Compiled, geom: int) -> list[Shape]:
@@ -179,7 +179,8 @@ def _couple(m: Any, e: int, joints: list[Joint]) -> bool:
         kind = "prismatic" if joints[follower].kind == "prismatic" else "revolute"
         joints[follower] = dataclasses.replace(joints[follower], kind=kind, lower=law(0), upper=law(0))
         return True
-    offset, multiplier, *higher = (*law(Polynomial([-m.qpos0[m.jnt_qposadr[leader]], 1])).coef, 0.0)
+    composed: Any = law(Polynomial([-m.qpos0[m.jnt_qposadr[leader]], 1]))
+    offset, multiplier, *higher = [*composed.coef, 0.0]
     if joints[follower].mimic and multiplier and not any(higher):
         follower, leader, offset, multiplier = leader, follower, -offset / multiplier, 1 / multiplier
     by_name, source = {joint.name: joint for joint in joints}, joints[leader]

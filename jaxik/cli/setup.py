@@ -1,0 +1,28 @@
+"""Write a set-up file to start from, with a model's chains and limits and a task for each chain."""
+
+import argparse
+import os
+
+from jaxik.cli import options
+from jaxik.errors import JaxikError
+from jaxik.io import Setup
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument("--scale", type=float, metavar="M", help="a BVH's or glTF's metres per unit")
+    parser.add_argument("--up", metavar="AXIS", help="its axis that points up")
+    parser.add_argument("-o", "--output", metavar="FILE", help="a new TOML file, in place of standard output")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.output and os.path.isfile(arguments.output):
+        raise JaxikError(f"{arguments.output} exists, and may hold your edits; remove it, or name another file")
+    given = {"floating_base": arguments.floating_base, "args": dict(arguments.arg), "packages": dict(arguments.package)}
+    given |= {"scale": arguments.scale, "up": arguments.up}
+    loading = {key: value for key, value in given.items() if value} | ({"mimics": False} if arguments.no_mimics else {})
+    setup = Setup.generate(arguments.file, **loading)
+    if arguments.output:
+        setup.save(arguments.output)
+    else:
+        print(setup.text, end="")

@@ -1,0 +1,161 @@
+"""A whole set-up: loading, generating and saving it."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxik.errors import JaxikError
+from jaxik.io import files, skeleton
+from jaxik.io.setups import sections, toml
+from jaxik.io.setups.toml import Table
+from jaxik.kinematics import fk
+from jaxik.model import Model
+from jaxik.tasks import Task
+
+if TYPE_CHECKING:
+    from jaxik.character import FootSettings
+
+VERSION = 1
+SECTIONS = ("version", "model", "chains", "limits", "offsets", "tasks", "solver", "tracker", "feet")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Setup:
+    """What a set-up file describes. Solve it with `jk.solve(setup.model, setup.tasks.values(), **setup.solver)`.
+
+    Attributes:
+        model: With its limits and offsets applied.
+        chains: By name, each with a `root`, a `tip` and its `joints`.
+        tasks: By name, in the file's order.
+        solver: The keyword arguments of `solve`.
+        tracker, feet: A `Tracker` of the model, and `FootSettings`; the defaults where the file has no such table.
+        settings: The file's content, as plain values.
+        path, text: The file that its paths start from, and its TOML.
+
+    >>> setup = Setup.generate("panda")
+    >>> setup.chains["panda_hand_tcp"].joints[-1]
+    'panda_joint7'
+    >>> setup.updated({"limits": {"panda_joint1": {"upper": 1}}}).model.upper[0].item()
+    1.0
+    """
+
+    model: Model
+    chains: dict[str, sections.Limb]
+    tasks: dict[str, Task]
+    solver: dict[str, Any]
+    tracker: Any
+    feet: FootSettings
+    settings: dict[str, Any] = dataclasses.field(repr=False)
+    path: Path
+    text: str = dataclasses.field(repr=False)
+
+    @staticmethod
+    def generate(file: files.PathLike, **options: Any) -> Setup:
+        """A set-up to start from, for a model's file or a built-in robot's name; `options` are other keys of [model].
+
+        It has a chain for each limb, the model's limits, and a `Reach` that holds each chain's tip where it is at home.
+        """
+        path = Path.cwd() / "new set-up"
+        settings = {"version": VERSION, "model": {"file": os.fspath(file), **options}}
+        model = parsed(toml.dumps(settings), path).model
+        chains = _limbs(model)
+        poses = fk(model, model.home, [chain["tip"] for chain in chains.values()], backend="vmap") if chains else ()
+        goals = [{key: _tidy(getattr(pose, key)) for key in ("pos", "quat")} for pose in poses]
+        tasks = {name: {"type": "Reach", "chain": name, **goal} for name, goal in zip(chains, goals, strict=True)}
+        settings |= {
+            "chains": chains,
+            "limits": _limits(model),
+            "tasks": tasks,
+            "solver": {"restarts": "auto", "seed": 0},
+        }
+        return parsed(toml.dumps(settings), path)
+
+    def updated(self, changes: Mapping[str, Any]) -> Setup:
+        """The set-up with `changes`, nested as in the file, merged into its settings. None removes a key."""
+        return parsed(toml.dumps(_merged(self.settings, changes)), self.path)
+
+    def save(self, path: files.PathLike) -> None:
+        """Write the file, with its comments if it was loaded from one, and with paths that hold from its new folder."""
+        settings, old, new = copy.deepcopy(self.settings), self.path.parent, Path(os.path.abspath(path)).parent
+        packages = settings["model"].get("packages", {})
+        for owner, key in [(settings["model"], "file"), *((packages, name) for name in packages)] if old != new else ():
+            if not os.path.isabs(owner[key]) and (old / owner[key]).exists():
+                owner[key] = Path(os.path.relpath(old / owner[key], new)).as_posix()
+        text = self.text.replace(
+            *(toml.dumps({"file": each["model"]["file"]})[7:-1] for each in (self.settings, settings)), 1
+        )
+        files.write(path, text if toml.parse(text, path) == settings else toml.dumps(settings))
+
+
+def load_setup(path: files.PathLike) -> Setup:
+    """The set-up in a TOML file. An error names the line, the key and the nearest valid one."""
+    return parsed(files.read_text(path), path)
+
+
+def parsed(text: str, path: files.PathLike) -> Setup:
+    """The set-up in the text of the file at `path`."""
+    from jaxik.character import FootSettings
+
+    top, whole = Table(toml.parse(text, path), path, text), Path(os.path.abspath(path))
+    with top.at("version"):
+        if top.values.get("version") != VERSION:
+            raise JaxikError(f"a set-up starts with  version = {VERSION}; a later version needs a later jaxik")
+    top.allow(SECTIONS)
+    model = sections.model(top.table("model"), whole.parent)
+    model = sections.limited(sections.offset(model, top.table("offsets")), top.table("limits"))
+    chains = {name: sections.limb(model, table) for name, table in top.table("chains").tables().items()}
+    tasks = {name: sections.task(model, chains, table) for name, table in top.table("tasks").tables().items()}
+    solver = sections.solver_options(model, chains, top.table("solver"))
+    tracker = None
+    feet = sections.construct(FootSettings, top.table("feet"), {})
+    return Setup(model, chains, tasks, solver, tracker, feet, dict(top.values), whole, text)
+
+
+def _merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(settings)
+    for key, change in changes.items():
+        old = result.get(key)
+        result[key] = (
+            _merged(old if isinstance(old, Mapping) else {}, change) if isinstance(change, Mapping) else change
+        )
+    return {key: value for key, value in result.items() if value is not None}
+
+
+def _limbs(model: Model) -> dict[str, dict[str, str]]:
+    """A chain for each run of joints that ends in a leaf, out to the furthest frame that is fixed to its last joint."""
+    tree = model._tree
+    parents, children = tree.parents.tolist(), skeleton.children(tree.parents.tolist())
+    moves, depth = np.zeros(len(parents) + 1, bool), np.zeros(len(parents) + 1, int)
+    for frame in reversed(range(len(parents))):
+        moves[frame] = frame in tree.drives or moves[children[frame]].any()
+        depth[frame] = 1 + depth[children[frame]].max(initial=0)
+    limbs = {}
+    for last in (frame for frame in tree.drives if not moves[children[frame]].any()):
+        root = tip = last
+        while parents[root] >= 0 and moves[children[parents[root]]].sum() == 1:
+            root = parents[root]
+        while children[tip]:
+            tip = max(reversed(children[tip]), key=depth.__getitem__)
+        limbs[model.frames[tip]] = {"root": model.frames[root], "tip": model.frames[tip]}
+    return limbs
+
+
+def _limits(model: Model) -> dict[str, dict[str, float]]:
+    result = {}
+    for name, (_, _, q, v) in model._tree.slots.items():
+        limits = {"lower": model.lower[q[0]], "upper": model.upper[q[0]], "max_velocity": model.max_velocity[v[0]]}
+        if len(q) == 1 and (finite := {key: float(x) for key, x in limits.items() if math.isfinite(x)}):
+            result[name] = finite
+    return result
+
+
+def _tidy(values: Any) -> list[float]:
+    return (np.round(np.asarray(values, float), 6) + 0.0).tolist()
