@@ -1,0 +1,211 @@
+"""The acceptance tables of foot placement, on four motion captures.
+
+    python benchmarks/feet.py [FOLDER]        the folder of walk.bvh, run.bvh, jump_turn.bvh and hop.bvh
+
+Everything is measured in NumPy, from the returned configurations, against ground heights in closed form. Contacts are
+labelled here, on the source clip. The exit status is 1 if a limit is missed; a goal that is missed is only marked.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+import jaxik as jk
+from jaxik.character import Feet, FootSettings, find_legs
+from jaxik.collision import Terrain
+from jaxik.spatial import rotations
+
+FOLDER = Path(__file__).resolve().parents[2] / "shared" / "motion"
+CLIPS = {"walk": (0.0254 / 0.45, 1), "run": (0.01, 0), "jump_turn": (0.0254 / 0.45, 1), "hop": (1.0, 0)}
+STAIRS = {"steps": (0.15, 0.60, 30, 15), "stairs": (0.17, 0.29, 45, 20)}  # rise, run, and the limit and goal of pop
+TREADS, INF = 24, np.inf
+
+
+class Quality(NamedTuple):
+    """In millimetres, millimetres a second, and degrees per frame squared."""
+
+    penetration: float
+    hover: float
+    slide: float
+    drift: float
+    pop: float
+
+
+class Ground(NamedTuple):
+    """A terrain, and its height at points (..., 3)."""
+
+    name: str
+    terrain: Terrain
+    height: Callable[[np.ndarray], np.ndarray]
+
+
+class Row(NamedTuple):
+    """One line of a table."""
+
+    label: str
+    measured: Quality
+    limit: Quality
+    goal: float = INF
+
+    @property
+    def missed(self) -> list[str]:
+        return [n for n, x, limit in zip(Quality._fields, self.measured, self.limit, strict=True) if not x <= limit]
+
+
+class Case:
+    """A clip at 60 Hz, in metres with z up."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        scale, first = CLIPS[name]
+        self.name, self.full = name, jk.load_clip(folder / f"{name}.bvh", scale=scale, up="y")[first:]
+        self.clip = self.full[::2]
+        self.legs = find_legs(self.clip)
+        self.dt = float(self.clip.times[1] - self.clip.times[0])
+        balls, pelvis = self.joints(self.clip.q).pos[:, :, 3], self.clip.q[:, :2]
+        self.speed = np.linalg.norm(np.gradient(pelvis, self.dt, axis=0), axis=-1).mean()
+        slow = np.linalg.norm(np.gradient(balls, self.dt, axis=0), axis=-1) < max(0.3, self.speed / 4)
+        self.contacts = slow & (balls[..., 2] < np.percentile(balls[..., 2], 5) + 0.06)
+        for column in self.contacts.T:
+            for start, stop in runs(~column):
+                column[start:stop] = stop - start < 3 and start > 0 and stop < len(column)
+            for start, stop in runs(column):
+                column[start:stop] = stop - start >= 3
+        self.feet = Feet.of(self.clip, self.legs, contacts=self.contacts)
+        furthest = pelvis[np.linalg.norm(pelvis - pelvis[0], axis=-1).argmax()]
+        self.start, self.forward = np.append(pelvis[0], 0), np.append(rotations.normalize(furthest - pelvis[0]), 0)
+        self.source = self.measure(self.clip.q, None)
+
+    def joints(self, q: np.ndarray) -> jk.Pose:
+        """Hip, knee, ankle and ball (frames, legs, 4)."""
+        poses = jax.tree.map(lambda x: np.asarray(x, float), jk.fk(self.clip.model, q, backend="vmap"))
+        return poses[:, np.array([[self.clip.model.frames.index(b) for b in vars(leg).values()] for leg in self.legs])]
+
+    def measure(self, q: np.ndarray, ground: Ground | None) -> Quality:
+        """The quality of a motion on a ground, or on the clip's own floor."""
+        joints = self.joints(q)
+        balls = joints.pos[:, :, 3]
+        soles = balls[:, :, None] + rotations.rotate(joints.quat[:, :, 2, None], self.feet.soles[None, :, :2])
+        gaps = soles[..., 2] - ground.height(soles) if ground else self.feet.floor.inverse().apply(soles)[..., 2]
+        speeds = np.linalg.norm(np.gradient(balls[..., :2], self.dt, axis=0), axis=-1)
+        spans = [(leg, start, stop) for leg, column in enumerate(self.contacts.T) for start, stop in runs(column)]
+        slide = np.concatenate([speeds[start + 1 : stop - 1, leg] for leg, start, stop in spans]).mean()
+        drift = max(np.linalg.norm(balls[a:b, leg, :2] - balls[a, leg, :2], axis=-1).max() for leg, a, b in spans)
+        thigh, shin = np.moveaxis(np.diff(joints.pos[:, :, :3], axis=2), 2, 0)
+        knee = np.degrees(np.arctan2(np.linalg.norm(np.cross(thigh, shin), axis=-1), (thigh * shin).sum(-1)))
+        lengths = max(-gaps.min(), 0), gaps.min(-1)[self.contacts].max(), slide, drift
+        return Quality(*(1000 * x for x in lengths), abs(np.diff(knee, 2, axis=0)).max())
+
+    def slope(self, degrees: float) -> Ground:
+        """A plane that climbs along the path. Buried stairs give it the others' shape, and so their compiled code."""
+        grade = np.tan(np.radians(degrees))
+        plane = Terrain.plane([0, 0, 1] - grade * self.forward, self.start)
+        name = f"slope {degrees:+.0f}" if degrees else "flat"
+        terrain = plane | Terrain.stairs(steps=TREADS, pos=[0, 0, -100])
+        return Ground(name, terrain, lambda p: grade * (p - self.start) @ self.forward)
+
+    def stairs(self, name: str, way: int, offset: float) -> Ground:
+        """A flight that begins a metre along the path, and `offset` of a tread further."""
+        rise, run, first = way * STAIRS[name][0], STAIRS[name][1], 1 + offset * STAIRS[name][1]
+        flight = Terrain.stairs(rise, run, TREADS, pos=self.start + first * self.forward, forward=self.forward, width=9)
+        terrain = Terrain.plane(pos=[0, 0, min(rise * TREADS, 0)]) | flight
+
+        def height(p: np.ndarray) -> np.ndarray:
+            return rise * np.clip(np.floor(((p - self.start) @ self.forward - first) / run) + 1, 0, TREADS)
+
+        return Ground(f"{name} {'up' if way > 0 else 'down'} {offset:g}", terrain, height)
+
+    def grounds(self) -> Iterator[tuple[Ground, float, float]]:
+        """Each ground, with the limit and the goal of pop."""
+        yield self.slope(0), self.source.pop + 6, self.source.pop
+        for degrees in (10, 20) if self.name == "run" else (10, 20, 30):
+            yield from ((self.slope(way * degrees), 25, self.source.pop + 5) for way in (1, -1))
+        for name in STAIRS if self.name == "walk" else ():
+            yield from ((self.stairs(name, way, k / 4), *STAIRS[name][2:]) for way in (1, -1) for k in range(4))
+
+    def whole(self) -> Iterator[Row]:
+        for ground, pop, goal in self.grounds():
+            measured = self.measure(self.feet.plant(ground.terrain)[0], ground)
+            yield Row(f"{self.name}, {ground.name}", measured, Quality(5, 5, 10, 5, pop), goal)
+
+    def unlocked(self) -> Row:
+        feet, flat = Feet.of(self.clip, self.legs, FootSettings(lock=False), contacts=self.contacts), self.slope(0)
+        limit = Quality(INF, INF, 1.1 * self.source.slide + 5, INF, INF)
+        return Row(f"{self.name}, flat", self.measure(feet.plant(flat.terrain)[0], flat), limit)
+
+    def play(self, ground: Ground, clip: jk.Clip | None = None, *, live: bool = False) -> np.ndarray:
+        """The clip frame by frame. `live` gives the step no time, only each frame's own contacts."""
+        clip, state, frames = clip or self.clip, self.feet.init(), []
+        step, dt = functools.partial(_step, *jax.device_put((self.feet, ground.terrain))), float(np.diff(clip.times)[0])
+        for k, (time, q) in enumerate(zip(clip.times, clip.q, strict=True)):
+            state, placed = step(state, q, dt, *((None, self.contacts[k]) if live else (time, None)))
+            frames.append(placed)
+        return np.array(frames)
+
+    def stepwise(self, *, live: bool = False) -> Iterator[Row]:
+        limit = Quality(10, 15, self.source.slide / (1 if self.name == "run" else 2), INF, INF)
+        for ground, *_ in self.grounds():
+            yield Row(f"{self.name}, {ground.name}", self.measure(self.play(ground, live=live), ground), limit)
+
+    def disagreement(self, ground: Ground) -> float:
+        """How far apart [mm] the ankles get at 30, 60 and 120 Hz."""
+        played = [self.play(ground, self.full[::skip])[:: 4 // skip] for skip in (1, 2, 4)]
+        ankles = np.array([self.joints(q).pos[:, :, 2] for q in played])
+        return 1000 * np.linalg.norm(ankles[:, None] - ankles[None], axis=-1).max()
+
+
+@jax.jit
+def _step(feet: Feet, terrain: Terrain, state: object, q: object, dt: object, time: object, contact: object) -> tuple:
+    return feet.step(state, q, terrain, dt, time=time, contact=contact)[:2]
+
+
+def runs(flags: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+
+
+def table(title: str, rows: list[Row]) -> int:
+    """Print rows, with limits in brackets, and count those that miss one."""
+    print(f"\n{title}\n{'':28}" + "".join(f"{name:>15}" for name in Quality._fields))
+    for row in rows:
+        cells = (
+            f"{x:.1f}" + (f" ({top:.3g})" * bool(top < INF)) for x, top in zip(row.measured, row.limit, strict=True)
+        )
+        note = f"  over the goal of {row.goal:.1f}" * bool(row.measured.pop > row.goal)
+        print(f"{row.label:28}" + "".join(f"{c:>15}" for c in cells) + ("  MISSED" if row.missed else note), flush=True)
+    return sum(bool(row.missed) for row in rows)
+
+
+def main(folder: Path) -> int:
+    cases, free = [Case(folder, name) for name in CLIPS], Quality(*[INF] * 5)
+    print("Penetration, hover and worst drift in mm, slide in mm/s, pop in degrees per frame squared.")
+    labels = (f"{c.name} {c.speed:.2f} m/s, {'+'.join(str(len(runs(x))) for x in c.contacts.T)}" for c in cases)
+    table("The sources, with their contacts", [Row(s, c.source, free) for s, c in zip(labels, cases, strict=True)])
+    missed = table("Whole clip, locking off", [case.unlocked() for case in cases])
+    missed += table("Whole clip", [row for case in cases for row in case.whole()])
+    predicted = [row for case in cases for row in case.stepwise()]
+    missed += table("Frame by frame, with the clip's next footprint", predicted)
+    live = [row for case in cases for row in case.stepwise(live=True)]
+    missed += table("Frame by frame, with nothing but the present pose and contacts", live)
+
+    print("\nPop on stairs, with and without prediction")
+    for ahead, blind in zip(predicted, live, strict=True):
+        if any(name in ahead.label for name in STAIRS):
+            missed += (worse := not ahead.measured.pop < blind.measured.pop)
+            print(f"{ahead.label:28}{ahead.measured.pop:15.1f}{blind.measured.pop:15.1f}" + "  MISSED" * worse)
+    print("\nAnkles at 30, 60 and 120 Hz, greatest distance in mm (15)")
+    for case in cases:
+        for ground in [case.slope(0), case.slope(20)] + [
+            case.stairs("stairs", w, 0) for w in (1, -1) if case is cases[0]
+        ]:
+            missed += (far := not (distance := case.disagreement(ground)) <= 15)
+            print(f"{case.name + ', ' + ground.name:28}{distance:15.1f}" + "  MISSED" * far)
+    print(f"\n{missed} limits missed")
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]) if len(sys.argv) > 1 else FOLDER))

@@ -1,0 +1,44 @@
+"""Running the character's functions on `lanes`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+
+from jaxik import lanes
+from jaxik.pytrees import cast, float_dtype
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Make `function` one compiled unit, which only `vmap` batches. Its keyword arguments are static."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **statics: Any) -> Any:
+        leaves, structure = jax.tree.flatten(args)
+        return lanes.apply(_rebuilt, *leaves, static=(function, structure, tuple(statics.items())))
+
+    return call  # type: ignore[return-value]
+
+
+def _rebuilt(function: Callable[..., Any], structure: Any, statics: Any, *leaves: Any) -> Any:
+    return function(*structure.unflatten(leaves), **dict(statics))
+
+
+def batched(backend: str = "auto") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Jit a function of one character over the batch axes of its arguments, in the precision of the last one.
+
+    A bare array has one core axis. A function that is made of kernels takes the back end "vmap".
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @jax.jit
+        @functools.wraps(function)
+        def call(*values: Any) -> Any:
+            return lanes.apply(function, *cast(values, float_dtype(values[-1])), rank=1, backend=backend)
+
+        return call
+
+    return decorate

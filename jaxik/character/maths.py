@@ -1,0 +1,80 @@
+"""Small pieces of vector algebra and smoothing, all with finite derivatives everywhere."""
+
+import math
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxik.pytrees import Array
+from jaxik.spatial import rotations
+
+T = TypeVar("T")
+
+
+def dot(a: Array, b: Array) -> Array:
+    """The scalar product along the last axis."""
+    return (a * b).sum(-1)
+
+
+def across(v: Array, axis: Array) -> Array:
+    """The part of `v` at right angles to the unit `axis`."""
+    return v - axis * dot(v, axis)[..., None]
+
+
+def unit(v: Array, fallback: Array, least: Array = 1e-6) -> Array:
+    """`v` with length 1, or `fallback` where it is shorter than `least`."""
+    square = dot(v, v)[..., None]
+    short = square <= least * least
+    return jnp.where(short, fallback, v / jnp.sqrt(jnp.where(short, 1, square)))
+
+
+def root(x: Array) -> Array:
+    """The square root, or 0 where there is none."""
+    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
+
+
+def angle_about(axis: Array, a: Array, b: Array) -> Array:
+    """The turn [rad] about the unit `axis` that brings `a` nearest to `b`; 0 where either lies along the axis."""
+    a, b = across(a, axis), across(b, axis)
+    sine, cosine = dot(axis, rotations.cross(a, b)), dot(a, b)
+    return jnp.arctan2(sine, jnp.where(sine * sine + cosine * cosine < 1e-24, 1, cosine))
+
+
+def twist_angle(quat: Array, axis: Array) -> Array:
+    """The part [rad] of one rotation that is about the unit `axis`."""
+    sine, cosine = dot(quat[1:], axis), quat[0]
+    return 2 * jnp.arctan2(jnp.where(cosine < 0, -sine, sine), abs(cosine) + 1e-12)
+
+
+def ease(x: Array) -> Array:
+    """From 0 at 0 to 1 at 1, with no slope at either."""
+    x = x.clip(0, 1)
+    return x * x * (3 - 2 * x)
+
+
+def mix(a: Array, b: Array, share: Array) -> Array:
+    """`a` at a share of 0, `b` at 1."""
+    return a + (b - a) * share
+
+
+def choose(condition: Array, a: T, b: Any) -> T:
+    """One of two pytrees."""
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), a, b)
+
+
+def decay(half_life: Array, dt: Array) -> Array:
+    """What is left after `dt`: exact, so that smoothing does not depend on the frame rate."""
+    return jnp.exp(-math.log(2) * dt / jnp.maximum(half_life, 1e-6))
+
+
+def lag(half_life: Array) -> Array:
+    """How long [s] `spring` trails a goal that moves steadily."""
+    return jnp.maximum(half_life, 1e-6) / math.log(2)
+
+
+def spring(x: Array, rate: Array, half_life: Array, dt: Array) -> tuple[Array, Array]:
+    """A critically damped spring's exact step towards zero (Holden, "Spring-It-On", 2021)."""
+    damping = 2 / lag(half_life)
+    push, left = rate + x * damping, jnp.exp(-damping * dt)
+    return (x + push * dt) * left, (rate - push * damping * dt) * left

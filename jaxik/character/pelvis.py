@@ -1,0 +1,76 @@
+"""The body's height and tilt over the ground, in the ground frame."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.character.ground import Ground, tilts
+from jaxik.character.maths import dot, ease, lag, root, spring
+from jaxik.character.settings import FootSettings
+from jaxik.pytrees import Array
+from jaxik.spatial import rotations
+
+WINDOW = 0.25  # [s] before and after a frame over which a whole clip's pelvis is smoothed
+_PROBES = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
+
+
+class Lie(NamedTuple):
+    """The lie of the land under a body: the mean `height`, the `slope` (2,), and the height at the `centre`."""
+
+    height: Array
+    slope: Array
+    centre: Array
+
+
+def survey(ground: Ground, place: Array, radius: Array) -> Lie:
+    """The ground within `radius` of a place (2,). Where one side has none, it counts as level with the centre."""
+    probes = _PROBES.astype(place.dtype)
+    patch = ground.under(place[None] + radius * probes)
+    heights = jnp.where(patch.found, patch.point[:, 2], patch.point[0, 2])
+    return Lie(heights.mean(), dot(probes.T, heights[None]) / (2 * radius), heights[0])
+
+
+def lean(settings: FootSettings, legs: int, slope: Array) -> Array:
+    """The body's turn (4,) on this slope."""
+    followed, left = tilts(slope, settings.align_angle)
+    pitch, rest = (float(legs > 2) if gain is None else gain for gain in (settings.pitch, settings.lean))
+    return rotations.exp(pitch * followed + rest * left)
+
+
+def ceiling(level: Array, span: Array, easy: Array, animated: Array) -> Array:
+    """How far hips may rise before their ankles, `span` (..., 3) from them, are beyond the larger of two extensions.
+
+    A knee that passes through straight has a cusp in its angle. So a pelvis that must drop below `level` anyway drops
+    faster, until the `easy` extension is enough.
+    """
+    low, high = (span[..., 2] + root(reach * reach - dot(span[..., :2], span[..., :2])) for reach in (easy, animated))
+    return jnp.maximum(low, high + 2 * jnp.minimum(high - level, 0))
+
+
+def anticipated(settings: FootSettings, level: Array, landings: Array, until: Array) -> Array:
+    """The height to make for, given the ceilings (legs,) of landings that are `until` [s] away."""
+    nearness = ease(3 - until / lag(settings.pelvis_half_life))
+    return level + jnp.minimum((landings - level) * nearness, 0).min()
+
+
+def follow(settings: FootSettings, height: Array, rate: Array, goal: Array, dt: Array) -> tuple[Array, Array]:
+    """One step of the pelvis's spring."""
+    gap, rate = spring(height - goal, rate, settings.pelvis_half_life, dt)
+    return goal + gap, rate
+
+
+def smoothed(values: Array, radius: int, *, steady: bool = True) -> Array:
+    """A weighted mean of `values` (frames,) within `radius` frames. If `steady`, a slope runs on past the ends."""
+    padded = jnp.pad(values, radius, "reflect", reflect_type="odd") if steady else jnp.pad(values, radius, "edge")
+    weights = np.hanning(2 * radius + 3)[1:-1].astype(values.dtype)
+    return dot(_windows(padded, radius), weights[None] / weights.sum())
+
+
+def beneath(values: Array, radius: int) -> Array:
+    """A smooth curve that is nowhere above `values` (frames,): the least within a radius, smoothed over the same."""
+    return smoothed(_windows(jnp.pad(values, radius, "edge"), radius).min(-1), radius, steady=False)
+
+
+def _windows(padded: Array, radius: int) -> Array:
+    return padded[np.arange(len(padded) - 2 * radius)[:, None] + np.arange(2 * radius + 1)]
