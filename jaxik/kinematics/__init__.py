@@ -1,5 +1,14 @@
 """Poses, Jacobians and the centre of mass from a configuration, and the space of configurations itself."""
 
-from jaxik.kinematics.functions import center_of_mass, difference, fk, integrate, jacobian, manipulability, sample
+from jaxik.kinematics.functions import (
+    center_of_mass,
+    difference,
+    fk,
+    integrate,
+    jacobian,
+    manipulability,
+    reachable,
+    sample,
+)
 
-__all__ = ["center_of_mass", "difference", "fk", "integrate", "jacobian", "manipulability", "sample"]
+__all__ = ["center_of_mass", "difference", "fk", "integrate", "jacobian", "manipulability", "reachable", "sample"]

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxik import lanes
 from jaxik.errors import JaxikError, unknown
-from jaxik.kinematics import space
+from jaxik.kinematics import extent, space
 from jaxik.kinematics.chain import Chain, massive
 from jaxik.model import Model, limits
 from jaxik.pytrees import Array, as_array, float_dtype
@@ -62,6 +62,14 @@ def manipulability(
     return _batched(
         _manipulability, (model._tree.index(frame), rows), backend, model, _configuration(model, q), _point(point)
     )
+
+
+def reachable(model: Model, frame: str, pos: Array, point: Array = None, *, backend: str = "auto") -> Array:
+    """Whether (...) the frame's `point` might reach `pos` (..., 3) [m], judged by the lengths of its links alone.
+
+    False is certain. True is not, since it ignores angles' limits: only a solve can tell.
+    """
+    return _batched(_reachable, (model._tree.index(frame),), backend, model, as_array(pos, (3,), "pos"), _point(point))
 
 
 def center_of_mass(model: Model, q: Array, *, backend: str = "auto") -> Array:
@@ -133,6 +141,14 @@ def _manipulability(frame: int, rows: str, model: Model, q: Array, point: Array)
         unit = vectors[:1] / jnp.maximum(length, jnp.finfo(q.dtype).eps)
         volume, vectors = volume * length, vectors[1:] - unit * (vectors[1:] * unit).sum(-1, keepdims=True)
     return volume
+
+
+def _reachable(frame: int, model: Model, goal: Array, point: Array) -> Array:
+    chain = Chain(model, jnp.asarray(model.home, goal.dtype), [frame])
+    p_world = chain.pose(frame).pos if point is None else chain.pose(frame).apply(point)
+    rounding = 16 * jnp.finfo(goal.dtype).eps * (abs(goal).max() + extent.size(model, [frame], goal.dtype))
+    outside = extent.outside_shell(chain, frame, p_world, goal, np.ones(model.nv, bool), rounding)
+    return jnp.isfinite(goal).all() & ~outside
 
 
 def _center_of_mass(model: Model, q: Array) -> Array:

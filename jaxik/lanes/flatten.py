@@ -124,10 +124,13 @@ def _scan(graph: Graph, out: Any, *args: Value, jaxpr: Any, length: int, reverse
 
 
 def _updates_in_place(jaxpr: Any) -> bool:
-    """Whether it writes at an index, which costs nothing when unrolled and a whole array's worth in a loop."""
+    """Whether it writes at an index, which costs nothing when unrolled and a whole array's worth in a loop.
+
+    An inner scan decides that for itself.
+    """
     return any(
         equation.primitive.name == "dynamic_update_slice"
-        or any(map(_updates_in_place, jaxprs_in_params(equation.params)))
+        or (equation.primitive.name != "scan" and any(map(_updates_in_place, jaxprs_in_params(equation.params))))
         for equation in jaxpr.eqns
     )
 

@@ -24,14 +24,17 @@ class Slot(NamedTuple):
 
 
 class Tree:
-    """Links in an order with parents first, compared by content. Its joints carry no limits: those are data."""
+    """Links in an order with parents first, compared by content. Its joints carry no limits: those are data.
+
+    Index tables are int32, since JAX remembers an int64 array's type from one setting of `enable_x64` to the next.
+    """
 
     def __init__(self, links: Sequence[Link], loops: Sequence[Loop], name: str, source: Any) -> None:
         self.links = tuple(dataclasses.replace(link, joint=_bare(link.joint)) if link.joint else link for link in links)
         self.loops, self.name, self.source = tuple(loops), name, source
         self.frames = tuple(link.name for link in links)
         self._index = {frame: i for i, frame in enumerate(self.frames)}
-        self.parents = np.array([-1 if link.parent is None else self._index[link.parent] for link in links])
+        self.parents = np.array([-1 if link.parent is None else self._index[link.parent] for link in links], np.int32)
         self.kinds = np.array([link.joint.kind if link.joint else "fixed" for link in links])
         self.slots: dict[str, Slot] = {}
         self.nq = self.nv = 0
@@ -116,20 +119,22 @@ class Tree:
     def plain(self) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates that are no quaternion: their indices in `q`, and in a velocity."""
         pairs = [(s.q[k], s.v[k]) for s in self.slots.values() for k in range(KINDS[s.joint.kind][0])]
-        return tuple(np.array(pairs, int).reshape(-1, 2).T)  # type: ignore[return-value]
+        return tuple(np.array(pairs, np.int32).reshape(-1, 2).T)  # type: ignore[return-value]
 
     @cached_property
     def quaternions(self) -> tuple[np.ndarray, np.ndarray]:
         """The indices of each quaternion in `q` (k, 4), and of its angular velocity (k, 3)."""
         slots = [slot for slot in self.slots.values() if KINDS[slot.joint.kind][1]]
         q, v = [slot.q[-4:] for slot in slots], [slot.v[-3:] for slot in slots]
-        return np.array(q, int).reshape(-1, 4), np.array(v, int).reshape(-1, 3)
+        return np.array(q, np.int32).reshape(-1, 4), np.array(v, np.int32).reshape(-1, 3)
 
     @cached_property
     def swings(self) -> tuple[np.ndarray, np.ndarray]:
         """The indices (k, 2) of each swing in `q`, and in a velocity."""
         slots = [slot for slot in self.slots.values() if slot.joint.kind == "swing"]
-        return np.array([s.q for s in slots], int).reshape(-1, 2), np.array([s.v for s in slots], int).reshape(-1, 2)
+        return np.array([s.q for s in slots], np.int32).reshape(-1, 2), np.array(
+            [s.v for s in slots], np.int32
+        ).reshape(-1, 2)
 
     @cached_property
     def sliding(self) -> np.ndarray:

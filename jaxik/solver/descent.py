@@ -60,7 +60,7 @@ def descend(problem: Problem, walls: Walls, q: Array, options: Options, reserve:
     """Descend from `q`, which is within the limits. With `reserve`, levels that have a tolerance move those joints."""
     rows, terms = jnp.zeros(len(problem.term), q.dtype), jnp.full(len(problem.task), jnp.nan, q.dtype)
     begun = Descent(q, rows + jnp.nan, terms, terms, jnp.bool_(True), jnp.int32(0))
-    if problem.levels == 1:
+    if problem.levels <= 1:
         return _Level(problem, walls, options, np.int32(0), begun, reserve).run()
 
     def next_level(state: tuple[Array, Descent]) -> tuple[Array, Descent]:
@@ -125,6 +125,8 @@ class _Level:
         wish = -lanes.dot(weight * after, jacobian)
         pinned = jnp.where(state.pinned, walls.pressed(moved, wish, self.unit), walls.pressed(moved, step, self.unit))
         still = (abs(step).max(initial=0) <= self.options.least_step(q.dtype)) & (pinned == state.pinned).all()
+        if self.options.precision is not None:  # a step that removes most of the cost is no sign of a compromise
+            still &= (after * after).sum() >= (residual * residual).sum() / 2
         taken = self._taken(q, moved, step)
 
         allowed = self.above.errors + point.rounding

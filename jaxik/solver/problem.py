@@ -100,10 +100,11 @@ class Problem:
     def at(self, q: Array) -> Point:
         """The rows at `q` (nq,). What the caller does not read costs nothing."""
         chain = Chain(self.model, q, self.frames)
-        values, jacobians = zip(*(reader.linearize(chain) for reader in self.readers), strict=True)
+        linear = [reader.linearize(chain) for reader in self.readers]
+        jacobian = jnp.concatenate([jnp.zeros((0, self.tree.nv), self.dtype), *(jacobian for _, jacobian in linear)])
         # A removed row may hold anything, even NaN.
-        value = jnp.where(self.weight != 0, self._rows(values), 0)
-        jacobian = jnp.where(self.weight[:, None] != 0, jnp.concatenate(jacobians)[:, self.active], 0)
+        value = jnp.where(self.weight != 0, self._rows(value for value, _ in linear), 0)
+        jacobian = jnp.where(self.weight[:, None] != 0, jacobian[:, self.active], 0)
         errors = jnp.sqrt(self.sum_by_term(self.violation(value) ** 2))
         # Rounding errors add up along a chain like a random walk, in proportion to the largest coordinate.
         depth = max((len(self.tree.lineage([frame])) for frame in self.frames), default=0)
@@ -111,10 +112,14 @@ class Problem:
         unit = float(jnp.finfo(self.dtype).eps) * (1 + math.sqrt(depth))
         return Point(value, jacobian, errors, unit * jnp.where(self.angular, 2, farthest + self.size))
 
+    def values(self, q: Array) -> Array:
+        """The unweighted rows (m,) at `q`, the removed ones too."""
+        chain = Chain(self.model, q, self.frames)
+        return self._rows(reader.value(chain) for reader in self.readers)
+
     def residuals(self, q: Array) -> Array:
         """The weighted rows (m,) at `q`, whose squares add up to the cost."""
-        chain = Chain(self.model, q, self.frames)
-        value = self._rows(reader.value(chain) for reader in self.readers)
+        value = self.values(q)
         return self.weight * self.violation(jnp.where(jnp.isfinite(value) | (self.weight != 0), value, 0))
 
     def violation(self, value: Array) -> Array:
@@ -167,7 +172,7 @@ class Problem:
             self.used[term] & self.tasks[task].beyond_reach(functools.partial(outside, self.tolerance[term]))
             for task, term in firsts.items()
         ]
-        return jnp.stack(tests).any()
+        return jnp.array(tests, bool).any()
 
     def sum_by_term(self, rows: Array) -> Array:
         """The sum of each term's rows."""

@@ -54,6 +54,7 @@ def search(problem: Problem, start: Array, options: Options) -> Found:
         q, found, point = state.q, state.found, problem.at(state.q)
         residual = scale * problem.violation(point.value)[rows]
         cost, met = (residual * residual).sum(), problem.nearly_within(point).all()
+        met = met & (cost >= _PROGRESS * state.cost) if options.thorough else met
         # From the user's own start, go gently and persist, so as to stay on its branch.
         warm = options.warm & (found.attempts == 1)
 

@@ -31,6 +31,8 @@ class Status(enum.IntEnum):
     """An input is not finite, or a quaternion is zero. `q` is the start."""
     IMPRECISE = 7
     """As near as this dtype can tell, which is too coarse for the tolerance."""
+    EXHAUSTED = 8
+    """`solve_many` found no further distinct solution; `q` repeats an earlier one."""
 
 
 @pytree

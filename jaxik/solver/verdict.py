@@ -18,8 +18,10 @@ from jaxik.solver.walls import Walls
 _PATIENT_RESTARTS = 8
 _NEAR_TIE = 1e-4  # a later attempt must lower a level's error by this share to count as better
 # The descents, in order: from the start and from the search's best, whichever promises more first; from some of the
-# search's own starts; from beside the best so far; and from there with the reserve joints.
-_RESTARTS, _NUDGE, _RESERVE = 2, 2 + _PATIENT_RESTARTS, 3 + _PATIENT_RESTARTS
+# search's own starts; from the best so far with the reserve joints, kept only if that meets everything (so a straight
+# chain that may shorten does so, as in iTaSC); from beside the best so far; and from there with the reserve joints.
+_RESTARTS = 2
+_SQUASH, _NUDGE, _RESERVE = (_RESTARTS + _PATIENT_RESTARTS + k for k in range(3))
 
 
 class _State(NamedTuple):
@@ -33,20 +35,25 @@ class _State(NamedTuple):
 def finish(problem: Problem, start: Array, found: Found, options: Options, valid: Array) -> tuple[Solution, Array]:
     """The solution, and whether it is a settled minimum."""
     walls = Walls(problem)
-    last = _RESERVE if walls.reserve.any() else _NUDGE
+    closing, last = (_SQUASH, _RESERVE) if walls.reserve.any() else (_NUDGE, _NUDGE)
     patient = jnp.minimum(options.most_restarts, _PATIENT_RESTARTS)
 
     def attempt(state: _State) -> _State:
         turn, old = state.turn, state.best
         q = jnp.where((turn == 0) == found.met, found.q, start)
         q = jnp.where(turn >= _RESTARTS, walls.project(starts.restart(walls, start, options.seed, turn - 1)), q)
-        q = jnp.where(turn == _NUDGE, starts.nudged(walls, old.q), jnp.where(turn == _RESERVE, old.q, q))
-        new = descend(problem, walls, q, options, (turn == _RESERVE) & walls.reserve.any())
-        takes = (turn == 0) | _better(problem, new, old)
+        q = jnp.where(turn == _NUDGE, starts.nudged(walls, old.q), jnp.where(turn >= _SQUASH, old.q, q))
+        new = descend(problem, walls, q, options, (turn >= _SQUASH) & (turn != _NUDGE) & walls.reserve.any())
+        takes = (turn == 0) | _better(problem, new, old) & ((turn != _SQUASH) | problem.within(new.point()).all())
         best = jax.tree.map(lambda a, b: jnp.where(takes, a, b), new, old)
         status = _status(problem, walls, best, options)
         enough = (problem.nearly_within(best.point()).all() & best.settled) | (status == Status.INVALID)
-        following = jnp.where(turn + 1 == _RESTARTS + patient, _NUDGE, turn + 1)
+        # A search that failed may have left the start's branch, so its best point counts as a restart.
+        following = jnp.where(
+            turn + 1 >= jnp.where((patient > 0) | found.met, _RESTARTS + patient, 1),
+            jnp.maximum(closing, turn + 1),
+            turn + 1,
+        )
         return _State(
             following, best, status, state.steps + new.steps, ~enough & (turn < last) & (options.most_steps > 0)
         )
