@@ -7,7 +7,7 @@ from jaxik import lanes
 from jaxik.pytrees import Array, data, pytree
 from jaxik.solver.problem import Problem
 
-_GAIN, _CAP = 0.8, 0.52  # iTaSC takes this share of the error in a step, and at most so many radians in any direction
+GAIN, _CAP = 0.8, 0.52  # iTaSC takes this share of the error in a step, and at most so many radians in any direction
 
 
 def damped_step(matrix: Array, residual: Array, damping: Array, *, by_rows: bool) -> Array:
@@ -68,6 +68,6 @@ class SDLS:
 
 
 def _capped_sum(left: Array, gains: Array, right: Array, residual: Array, caps: Array) -> Array:
-    lengths = -_GAIN * gains * lanes.dot(residual, left)
+    lengths = -GAIN * gains * lanes.dot(residual, left)
     longest = caps / abs(right).max(-1)
     return lanes.dot(jnp.clip(lengths, -longest, longest), right)

@@ -117,6 +117,10 @@ class Problem:
         chain = Chain(self.model, q, self.frames)
         return self._rows(reader.value(chain) for reader in self.readers)
 
+    def kept(self, q: Array) -> Array:
+        """The unweighted rows (m,) at `q`, with zero for the removed ones."""
+        return jnp.where(self.weight != 0, self.values(q), 0)
+
     def residuals(self, q: Array) -> Array:
         """The weighted rows (m,) at `q`, whose squares add up to the cost."""
         value = self.values(q)
