@@ -38,6 +38,7 @@ def rig_of(run: Record) -> Rig:
             limits=bone["limit"],
             stiffness=bone["stiffness"],
             stretch=bone["stretch"],
+            stretch_range=(0.1, 10),  # Blender's bones shorten too, and have no bounds
         )
         for bone in run["bones"]
     ]
@@ -97,16 +98,26 @@ def frame_count(run: Record) -> int:
     return len(run["constraints"][0]["target_position"])
 
 
+def start_of(rig: Rig, run: Record, frame: int) -> np.ndarray:
+    """The animated pose. As in Blender, a chain with a pole is first turned to face its targets."""
+    q = rig.configuration({bone["name"]: bone["start_quat"] for bone in run["bones"]})
+    for chain, c in zip(chains_of(rig, run), run["constraints"], strict=True):
+        if c.get("pole_position"):
+            q = chain.aimed(q, c["target_position"][frame], c["pole_position"], c["pole_angle"])
+    return q
+
+
 def animate(rig: Rig, run: Record) -> np.ndarray:
     """Animation mode: the configurations (frames, nq), each solved afresh from the animated pose."""
-    solver, start = run["solver"], rig.configuration({bone["name"]: bone["start_quat"] for bone in run["bones"]})
+    solver = run["solver"]
     settings = {
         "joints": joints_of(rig, run),
         "damping": damping_of(solver),
         "precision": float(solver["precision"]),
         "iterations": solver["iterations"] + 1,
     }
-    return np.stack([jk.solve(rig.model, tasks_of(rig, run, k), start, **settings).q for k in range(frame_count(run))])
+    frames = range(frame_count(run))
+    return np.stack([jk.solve(rig.model, tasks_of(rig, run, k), start_of(rig, run, k), **settings).q for k in frames])
 
 
 MODES = {"ANIMATION": animate}

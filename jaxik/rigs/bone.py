@@ -32,7 +32,8 @@ class Bone:
         stiffness: From 0 to below 1: one number, or one for each axis. It shares out motion and costs no accuracy.
         stretch: From 0 to 1. Above 0, the length changes when a target is otherwise out of reach; bones share the
             change in proportion to `stretch**4`.
-        stretch_range: The least and the greatest length, as factors of the length at rest.
+        stretch_range: The least and the greatest length, as factors of the length at rest. If it may shorten, an
+            exactly straight chain with its target on its own axis does that in place of bending, as in Blender.
         connected: Whether dragging it moves its parent too. None is true if its head lies on the parent's tail.
 
     >>> elbow = Bone("forearm", "arm", head=(0, 0.3, 0), tail=(0, 0.55, 0), lock="xy", limits={"z": (0, 2.5)})
@@ -52,7 +53,7 @@ class Bone:
     limits: Any = None
     stiffness: Any = 0.0
     stretch: float = 0.0
-    stretch_range: Any = (0.5, 2.0)
+    stretch_range: Any = (1.0, 2.0)
     connected: bool | None = None
 
     def __post_init__(self, tail: Any, roll: float) -> None:

@@ -180,6 +180,27 @@ class BoneChain:
         """Make the chain face the pole target `pos` (..., 3) [m], as `Pole` does. Its root must be free to roll."""
         return Pole(self.bones[0], self.tip, pos, angle=angle, **options)
 
+    def aimed(self, q: Array, pos: Array, pole: Array, angle: Array = 0.0) -> Array:
+        """`q` (..., nq) with the chain turned rigidly to point at `pos` and face `pole` (..., 3) [m], as far as its
+        root's locks allow. A solve that starts there keeps a nearly straight knee bending the way it did.
+        """
+        model, root = self.rig.model, self.rig.bones[self.bones[0]]
+        base, tip = fk(model, q, root.name), fk(model, q, self.tip)
+        back = base.inverse()
+        line, wanted = (rotations.normalize(back.apply(x)) for x in (tip.pos, pos))
+        swing = rotations.between(line, wanted)
+        facing = rotations.rotate(swing, rotations.rotate(rotations.about((0, -1, 0), angle), AXES["x"]))
+        start, end = (rotations.cross(wanted, x) for x in (facing, back.apply(pole)))
+        start, end, wanted = jnp.broadcast_arrays(start, end, wanted)
+        roll = jnp.arctan2((wanted * rotations.cross(start, end)).sum(-1), (start * end).sum(-1))
+        turn = rotations.multiply(rotations.about(wanted, roll), swing)
+        quat = rotations.multiply(self.rig.local_quats(q)[..., list(self.rig.bones).index(root.name), :], turn)
+        own = [i for joint in root.joints for i in model._tree.slot(joint.name).q]
+        turned, mask, q = jnp.broadcast_arrays(
+            self.rig.configuration({root.name: quat}), np.isin(range(model.nq), own), jnp.asarray(q)
+        )
+        return jnp.where(mask & jnp.isfinite(turned), turned, q)
+
     def _rest(self, q: Array) -> Pose:
         rest, above = self.rig.bones[self.bones[-1]].rest_tail, self.rig.bones[self.bones[0]].parent
         if q is None or above is None:
