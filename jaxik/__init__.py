@@ -2,14 +2,27 @@
 
 from jaxik import robots
 from jaxik.errors import FileError, JaxikError, JaxikWarning
-from jaxik.io import Setup, load, load_clip, load_setup, save, save_clip
+from jaxik.io import Setup, load, load_clip, load_setup, load_state, save, save_clip, save_state
 from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, reachable, sample
 from jaxik.model import Clip, Joint, Link, Loop, Mimic, Model, Shape
 from jaxik.pytrees import broadcast
 from jaxik.solver import DLS, SDLS, Solution, Status, cost, residuals, solve, solve_many, solve_nearest
 from jaxik.spatial import Pose
 from jaxik.streaming import solve_in_chunks
-from jaxik.tasks import Align, CenterOfMass, Distance, JointTarget, LookAt, Pole, Posture, Reach, Residual
+from jaxik.tasks import (
+    Align,
+    CenterOfMass,
+    Distance,
+    JointTarget,
+    JointVelocity,
+    LookAt,
+    Pole,
+    Posture,
+    Reach,
+    Residual,
+    Velocity,
+)
+from jaxik.tracking import Tracker, TrackerInfo, TrackerState
 
 __all__ = [
     "DLS",
@@ -23,6 +36,7 @@ __all__ = [
     "JaxikWarning",
     "Joint",
     "JointTarget",
+    "JointVelocity",
     "Link",
     "LookAt",
     "Loop",
@@ -37,6 +51,10 @@ __all__ = [
     "Shape",
     "Solution",
     "Status",
+    "Tracker",
+    "TrackerInfo",
+    "TrackerState",
+    "Velocity",
     "broadcast",
     "center_of_mass",
     "cost",
@@ -47,6 +65,7 @@ __all__ = [
     "load",
     "load_clip",
     "load_setup",
+    "load_state",
     "manipulability",
     "reachable",
     "residuals",
@@ -54,6 +73,7 @@ __all__ = [
     "sample",
     "save",
     "save_clip",
+    "save_state",
     "solve",
     "solve_in_chunks",
     "solve_many",

@@ -5,6 +5,7 @@ from jaxik.io.formats import load, save
 from jaxik.io.mjcf import from_qpos, to_qpos
 from jaxik.io.setups import Reloader, Setup, load_setup
 from jaxik.io.srdf import read_srdf
+from jaxik.io.states import load_state, save_state
 from jaxik.io.tables import read_targets
 
 __all__ = [
@@ -14,9 +15,11 @@ __all__ = [
     "load",
     "load_clip",
     "load_setup",
+    "load_state",
     "read_srdf",
     "read_targets",
     "save",
     "save_clip",
+    "save_state",
     "to_qpos",
 ]

@@ -9,12 +9,14 @@ from jaxik.tasks.pole import Pole
 from jaxik.tasks.reach import Reach
 from jaxik.tasks.residual import Residual
 from jaxik.tasks.task import Task, Term
+from jaxik.tasks.velocity import JointVelocity, Velocity
 
 __all__ = [
     "Align",
     "CenterOfMass",
     "Distance",
     "JointTarget",
+    "JointVelocity",
     "Kin",
     "LookAt",
     "Pole",
@@ -23,4 +25,5 @@ __all__ = [
     "Residual",
     "Task",
     "Term",
+    "Velocity",
 ]

@@ -1,0 +1,110 @@
+"""Velocity commands, which have no goal pose. Only a `Tracker` follows them."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxik.errors import JaxikError, unknown
+from jaxik.kinematics import space
+from jaxik.model import Model
+from jaxik.pytrees import Array, as_array, data, pytree, static
+from jaxik.spatial import rotations
+from jaxik.tasks.joints import Posture
+from jaxik.tasks.kin import Kin
+from jaxik.tasks.reach import Reach
+from jaxik.tasks.task import Task, Term, located, per_axis
+
+_AXES = ("world", "frame")
+
+
+@pytree
+class Command(Task):
+    """A task on velocity. For one step, it is the task of arriving where that velocity leads."""
+
+    def after(self, kin: Kin, dt: Array) -> Task:
+        """The task that holds after following this one for `dt` [s] from the configuration that `kin` shows."""
+        raise NotImplementedError
+
+    def terms(self, kin: Kin) -> list[Term]:
+        raise JaxikError(f"{self.label()} asks for a velocity, not a pose; pass it to a Tracker")
+
+
+@pytree
+class Velocity(Command):
+    """Move `frame` at the `linear` (..., 3) [m/s] and `angular` (..., 3) [rad/s] velocity. None leaves one free.
+
+    What the limits or other tasks prevent in one step is not made up for in the next.
+
+    Attributes:
+        point: The point (..., 3) [m] of the frame, in its own axes, that is meant; by default its origin.
+        relative_to: The frame that the motion is seen from, in place of the world.
+        axes: The axes of both velocities: "world" (or those of `relative_to`), or the moving "frame" itself.
+        pos_weight, rot_weight: As for `Reach`, along those axes.
+
+    >>> Velocity("tool", linear=[0.1, 0, 0], angular=[0, 0, 0], axes="frame").label()
+    'Velocity("tool")'
+    """
+
+    frame: str = static()
+    linear: Array = data(3, default=None)
+    angular: Array = data(3, default=None)
+    point: Array = data(3, default=None, kw_only=True)
+    relative_to: str | None = static(default=None, kw_only=True)
+    axes: str = static(default="world", kw_only=True)
+    pos_weight: Array = data(default=None, kw_only=True)
+    rot_weight: Array = data(default=None, kw_only=True)
+
+    def check(self) -> None:
+        Task.check(self)
+        if self.linear is None and self.angular is None:
+            raise JaxikError(f"{self.label()} commands nothing; give it linear=, angular= or both")
+        if self.axes not in _AXES:
+            raise unknown("axes", self.axes, _AXES)
+        per_axis(self.pos_weight, "pos_weight"), per_axis(self.rot_weight, "rot_weight")
+
+    def field_ranks(self) -> dict[str, int]:
+        return {"pos_weight": 1, "rot_weight": 1}
+
+    def after(self, kin: Kin, dt: Array) -> Task:
+        pos, quat = located(kin, self.frame, self.point, self.relative_to), kin.pose(self.frame, self.relative_to).quat
+        shift, turn = (jnp.zeros_like(pos) if rate is None else rate * dt for rate in (self.linear, self.angular))
+        if self.axes == "frame":
+            # The axes turn along the way, so the frame follows an arc, whose chord this is.
+            half = rotations.exp(turn / 2)
+            across = rotations.cross(turn, rotations.cross(turn, shift)) / 24
+            shift = rotations.rotate(rotations.multiply(quat, half), shift + across)
+            turn = rotations.rotate(quat, turn)
+        return Reach(
+            self.frame,
+            None if self.linear is None else pos + shift,
+            None if self.angular is None else rotations.multiply(rotations.exp(turn), quat),
+            point=self.point,
+            relative_to=self.relative_to,
+            axes=self.axes,
+            pos_weight=self.pos_weight,
+            rot_weight=self.rot_weight,
+            weight=self.weight,
+            priority=self.priority,
+            tolerance=self.tolerance,
+        )
+
+
+@pytree
+class JointVelocity(Command):
+    """Move the joints at `velocity` (..., nv) [rad/s or m/s]. Only those named in `joints` count; by default all."""
+
+    velocity: Array = data(None)
+    joints: Any = static(default=None, kw_only=True)
+
+    def check(self) -> None:
+        Task.check(self)
+        if self.joints is not None:
+            self.__dict__["joints"] = (self.joints,) if isinstance(self.joints, str) else tuple(self.joints)
+
+    def for_model(self, model: Model) -> Task:
+        as_array(self.velocity, (model.nv,), "JointVelocity's velocity")
+        return self
+
+    def after(self, kin: Kin, dt: Array) -> Task:
+        goal = space.integrate(kin.model._tree, kin.q, self.velocity * dt)
+        return Posture(goal, joints=self.joints, weight=self.weight, priority=self.priority, tolerance=self.tolerance)

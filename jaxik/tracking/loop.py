@@ -1,0 +1,71 @@
+"""A `while_loop` that can be differentiated in both modes, inside `lanes.apply`.
+
+JAX cannot run a loop of unknown length backwards, having no place to keep its states. This one keeps none: it
+recomputes each from the first. That is quadratic in the number of turns, of which a tracker's step takes two or three.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import jaxpr_as_fun
+
+from jaxik.lanes.program import merge, select, trace
+from jaxik.pytrees import Array
+
+State = TypeVar("State")
+Arrays = list[Array]
+
+
+def repeat(body: Callable[[State], State], state: State) -> State:
+    """Apply `body` to `state`, a named tuple, for as long as its field `running` is true."""
+    leaves, structure = jax.tree.flatten(state)
+    jaxpr, constants, _ = trace(lambda *flat: body(structure.unflatten(flat)), leaves)
+    # What the body closes over rides along unchanged, so that it has derivatives too.
+    floating = [jnp.issubdtype(aval.dtype, jnp.floating) for aval in jaxpr.in_avals]
+    count, varying = len(leaves), floating[: len(leaves)]
+
+    def run(start: Arrays, most: Array = None) -> tuple[Array, Arrays]:
+        def more(carry: tuple[Array, Arrays]) -> Array:
+            return structure.unflatten(carry[1]).running if most is None else carry[0] < most
+
+        def turn(carry: tuple[Array, Arrays]) -> tuple[Array, Arrays]:
+            return carry[0] + 1, jaxpr_as_fun(jaxpr)(*carry[1], *start[count:])
+
+        return jax.lax.while_loop(more, turn, (jnp.int32(0), start[:count]))
+
+    def in_floats(function: Callable[[Arrays], Arrays], at: Arrays) -> Callable[[Arrays], Arrays]:
+        return lambda floats: select(varying, function(merge(floating, floats, select(floating, at, False))))
+
+    def push_forward(start: Arrays, turns: Array, changes: Arrays) -> Arrays:
+        return jax.jvp(in_floats(lambda x: run(x, turns)[1], start), (select(floating, start),), (changes,))[1]
+
+    def pull_back(saved: tuple[Arrays, Array], cotangents: Arrays) -> tuple[None, None, Arrays]:
+        (start, turns), split = saved, sum(varying)
+
+        def turn_back(carry: tuple[Array, Arrays, Arrays]) -> tuple[Array, Arrays, Arrays]:
+            left, of_state, of_constants = carry
+            at = [*run(start, left - 1)[1], *start[count:]]
+            (pulled,) = jax.vjp(in_floats(lambda x: jaxpr_as_fun(jaxpr)(*x), at), select(floating, at))[1](of_state)
+            return left - 1, pulled[:split], jax.tree.map(jnp.add, of_constants, pulled[split:])
+
+        zeros = [jnp.zeros_like(x) for x in select(floating, start)[split:]]
+        _, of_state, of_constants = jax.lax.while_loop(lambda c: c[0] > 0, turn_back, (turns, cotangents, zeros))
+        return None, None, [*of_state, *of_constants]
+
+    # `lanes` transposes a linear program by `jax.vjp`, which is what finds this rule.
+    linear = jax.custom_vjp(push_forward)
+    linear.defvjp(lambda start, turns, changes: (push_forward(start, turns, changes), (start, turns)), pull_back)
+
+    @jax.custom_jvp
+    def whole(start: Arrays) -> Arrays:
+        return run(start)[1]
+
+    @whole.defjvp
+    def whole_jvp(primals: tuple[Arrays], tangents: tuple[Arrays]) -> tuple[Arrays, list[Any]]:
+        turns, end = run(primals[0])
+        none = [jnp.zeros(x.shape, jax.dtypes.float0) for x in select(varying, end, False)]
+        return end, merge(varying, linear(primals[0], turns, select(floating, tangents[0])), none)
+
+    return structure.unflatten(whole([*leaves, *constants]))

@@ -1,0 +1,124 @@
+"""How far the joints may travel in one step: the limits of position, velocity and acceleration as one box."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxik.kinematics import space
+from jaxik.model import limits
+from jaxik.pytrees import Array
+from jaxik.solver.problem import Problem
+from jaxik.solver.walls import Walls
+from jaxik.spatial import rotations
+
+HUGE = 1e12  # stands for infinity, whose products have no derivatives
+
+
+def clip(x: Array, low: Array, high: Array) -> Array:
+    """`jnp.clip`, except that a value on a bound keeps its whole derivative."""
+    return jnp.where(x < low, low, jnp.where(x > high, high, x))
+
+
+def stopping_speed(distance: Array, acceleration: Array, dt: Array) -> Array:
+    """The speed `v` after `dt` of which a stop within `distance` is just possible: `v dt + v^2 / 2a = distance`.
+
+    Braking keeps that true whatever the lengths of the steps to come.
+    """
+    return 2 * distance / (dt + jnp.sqrt(dt * dt + 2 * distance / jnp.maximum(acceleration, 1 / HUGE)))
+
+
+class Room:
+    """The travels (nv,) that a step of `dt` may make from `q`, where it arrived with `velocity`.
+
+    Attributes:
+        walls: The limits of position. Its cones are drawn in where a swing has to brake.
+        low, high: The box (nv,).
+    """
+
+    def __init__(
+        self, problem: Problem, q: Array, velocity: Array, dt: Array, speed: Array, acceleration: Array, free: Array
+    ) -> None:
+        """`speed` and `acceleration` (nv,) are the limits, of which the second may be None. `free` lifts both."""
+        self.walls, self.tree, self.start = Walls(problem), problem.tree, q
+        self.dt, self.velocity, self.speed, self.acceleration, self.free = dt, velocity, speed, acceleration, free
+        lower, upper, places = self.walls.lower, self.walls.upper, space.position_index(self.tree)
+        self.floor, self.ceiling = jnp.minimum(lower, q), jnp.maximum(upper, q)
+        self.below, self.above = (clip(gap[places], -HUGE, HUGE) for gap in (q - lower, upper - q))
+        # Leave room for the rounding of q, so that the bound holds for differences of configurations too.
+        farthest = jnp.maximum(speed * dt - jnp.finfo(q.dtype).eps * (abs(q[places]) + speed * dt), 0)
+        self.farthest = jnp.where(free, HUGE, farthest)
+        self.low, self.high = self._box(self.farthest)
+        if acceleration is not None and len(self.tree.swings[0]):
+            self._draw_in_cones()
+
+    def slow_to(self, speed: Array) -> None:
+        """Keep below `speed` (nv,) too, as far as the limits allow."""
+        bound = jnp.where(self.free, HUGE, speed * self.dt)
+        self.low, self.high = clip(-bound, self.low, self.high), clip(bound, self.low, self.high)
+
+    def _box(self, farthest: Array) -> tuple[Array, Array]:
+        down, up, low, high = self.below, self.above, -farthest, farthest
+        if self.acceleration is not None:
+            coasting, change = self.velocity * self.dt, self.acceleration * self.dt**2
+            low, high = (
+                jnp.where(self.free, x, clip(coasting + s * change, low, high)) for x, s in [(low, -1), (high, 1)]
+            )
+            down, up = (jnp.where(self.free, gap, self._braking(gap)) for gap in (down, up))
+        # Each bound gives way to the next: braking, then the rates, then going no further than a position limit.
+        low, high = clip(-down, low, high), clip(up, low, high)
+        least, most = -jnp.maximum(self.below, 0), jnp.maximum(self.above, 0)
+        return clip(low, least, most), clip(high, least, most)
+
+    def _braking(self, gap: Array) -> Array:
+        """The travel towards a limit `gap` away that still allows a stop there. From outside, both are negative."""
+        sign = jnp.where(gap < 0, -1, 1)
+        return sign * stopping_speed(sign * gap, self.acceleration, self.dt) * self.dt
+
+    def _draw_in_cones(self) -> None:
+        (index, columns), walls = self.tree.swings, self.walls
+        inverse = limits.cone_axes(jnp, self.tree, walls.lower, walls.upper, self.start)
+        extent = jnp.minimum(rotations.norm(self.start[index] * inverse), 1)
+        # Half the acceleration is left for following the rim.
+        braking = jnp.where(inverse > 0, self.acceleration[columns] * inverse, HUGE).min(-1) / 2
+        share = jnp.where(self.free, 1, extent + stopping_speed(1 - extent, braking, self.dt) * self.dt)[:, None]
+        walls.lower, walls.upper = (
+            x.at[index].set(clip(x[index], -HUGE, HUGE) * share) for x in (walls.lower, walls.upper)
+        )
+
+    def confined(self, travel: Array, fraction: Array) -> Array:
+        """`travel` brought within what is allowed once this `fraction` of the step has passed."""
+        travel = clip(travel, fraction * self.low, fraction * self.high)
+        index, columns = self.tree.swings
+        if not len(index):
+            return travel
+        wanted = self.start.at[index].add(travel[columns])
+        inverse = limits.cone_axes(jnp, self.tree, self.walls.lower, self.walls.upper, wanted)
+        extent = rotations.norm(wanted[index] * inverse)[:, None]
+        swung = jnp.where(extent > 1, self.walls.project(wanted)[index] - self.start[index], travel[columns])
+        # A cone is convex, so a shorter travel along the same line stays inside it.
+        most = fraction * self.farthest[columns]
+        fast = abs(swung) > most
+        share = jnp.where(fast, most / jnp.where(fast, abs(swung), 1), 1).min(-1, keepdims=True)
+        return travel.at[columns].set(swung * share)
+
+    def extended(self, travel: Array, step: Array) -> Array:
+        """The travel that `travel` and then `step` make together."""
+        columns = self.tree.quaternions[1]
+        if not len(columns):
+            return travel + step
+        turned = rotations.multiply(rotations.exp(travel[columns]), rotations.exp(step[columns]))
+        return (travel + step).at[columns].set(rotations.log(turned))
+
+    def configuration(self, travel: Array) -> Array:
+        """Where `travel` leads."""
+        q, quaternions = space.integrate(self.tree, self.start, travel), self.tree.quaternions[0]
+        if len(quaternions):
+            q = q.at[quaternions].set(rotations.normalize(q[quaternions]))
+        # The box has seen to the limits, so this corrects only rounding, and must not cut a derivative.
+        return q + jax.lax.stop_gradient(clip(q, self.floor, self.ceiling) - q)
+
+    def exceeded_by(self, travel: Array) -> Array:
+        """Whether `travel` breaks a limit of velocity or acceleration."""
+        broken = abs(travel) > self.speed * self.dt
+        if self.acceleration is not None:
+            broken |= abs(travel - self.velocity * self.dt) > self.acceleration * self.dt**2
+        return broken.any()

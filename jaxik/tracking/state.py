@@ -1,0 +1,154 @@
+"""What a tracker hands from step to step, and what it says about each."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.errors import JaxikError
+from jaxik.pytrees import Array, data, pytree
+from jaxik.solver.problem import Problem
+from jaxik.solver.solution import Status
+from jaxik.spatial import Pose
+
+_HELD, _ON_TARGET, _REITERATED, _EXCEEDED, _LIMITED, _SUBSTEPS = range(6)  # places in `TrackerInfo.flags`
+
+
+@pytree
+class TrackerState:
+    """All that a tracker remembers. Indexing it indexes the batch axes, such as the frames of a run.
+
+    To close the loop on a measurement, pass on `dataclasses.replace(state, q=measured)`: feedback then removes the
+    disturbance, which is not mistaken for a motion of the targets.
+
+    Attributes:
+        q: The configuration (..., nq).
+        velocity: The mean velocity (..., nv) over the last step [rad/s or m/s]; zero after a reiteration's leap.
+        memory: What is known of the last targets (..., k), in a layout of the tracker's own.
+    """
+
+    q: Array = data(None)
+    velocity: Array = data(None)
+    memory: Array = data(None)
+
+    def __getitem__(self, index: Any) -> TrackerState:
+        return _indexed(self, index, self.q.ndim - 1)
+
+    def __iter__(self) -> Any:
+        return (self[i] for i in range(_length(self, self.q.shape[:-1])))
+
+
+@pytree
+class TrackerInfo:
+    """How a step went. Indexing it indexes the batch axes.
+
+    Attributes:
+        errors: For each task (..., tasks, 2): the linear error [m] and the angular error [rad] at the step's end. For a
+            velocity command, that is how far it fell short in this step. NaN where the pose was held.
+        flags: The properties below in one integer (...), since each array adds to the cost of a call.
+    """
+
+    errors: Array = data(None, 2)
+    flags: Array = data()
+
+    @staticmethod
+    def packed(errors: Array, *fields: Array) -> TrackerInfo:
+        """From `held`, `on_target`, `reiterated`, `exceeded`, `limited` and `substeps`."""
+        return TrackerInfo(errors, sum(jnp.asarray(x, jnp.int32) * 2**place for place, x in enumerate(fields)))
+
+    @property
+    def held(self) -> Array:
+        """Whether (...) the pose was held: an input was not finite, a gain was negative, or `dt` was not positive."""
+        return self._flag(_HELD)
+
+    @property
+    def on_target(self) -> Array:
+        """Whether (...) every task with a tolerance is within it."""
+        return self._flag(_ON_TARGET)
+
+    @property
+    def reiterated(self) -> Array:
+        """Whether (...) the step was solved to convergence, whatever the feedback and the rate limits."""
+        return self._flag(_REITERATED)
+
+    @property
+    def exceeded(self) -> Array:
+        """Whether (...) that reiteration broke a limit of velocity or acceleration."""
+        return self._flag(_EXCEEDED)
+
+    @property
+    def limited(self) -> Array:
+        """Whether (...) a limit of position, velocity or acceleration held a joint back."""
+        return self._flag(_LIMITED)
+
+    @property
+    def substeps(self) -> Array:
+        """The number (...) of substeps taken."""
+        return self.flags >> _SUBSTEPS
+
+    @property
+    def status(self) -> Array:
+        """A `Status` (...): `INVALID` where held, `SUCCESS` where on target, and otherwise `NOT_CONVERGED`."""
+        moving = jnp.where(self.on_target, int(Status.SUCCESS), int(Status.NOT_CONVERGED))
+        return jnp.where(self.held, int(Status.INVALID), moving)
+
+    def __getitem__(self, index: Any) -> TrackerInfo:
+        return _indexed(self, index, np.ndim(self.flags))
+
+    def __iter__(self) -> Any:
+        return (self[i] for i in range(_length(self, np.shape(self.flags))))
+
+    def _flag(self, place: int) -> Array:
+        return self.flags & 2**place != 0
+
+
+def _indexed(record: Any, index: Any, axes: int) -> Any:
+    index = index if isinstance(index, tuple) else (index,)
+    return jax.tree.map(lambda leaf: leaf[(*index, *[slice(None)] * (leaf.ndim - axes))], record)
+
+
+def _length(record: Any, batch: tuple[int, ...]) -> int:
+    if not batch:
+        raise TypeError(f"a single {type(record).__name__} is a record, not a tuple; read its attributes")
+    return batch[0]
+
+
+class Memory(NamedTuple):
+    """`TrackerState.memory` for one problem, unpacked. A saved state depends on this layout.
+
+    Residuals are kept in place of targets, so that the motion of anything a task depends on is fed forward alike.
+
+    Attributes:
+        fresh: 1 until the first step.
+        q, base: The configuration, and the pose of the base (7,), at the last step's end.
+        rows: The residual (m,) there; infinite where it is not known.
+        shortfall: How far each term (terms,) then was from where the step should have brought it.
+    """
+
+    fresh: Array
+    q: Array
+    base: Array
+    rows: Array
+    shortfall: Array
+
+    @staticmethod
+    def of(problem: Problem, q: Array, base: Pose | None, value: Array, shortfall: Array, *, fresh: bool) -> Memory:
+        """The memory of the rows' `value` at `q`."""
+        base = base or Pose()
+        rows = jnp.where((problem.weight != 0) & jnp.isfinite(value), problem.violation(value), jnp.inf)
+        placed = jnp.concatenate([jnp.asarray(x, q.dtype) for x in (base.pos, base.quat)])
+        return Memory(jnp.full(1, fresh, q.dtype), q, placed, rows, shortfall)
+
+    @staticmethod
+    def unpacked(problem: Problem, packed: Array) -> Memory:
+        """The inverse of `jnp.concatenate`."""
+        ends = np.cumsum([1, problem.model.nq, 7, len(problem.term), len(problem.task)])
+        if len(packed) != ends[-1]:
+            raise JaxikError(
+                "this state was made for other tasks; call tracker.init(state.q, tasks) when their kinds change, or "
+                "keep them all and switch one off with weight=0"
+            )
+        return Memory(*jnp.split(packed, ends[:-1]))

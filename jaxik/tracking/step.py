@@ -1,0 +1,199 @@
+"""One step of one robot.
+
+Let `e` be the error at the step's start and `d` the change that the targets' motion makes to it. After the share `f` of
+the step, the residual of the end's targets should be `exp(-feedback f dt) e + (1 - f) d`. Each substep solves for the
+configuration where it is, by as many corrections as that takes.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxik.pytrees import Array
+from jaxik.solver.problem import Problem
+from jaxik.tracking.correction import Correction, Level, lengths
+from jaxik.tracking.loop import repeat
+from jaxik.tracking.room import HUGE, Room
+from jaxik.tracking.state import Memory, TrackerInfo, TrackerState
+from jaxik.tracking.targets import Targets, motion, pose_problem
+
+if TYPE_CHECKING:
+    from jaxik.tracking.tracker import Tracker
+
+_CORRECTIONS = 10  # the most in a substep, for the lowest level; each level above has two more to recover in
+_SETTLED = 0.03  # a correction below this share of the substep's travel is the last: the next would be its square
+_STRIDE = 0.1  # [rad] of motion in an automatic substep
+MOST_SUBSTEPS = 1000
+
+
+def begin(tracker: Tracker, q: Array, velocity: Array, targets: Targets) -> TrackerState:
+    """The state before the first step."""
+    problem = pose_problem(tracker.model, targets, q, 0.0, tracker.joints)
+    shortfall = jnp.full(len(problem.task), HUGE, q.dtype)
+    memory = Memory.of(problem, q, targets.base, problem.kept(q), shortfall, fresh=True)
+    return TrackerState(q, velocity, jnp.concatenate(memory))
+
+
+def advance(
+    tracker: Tracker, state: TrackerState, targets: Targets, dt: Array, reset: Array
+) -> tuple[TrackerState, TrackerInfo]:
+    """The next state, or the same pose if the input is no good."""
+    reset = jnp.bool_(False) if reset is None else reset
+    problem = pose_problem(tracker.model, targets, state.q, dt, tracker.joints)
+    valid = _valid(tracker, problem, state, targets, dt)
+    # Bad input must not reach the derivatives either, where a zero would not cancel it.
+    gated = jax.tree.map(lambda x: jnp.where(valid, x, jax.lax.stop_gradient(x)), (tracker, state, targets, dt))
+    moved, info = _Step(*gated, reset, valid).run()
+    valid &= jnp.isfinite(moved.q).all() & jnp.isfinite(info.errors).all()
+
+    memory = Memory.unpacked(problem, state.memory)
+    memory = memory._replace(rows=jnp.where(reset, jnp.inf, memory.rows))
+    held = TrackerState(state.q, jnp.where(dt <= 0, state.velocity, 0), jnp.concatenate(memory))
+    refused = TrackerInfo.packed(jnp.full_like(info.errors, jnp.nan), True)
+    return jax.tree.map(lambda new, old: jnp.where(valid, new, old), (moved, info), (held, refused))
+
+
+def _valid(tracker: Tracker, problem: Problem, state: TrackerState, targets: Targets, dt: Array) -> Array:
+    finite = problem.kept(state.q), state.q, state.velocity, dt, targets.velocities, targets.base
+    signed = tracker.feedback, tracker.max_velocity, tracker.max_acceleration, tracker.model.max_velocity
+    checks = [jnp.isfinite(x).all() for x in jax.tree.leaves(finite)] + [
+        (x >= 0).all() for x in jax.tree.leaves(signed)
+    ]
+    return jnp.stack(checks).all() & problem.valid & (dt > 0)
+
+
+class _Progress(NamedTuple):
+    travel: Array  # (nv,) since the step's start
+    value: Array  # the rows there
+    shortfall: Array
+    levels: tuple[Level, ...]
+    substep: Array  # counted from 1
+    age: Array  # corrections in this substep
+    limited: Array
+    running: Array
+
+
+class _Step:
+    def __init__(
+        self, tracker: Tracker, state: TrackerState, targets: Targets, dt: Array, reset: Array, valid: Array
+    ) -> None:
+        model, q = tracker.model, state.q
+        self.tracker, self.base, self.dt, self.valid = tracker, targets.base, dt, valid
+        self.problem = problem = pose_problem(model, targets, q, dt, tracker.joints)
+        self.memory = Memory.unpacked(problem, state.memory)
+        reiterate = {"never": jnp.bool_(False), "initial": self.memory.fresh[0] > 0, "always": jnp.bool_(True)}
+        self.reiterating = reiterate[tracker.reiterate]
+
+        def bound(*given: Array) -> Array:
+            rows = [jnp.broadcast_to(x, model.nv) for x in (*given, HUGE) if x is not None]
+            return jnp.stack(rows).min(0).astype(q.dtype)
+
+        speed = bound(model.max_velocity, tracker.max_velocity)
+        acceleration = None if tracker.max_acceleration is None else bound(tracker.max_acceleration)
+        self.room = Room(problem, q, state.velocity, dt, speed, acceleration, self.reiterating)
+
+        self.value = problem.kept(q)
+        self.moved = motion(model, problem, targets, self.memory, q, dt, tracker.feedforward, reset)
+        self.error = problem.violation(self.value) - self.moved
+        self.feedback = jnp.minimum(tracker.feedback, HUGE) * jnp.ones(problem.levels, q.dtype)
+        if acceleration is not None and len(problem.active):
+            self._brake_for_targets(acceleration)
+        self.substeps = jnp.where(self.reiterating, 1, self._substeps()).astype(jnp.int32)
+
+    def goal(self, fraction: Array) -> Array:
+        """The rows (m,) wanted after this `fraction` of the step."""
+        decay = jnp.exp(-self.feedback * fraction * self.dt)[self.problem.level]
+        return jnp.where(self.reiterating, 0, decay * self.error + (1 - fraction) * self.moved)
+
+    def _brake_for_targets(self, acceleration: Array) -> None:
+        """Approach no faster than the joints can stop, since they would overshoot and swing at a high gain."""
+        problem, walls, q = self.problem, self.room.walls, self.room.start
+        jacobian, far = problem.at(q).jacobian, jnp.full_like(walls.unit, HUGE)
+
+        def totals(rows: Array, shortfall: Array) -> Array:
+            """The travel (levels, n) that would remove `rows`, for each level with those above it."""
+            miss = jnp.where(problem.inequality & (self.value <= 0), self.value, rows)
+            correction, found = Correction(walls, None, q, miss, jacobian, -far, far), []
+            for index in range(problem.levels):
+                correction.add(index, Level.first(walls), shortfall)
+                found.append(correction.total)
+            return abs(jnp.stack(found))
+
+        braking = jnp.maximum(acceleration[problem.active], 1 / HUGE)
+        time = jnp.sqrt((totals(self.error, self.memory.shortfall) / braking[None]).max(1) + 1 / HUGE)
+        self.feedback = jnp.minimum(self.feedback, 1 / (2 * time))
+        # Near a singular pose, little gain already asks for much speed.
+        following = totals(self.moved, self.memory.shortfall).max(0) / self.dt
+        speed = 2 * following + braking * (time.max() + self.dt)
+        self.room.slow_to(jnp.full_like(acceleration, HUGE).at[problem.active].set(speed))
+
+    def _substeps(self) -> Array:
+        tracker, problem = self.tracker, self.problem
+        if tracker.substeps != "auto":
+            return jnp.int32(tracker.substeps)
+        way = lengths(problem, problem.violation(self.value) - self.goal(1.0))
+        wanted = jnp.ceil((way * jnp.where(problem.angular, 1, 1 / problem.size)).max() / _STRIDE)
+        # The slack keeps a rounded `dt` from counting as longer or shorter than the bound that it equals.
+        most, least = jnp.floor(self.dt / tracker.min_substep + 1e-4), jnp.ceil(self.dt / tracker.max_substep - 1e-4)
+        return jnp.where(self.valid, jnp.clip(jnp.maximum(jnp.minimum(wanted, most), least), 1, MOST_SUBSTEPS), 1)
+
+    def run(self) -> tuple[TrackerState, TrackerInfo]:
+        problem, room = self.problem, self.room
+        start = _Progress(
+            travel=jnp.zeros_like(room.low),
+            value=self.value,
+            shortfall=self.memory.shortfall,
+            levels=(Level.first(room.walls),) * problem.levels,
+            substep=jnp.int32(1),
+            age=jnp.int32(0),
+            limited=jnp.bool_(False),
+            running=self.valid,
+        )
+        end = repeat(self._correct, start)
+        q, errors = room.configuration(end.travel), lengths(problem, problem.violation(end.value))
+        exceeded = self.reiterating & room.exceeded_by(end.travel)
+        memory = Memory.of(problem, q, self.base, end.value, end.shortfall, fresh=False)
+        velocity = jnp.where(exceeded, 0, end.travel / self.dt)
+        flags = False, (errors <= problem.tolerance).all(), self.reiterating, exceeded, end.limited, self.substeps
+        info = TrackerInfo.packed(problem.errors_by_task(errors), *flags)
+        return TrackerState(q, velocity, jnp.concatenate(memory)), info
+
+    def _correct(self, now: _Progress) -> _Progress:
+        problem, room, tracker, active = self.problem, self.room, self.tracker, self.problem.active
+        fraction = now.substep.astype(problem.dtype) / self.substeps.astype(problem.dtype)
+        goal, start = self.goal(fraction), room.confined(now.travel, fraction)
+        q = room.configuration(start)
+        point = problem.at(q)
+        gaps = ((fraction * bound - start)[active] for bound in (room.low, room.high))
+        correction = Correction(room.walls, tracker.damping, q, point.value - goal, point.jacobian, *gaps)
+        left = jnp.where(self.reiterating, tracker.iterations, _CORRECTIONS) + 2 * (problem.levels - 1) - now.age
+        levels = tuple(
+            correction.add(index, level, now.shortfall, (left > 2 * index).astype(q.dtype) if index else 1)
+            for index, level in enumerate(now.levels)
+        )
+        step = jnp.zeros_like(start).at[active].set(correction.total)
+        travel = room.confined(room.extended(start, step), fraction)
+        value = problem.kept(room.configuration(travel))
+        shortfall = lengths(problem, problem.violation(value - goal))
+
+        scale = jnp.where(problem.tree.sliding, 1 / problem.size, 1)
+        change, way = (abs(x * scale).max(initial=0) for x in (travel - start, travel / now.substep.astype(q.dtype)))
+        least = jnp.where(self.reiterating, tracker.precision, _SETTLED * way) + 16 * jnp.finfo(q.dtype).eps
+        same = jnp.stack([new.same_pins(old) for new, old in zip(levels, now.levels, strict=True)]).all()
+        done = (shortfall <= point.rounding / 4).all() | ((change <= least) & same) | (left <= 1) | ~(change < jnp.inf)
+        pinned = jnp.concatenate([x for level in levels for x in (level.sides != 0, level.cones)]).any()
+        return _Progress(
+            travel=travel,
+            value=value,
+            shortfall=shortfall,
+            levels=jax.tree.map(
+                lambda first, new: jnp.where(done, first, new), (Level.first(room.walls),) * len(levels), levels
+            ),
+            substep=now.substep + done,
+            age=jnp.where(done, 0, now.age + 1),
+            limited=now.limited | (done & pinned),
+            running=~done | (now.substep < self.substeps),
+        )

@@ -1,0 +1,111 @@
+"""The targets of one step: where they are at its end, and how much of the error their motion explains."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.errors import JaxikError
+from jaxik.kinematics import chain, space
+from jaxik.model import Model
+from jaxik.pytrees import Array, data, pytree, replace
+from jaxik.solver.problem import Problem
+from jaxik.spatial import Pose, rotations
+from jaxik.tasks import Kin, Posture, Task
+from jaxik.tasks.velocity import Command
+from jaxik.tracking.correction import lengths
+from jaxik.tracking.state import Memory
+
+
+@pytree
+class Targets:
+    """The arguments of `Tracker.step` that say where things are."""
+
+    tasks: tuple[Task, ...]
+    velocities: tuple[Array, ...] = data(None, tuples=True)
+    base: Pose | None = None
+
+    def __init__(self, tasks: tuple[Task, ...], velocities: tuple[Array, ...], base: Pose | None) -> None:
+        self.__dict__.update(tasks=tasks, velocities=velocities, base=base)
+
+
+def pose_problem(model: Model, targets: Targets, q: Array, dt: Array, joints: Any) -> Problem:
+    """The problem at the step's end, in which each velocity command has become the goal that it leads to from `q`."""
+    model, tasks = _mounted(model, targets.base, q.dtype), targets.tasks
+    if any(isinstance(task, Command) for task in tasks):
+        named = {getattr(task, field, None) for task in tasks for field in ("frame", "relative_to")}
+        frames = sorted(model._tree.index(name) for name in named - {None})
+        poses = chain.Chain(model, q, frames)
+        kin = Kin(model, q, {frame: poses.pose(frame) for frame in frames}, None)
+        tasks = tuple(task.after(kin, dt) if isinstance(task, Command) else task for task in tasks)
+    return Problem(model, tasks, q, joints)
+
+
+def _mounted(model: Model, base: Pose | None, dtype: np.dtype) -> Model:
+    """The model with its roots carried by `base`."""
+    if base is None:
+        return model
+    origins, roots = chain.origins(model, dtype), np.flatnonzero(model._tree.parents < 0)
+    placed = Pose(base.pos, rotations.normalize(base.quat)) @ origins[roots]
+    pos, quat = jnp.asarray(origins.pos).at[roots].set(placed.pos), jnp.asarray(origins.quat).at[roots].set(placed.quat)
+    return model.with_geometry(Pose(pos, quat))
+
+
+def motion(
+    model: Model, problem: Problem, targets: Targets, memory: Memory, q: Array, dt: Array, estimate: bool, reset: Array
+) -> Array:
+    """How much the rows (m,) have changed in this step through the motion of the targets and the base alone."""
+    value, owner = problem.violation(problem.kept(q)), problem.task[problem.term]
+    moved = jnp.zeros_like(value)
+    if estimate:
+        known = (memory.rows < jnp.inf) & ~reset
+        now, before = problem.violation(problem.kept(memory.q)), jnp.where(known, memory.rows, 0)
+        moved = jnp.where(known & (problem.weight != 0), _change(problem, before, now), 0)
+
+    given = [i for i, velocity in enumerate(targets.velocities) if velocity is not None]
+    if given:
+        tasks = list(problem.tasks[: problem.count])
+        for i in given:
+            tasks[i] = _shifted(model, tasks[i], -dt * targets.velocities[i])
+        base = targets.base
+        if base is not None and estimate:
+            placed = jnp.where(reset, jnp.concatenate([base.pos, base.quat]), memory.base)
+            base = Pose(placed[:3], placed[3:])
+        earlier = Problem(_mounted(model, base, q.dtype), tasks, q)
+        moved = jnp.where(np.isin(owner, given), _change(problem, earlier.violation(earlier.kept(q)), value), moved)
+
+    commands = [i for i, task in enumerate(targets.tasks) if isinstance(task, Command)]
+    # A loop is closed at once, like a command, since it is no target that could lag.
+    return jnp.where(np.isin(owner, commands) | (owner >= problem.count), value, moved)
+
+
+def _change(problem: Problem, before: Array, now: Array) -> Array:
+    """`now - before`, except for an error that has passed a half turn and so only seems to have leapt."""
+    old, new, leap = (lengths(problem, rows) for rows in (before, now, now - before))
+    flipped = problem.angular & (leap > np.pi) & (jnp.maximum(old, new) < np.pi + 1e-3)
+    return jnp.where(flipped[problem.term], 0, now - before)
+
+
+def _shifted(model: Model, task: Task, shift: Array) -> Task:
+    """`task` with its goal moved: by a linear and perhaps an angular `shift`, or by one in the joints."""
+    if isinstance(task, Posture):
+        return replace(task, q=space.integrate(model._tree, task.q, shift))
+    turn = rotations.exp(shift[3:]) if len(shift) == 6 else None
+    changes = {"pos": lambda pos: pos + shift[:3]}
+    if turn is not None:
+        changes |= {"quat": lambda x: rotations.multiply(turn, x), "direction": lambda x: rotations.rotate(turn, x)}
+    goals = {name: getattr(task, name, None) for name in changes}
+    return replace(task, **{name: changes[name](goal) for name, goal in goals.items() if goal is not None})
+
+
+def check_velocity(model: Model, task: Task, velocity: Array) -> None:
+    """Refuse a velocity that does not fit the task's goal."""
+    has = {name for name in ("pos", "quat", "direction") if getattr(task, name, None) is not None}
+    sizes = (model.nv,) if isinstance(task, Posture) else (3, 6) if has == {"pos"} else (6,) if has else ()
+    if not sizes:
+        raise JaxikError(f"{task.label()} has no goal that takes a velocity; pass None for it, to have one estimated")
+    if velocity.shape[-1] not in sizes:
+        wanted = " or ".join(f"(..., {size})" for size in sizes)
+        raise JaxikError(f"the velocity of {task.label()} must have shape {wanted}, not {velocity.shape}")

@@ -1,0 +1,279 @@
+"""`Tracker`: its settings, and the batched calls."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes
+from jaxik.errors import JaxikError, unknown
+from jaxik.lanes.program import merge, select
+from jaxik.model import Model
+from jaxik.pytrees import Array, as_array, batch_shape, core_ranks, data, float_dtype, pytree, static
+from jaxik.solver.damping import DLS, SDLS
+from jaxik.solver.problem import checked, prepared
+from jaxik.spatial import Pose
+from jaxik.tasks import Task
+from jaxik.tracking.state import TrackerInfo, TrackerState
+from jaxik.tracking.step import MOST_SUBSTEPS, advance, begin
+from jaxik.tracking.targets import Targets, check_velocity
+
+_REITERATE = ("never", "initial", "always")
+_RATES = ("max_velocity", "max_acceleration")
+
+Tasks = Task | Iterable[Task]
+
+
+@pytree
+class Tracker:
+    """Follows moving targets within the joints' limits, one pure step at a time: iTaSC's simulation mode.
+
+    It takes the tasks of `solve`, and velocity commands. Joints never wrap or restart. Batch axes broadcast across the
+    model, the gains and limits, the state and the arguments of a step.
+
+    Attributes:
+        feedback: The rate (...) [1/s] at which an error decays, as `exp(-feedback t)`. 0 opens the loop.
+        max_velocity: A hard bound [rad/s or m/s] on each velocity coordinate, beside the model's own: one number, an
+            array (..., nv) or (..., 1), or values by joint name. None leaves the model's alone.
+        max_acceleration: The same for acceleration [rad/s^2 or m/s^2]. Joints then brake in time for their position
+            limits and their targets. It gives way where a limit of position or velocity leaves no choice.
+        feedforward: Whether the motion of the targets and the base is estimated from the last step, and followed at once.
+        substeps: How many parts a step has; or "auto", for more the farther it has to go, each between `min_substep` and
+            `max_substep` [s] long. There are never more than 1,000.
+        reiterate: Which steps are solved to convergence, whatever the feedback and the rate limits: "never", "initial"
+            (the first after `init`) or "always". They end once a correction is below `precision` [rad], or after
+            `iterations`.
+        damping: None adapts by itself; `DLS` and `SDLS` are iTaSC's methods.
+        joints: The names of the joints that may move; by default all.
+        backend: "native", "lanes" or "vmap" to force one.
+
+    >>> import jaxik as jk
+    >>> arm = jk.robots.panda()
+    >>> tracker = Tracker(arm, feedback=20.0)
+    >>> state = tracker.init(arm.home, jk.Reach("panda_hand_tcp", pos=[0.4, 0.0, 0.4]))
+    >>> for y in 0.0, 0.002, 0.004:
+    ...     state, info = tracker.step(state, jk.Reach("panda_hand_tcp", pos=[0.4, y, 0.4]), 0.01)
+    >>> bool(info.on_target)
+    True
+    """
+
+    model: Model
+    feedback: Array = data(default=20.0, kw_only=True)
+    max_velocity: Any = dataclasses.field(default=50.0, kw_only=True)
+    max_acceleration: Any = dataclasses.field(default=None, kw_only=True)
+    feedforward: bool = static(default=True, kw_only=True)
+    substeps: int | str = static(default="auto", kw_only=True)
+    min_substep: float = static(default=0.01, kw_only=True)
+    max_substep: float = static(default=0.06, kw_only=True)
+    reiterate: str = static(default="initial", kw_only=True)
+    precision: float = static(default=1e-5, kw_only=True)
+    iterations: int = static(default=100, kw_only=True)
+    damping: DLS | SDLS | None = dataclasses.field(default=None, kw_only=True)
+    joints: Any = static(default=None, kw_only=True)
+    backend: str = static(default="auto", kw_only=True)
+
+    def check(self) -> None:
+        checked(self.model, ())
+        values = self.__dict__
+        for name in _RATES:
+            values[name] = _rates(self.model, values[name], name)
+        for name in "feedback", *_RATES:
+            if isinstance(values[name], int | float | np.ndarray | np.generic) and not np.all(values[name] >= 0):
+                raise JaxikError(f"{name} must be zero or more, not {values[name]}")
+        if self.feedback is None:
+            raise JaxikError("feedback must be a rate in 1/s; 0 opens the loop")
+        if not isinstance(self.feedforward, bool):
+            raise JaxikError("feedforward must be True or False; to give velocities yourself, pass them to step")
+        if self.substeps != "auto" and not _within(self.substeps, int | np.integer, 1, MOST_SUBSTEPS):
+            raise JaxikError(f'substeps must be "auto" or a whole number from 1 to 1,000, not {self.substeps!r}')
+        if not (
+            _within(self.min_substep, int | float, 1e-9) and _within(self.max_substep, int | float, self.min_substep)
+        ):
+            raise JaxikError("min_substep and max_substep must be plain, positive numbers of seconds, the lesser first")
+        if not (_within(self.precision, int | float, 0) and _within(self.iterations, int | np.integer, 1, 10**6)):
+            raise JaxikError("precision must be a plain number, zero or more, and iterations one from 1 to a million")
+        if self.reiterate not in _REITERATE:
+            raise unknown("reiterate", self.reiterate, _REITERATE)
+        if not isinstance(self.damping, DLS | SDLS | None):
+            raise JaxikError(f"damping must be None, jaxik.DLS() or jaxik.SDLS(), not {self.damping!r}")
+        if self.joints is not None:
+            values["joints"] = (self.joints,) if isinstance(self.joints, str) else tuple(self.joints)
+            for joint in self.joints:
+                self.model._tree.slot(joint)
+
+    def field_ranks(self) -> dict[str, int]:
+        """Core ranks, for broadcasting."""
+        return dict.fromkeys(_RATES, 1)
+
+    def init(self, q0: Array, tasks: Tasks, *, velocity: Array = None, base: Pose | None = None) -> TrackerState:
+        """The state at `q0` (..., nq), moving at `velocity` (..., nv), with the targets and the base where they now are.
+
+        Nothing moves yet. `q0` may be None for `model.home`, or outside the limits, to which the steps then return as
+        fast as the rate limits allow. The state has the dtype of `q0`.
+        """
+        model = self.model
+        q0 = as_array(model.home if q0 is None else q0, (model.nq,), "q0")
+        velocity = None if velocity is None else as_array(velocity, (model.nv,), "velocity")
+        return _init(self, q0, velocity, self._targets(tasks, None, base))
+
+    def step(
+        self,
+        state: TrackerState,
+        tasks: Tasks,
+        dt: Array,
+        *,
+        velocities: Sequence[Array] | None = None,
+        base: Pose | None = None,
+        reset: Array = None,
+    ) -> tuple[TrackerState, TrackerInfo]:
+        """The state after `dt` (...) [s], at the end of which the targets are those of `tasks`.
+
+        A target that is not finite, or a `dt` that is not positive, holds that robot's pose and sets `info.held`.
+
+        Args:
+            tasks: Of the same kinds as at `init`.
+            velocities: For each task, the velocity of its goal, in place of an estimate; or None. That is a twist
+                (..., 6), linear then angular, in the axes that the goal is given in; (..., 3) will do for a position.
+                For a `Posture` it is (..., nv).
+            base: The pose in the world of the base that carries the model, at the step's end.
+            reset: Where this (...) is true, the last targets are forgotten, so that a new goal is not read as a velocity.
+        """
+        return _step(self, self._state(state), self._targets(tasks, velocities, base), *_timing(dt, reset))
+
+    def run(
+        self,
+        state: TrackerState,
+        tasks: Tasks,
+        dt: Array,
+        *,
+        velocities: Sequence[Array] | None = None,
+        base: Pose | None = None,
+        reset: Array = None,
+    ) -> tuple[TrackerState, TrackerInfo]:
+        """`step` through a sequence, as one scan: the state and the info after each frame, along a new first axis.
+
+        The batch axes of `tasks`, `velocities` and `base` broadcast, and the first of them is time. `dt` and `reset` are
+        single values, or have time as their first axis. Running on from `states[k]` repeats the later frames exactly.
+        """
+        return _run(self, self._state(state), self._targets(tasks, velocities, base), *_timing(dt, reset))
+
+    def _state(self, state: TrackerState) -> TrackerState:
+        if not isinstance(state, TrackerState):
+            raise JaxikError(f"state must come from tracker.init(q0, tasks) or a step, not be a {type(state).__name__}")
+        if state.q.shape[-1] != self.model.nq or state.velocity.shape[-1] != self.model.nv:
+            raise JaxikError(f"this state has {state.q.shape[-1]} coordinates, and was not made for {self.model}")
+        return state
+
+    def _targets(self, tasks: Tasks, velocities: Any, base: Pose | None) -> Targets:
+        listed = checked(self.model, tasks)
+        if not listed:
+            raise JaxikError("a tracker needs at least one task; to switch one off, give it weight=0")
+        if not isinstance(base, Pose | None):
+            raise JaxikError(f"base must be a Pose, not {type(base).__name__}")
+        if velocities is None:
+            return Targets(listed, (), base)
+        if isinstance(tasks, Task):
+            velocities = [velocities]
+        if not isinstance(velocities, list | tuple) or len(velocities) != len(listed):
+            raise JaxikError(f"velocities must be a list with an array, or None, for each of the {len(listed)} tasks")
+        given = tuple(None if x is None else as_array(x, (None,), "a velocity") for x in velocities)
+        for task, velocity in zip(listed, given, strict=True):
+            if velocity is not None:
+                check_velocity(self.model, task, velocity)
+        return Targets(listed, given, base)
+
+
+def _within(value: Any, kind: Any, least: float, most: float = np.inf) -> bool:
+    return isinstance(value, kind) and least <= value <= most
+
+
+def _rates(model: Model, value: Any, name: str) -> Array:
+    """A rate limit as one number, or an array that ends in an axis of nv or 1."""
+    if isinstance(value, Mapping):
+        return model.with_limits(max_velocity=np.inf).with_limits(max_velocity=value).max_velocity
+    if value is None:
+        return None
+    value = as_array(value, (), name)
+    if np.shape(value)[-1:] not in ((), (1,), (model.nv,)):
+        raise JaxikError(
+            f"{name} must be one number or have shape (..., {model.nv}), not {value.shape}; for one number per robot, "
+            "give it the shape (..., 1)"
+        )
+    return value
+
+
+def _timing(dt: Array, reset: Array) -> tuple[Array, Array]:
+    if dt is None:
+        raise JaxikError("dt must be the step's duration in seconds, not None")
+    return as_array(dt, (), "dt"), None if reset is None else as_array(reset, (), "reset")
+
+
+def _floats(tree: Any, dtype: np.dtype) -> Any:
+    return jax.tree.map(lambda x: jnp.asarray(x, dtype), tree)
+
+
+def _prepared(tracker: Tracker, targets: Targets, dtype: np.dtype) -> tuple[Tracker, Targets]:
+    tasks = prepared(tracker.model, targets.tasks, dtype)
+    return _floats(tracker, dtype), Targets(tasks, *_floats((targets.velocities, targets.base), dtype))
+
+
+@jax.jit
+def _init(tracker: Tracker, q: Array, velocity: Array, targets: Targets) -> TrackerState:
+    dtype = float_dtype(q)
+    tracker, targets = _prepared(tracker, targets, dtype)
+    q, velocity = _floats((q, np.zeros(tracker.model.nv) if velocity is None else velocity), dtype)
+    return lanes.apply(begin, tracker, q, velocity, targets, rank=(None, 1, 1, None), backend=tracker.backend)
+
+
+def _advanced(tracker: Tracker, state: TrackerState, targets: Targets, dt: Array, reset: Array) -> Any:
+    return lanes.apply(
+        advance, tracker, state, targets, dt, reset, rank=(None, None, None, 0, 0), backend=tracker.backend
+    )
+
+
+def _inputs(tracker: Tracker, state: TrackerState, targets: Targets, dt: Array, reset: Array) -> tuple[Any, ...]:
+    dtype = float_dtype(state.memory)
+    tracker, targets = _prepared(tracker, targets, dtype)
+    reset = None if reset is None else jnp.asarray(reset) != 0
+    return tracker, _floats(state, dtype), targets, jnp.asarray(dt, dtype), reset
+
+
+@jax.jit
+def _step(*arguments: Any) -> tuple[TrackerState, TrackerInfo]:
+    return _advanced(*_inputs(*arguments))
+
+
+@jax.jit
+def _run(*arguments: Any) -> tuple[TrackerState, TrackerInfo]:
+    tracker, state, targets, dt, reset = _inputs(*arguments)
+    ranks, leaves = core_ranks(targets), jax.tree.leaves(targets)
+    axes = len(batch_shape(leaves, ranks))
+    timed = [axes > 0 and leaf.ndim - rank == axes for leaf, rank in zip(map(jnp.asarray, leaves), ranks, strict=True)]
+    timed += [x.ndim > 0 for x in jax.tree.leaves((dt, reset))]
+    leaves, structure = jax.tree.flatten((targets, dt, reset))
+    counts = {len(leaf) for leaf in select(timed, leaves)}
+    if not counts or len(counts - {1}) > 1:
+        found = "there is none" if not counts else f"these have {' and '.join(map(str, sorted(counts - {1})))} frames"
+        raise JaxikError(
+            f"run needs one axis of time, first in the targets or in dt, but {found}; a batch of targets that do not "
+            "move has the shape (1, robots, ...)"
+        )
+    count = min(counts - {1}, default=1)
+    leaves = [leaf[0] if has and len(leaf) != count else leaf for leaf, has in zip(leaves, timed, strict=True)]
+    timed = [
+        has and np.ndim(leaf) == np.ndim(old)
+        for has, leaf, old in zip(timed, leaves, jax.tree.leaves((targets, dt, reset)), strict=True)
+    ]
+
+    def frame(state: TrackerState, now: list[Array]) -> tuple[TrackerState, Any]:
+        state, info = _advanced(tracker, state, *structure.unflatten(merge(timed, now, select(timed, leaves, False))))
+        return state, (state, info)
+
+    frames = select(timed, leaves)
+    shapes = jax.eval_shape(frame, state, [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in frames])[0]
+    return jax.lax.scan(frame, jax.tree.map(lambda x, to: jnp.broadcast_to(x, to.shape), state, shapes), frames)[1]
