@@ -52,7 +52,8 @@ def solve_in_chunks(
     def launched(first: int) -> Solution:
         rows = np.minimum(np.arange(first, first + size), total - 1)  # filling the last chunk saves compiling again
         return solve(
-            *structure.unflatten([x[rows] if own else x for x, own in zip(leaves, cut, strict=True)]), **options
+            *jax.tree.unflatten(structure, [x[rows] if own else x for x, own in zip(leaves, cut, strict=True)]),
+            **options,
         )
 
     def chunks() -> Iterator[Solution]:

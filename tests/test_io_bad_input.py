@@ -134,6 +134,7 @@ OVERSIZED = {
     "cycle.xml": ('<mujoco><include file="cycle.xml"/></mujoco>', "includes itself"),
     "part.xml": ("<mujoco/>", ""),
     "includes.xml": ("<mujoco>" + '<include file="part.xml"/>' * 1001 + "</mujoco>", "1,000 includes"),
+    "copies.xml": ('<mujoco><replicate count="9999"><replicate count="9999"/></replicate></mujoco>', "replicas"),
     "cycle.xacro": (XACRO.format('<xacro:include filename="cycle.xacro"/>'), "includes itself"),
     "macro.xacro": (XACRO.format('<xacro:macro name="m"><xacro:m/></xacro:macro><xacro:m/>'), "without end"),
     "deep.bvh": ("HIERARCHY ROOT a {" + " JOINT b {" * 100_000, "10,000 joints"),

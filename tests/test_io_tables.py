@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import jaxik as jk
-from jaxik.io import read_targets
+from jaxik.io import read_targets, tables
 
 POS, QUAT = [[0.25, -1, 2], [0.5, 0, 0.125]], [[0.6, 0, 0.8, 0], [0, 1, 0, 0]]
 CLEAN = "x,y,z,qw,qx,qy,qz\n0.25,-1,2,0.6,0,0.8,0\n0.5,0,0.125,0,1,0,0\n"
@@ -15,9 +15,9 @@ SAME = {
     "spaces": "# " + CLEAN.replace(",", "   "),
     "decimal commas": "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": 'x,y,z,qw,qx,qy,qz\n"0,25",-1,2,"0,6",0,"0,8",0\n"0,5",0,"0,125",0,1,0,0',
-    "title and gaps": "Goals, cell 3, Monday\n,,,\n\n" + CLEAN.replace("\n", ",,\n,,,,\n"),
+    "title and gaps": "Goals, cell 3, Monday\nas x y z and turn\n,,,\n\n" + CLEAN.replace("\n", ",,\n,,,,\n"),
     "joined exports": CLEAN.replace("\n0.5,", "\nx,y,z,qw,qx,qy,qz\n0.5,"),
-    "any order": "Note; QZ; Z (mm); Qw; X [cm]; y; qy; qx\na;0;2000;.6;25;\N{MINUS SIGN}1;8E-1;0\n;0;125;0;50;0;0;+1",
+    "any order": "Note; QZ; Z (mm); Qw; X [cm]; y_m; qy; qx\na;0;2000;.6;25;\N{MINUS SIGN}1;8E-1;0\n;0;125;0;50;0;0;+1",
     "ROS": CLEAN.replace("x,y,z,q", "position.x,position.y,position.z,q").replace("q", "pose.orientation."),
 }
 
@@ -44,6 +44,9 @@ def test_a_table_reads_the_same_however_it_was_saved(form, encoding, tmp_path):
         ("x,y,z\n1,2,3\n1,,3", "line 3: column y is empty"),
         ("name,x,y,z\na,1,2,3\nTotal,1,2,3", 'line 3.*"Total"'),
         ("x,y,z\n1,n/a,3", 'line 2: column y holds "n/a"'),
+        ("x [mm],y,z\n1,2,3", '"z" none'),
+        ("x,y,z\n1,2,3\n#N/A,2,3", "line 3"),
+        ("1,2\n1,2,3", "line 2"),
         ("x [ft],y,z\n1,2,3", 'no unit "ft"'),
         ("roll,pitch,yaw\n0,0,90", "too large for radians"),
         ("x,y,z\n\n", "no targets"),
@@ -66,6 +69,16 @@ def test_options_and_units_settle_the_doubts(tmp_path):
     pos, quat, names = read_targets(path)
     np.testing.assert_allclose(quat[0], Rotation.from_euler("xyz", [10, 20, 30], True).as_quat(scalar_first=True))
     assert pos is None and names == ["#1"]
+
+
+def test_a_large_table_is_mapped_from_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MOST_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(tables, "BLOCK_ROWS", 7)
+    rows = np.random.default_rng(0).normal(size=(100, 7))
+    np.savetxt(tmp_path / "goals.txt", rows)
+    pos, quat, _ = read_targets(tmp_path / "goals.txt", quat_order="xyzw")
+    assert isinstance(pos, np.memmap) and isinstance(quat, np.memmap)
+    assert np.array_equal(np.hstack([pos, quat]), rows[:, [0, 1, 2, 6, 3, 4, 5]])
 
 
 def test_arrays_are_read_and_never_unpickled(tmp_path):

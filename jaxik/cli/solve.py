@@ -54,9 +54,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with jax.enable_x64() if arguments.float64 else contextlib.nullcontext():
-        model, tasks, settings = _setup(arguments)
+        model, named, settings = _setup(arguments)
         targets = _targets(arguments)
-        tasks = _with_goals(model, tasks, targets, arguments)
+        tasks = _with_goals(model, named, targets, arguments)
         settings |= {key: value for key in ("restarts", "seed") if (value := getattr(arguments, key)) is not None}
         q0 = _vector(arguments.start, model.nq, "--start")
         output = arguments.output if arguments.output != "-" else None

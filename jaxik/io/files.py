@@ -2,12 +2,13 @@
 
 import codecs
 import contextlib
+import io
 import os
 import re
 import secrets
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +18,7 @@ PathLike = str | os.PathLike[str]
 
 MAX_DESCRIPTION_BYTES = 32 * 2**20
 MAX_MOTION_BYTES = 2**30
+MAX_LINE = 2**20
 MAX_NESTING = 200
 MAX_INCLUDES = 1_000
 MAX_LINKS = 10_000
@@ -96,6 +98,16 @@ def read_text(path: PathLike, limit: int = MAX_DESCRIPTION_BYTES) -> str:
     declared = re.search(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", content[:200])
     text = content.decode(encoding_of(content, declared[1].decode() if declared else "cp1252"), "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\0\x1a")
+
+
+def read_lines(path: PathLike) -> Generator[str, None, None]:
+    """The lines of a text file of any size, decoded as by `read_text`."""
+    with io.BufferedReader(io.FileIO(path), MAX_LINE) as file:
+        encoding = encoding_of(file.peek(MAX_LINE))
+        with io.TextIOWrapper(file, encoding, "replace") as text:
+            while line := text.readline(MAX_LINE + 1):
+                check_count(len(line), MAX_LINE, "characters in a line")
+                yield line.replace("\0", "").strip("\ufeff\x1a")
 
 
 def number(text: str) -> float:

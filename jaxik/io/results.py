@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxik.errors import JaxikError
 from jaxik.io import files
-from jaxik.io.tables import as_text
+from jaxik.io.cells import as_text
 from jaxik.model import Model
 from jaxik.solver import Solution, Status
 

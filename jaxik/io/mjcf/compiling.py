@@ -1,5 +1,6 @@
 """Having MuJoCo compile a file, whether or not its meshes and textures are there."""
 
+import math
 import os
 import re
 import warnings
@@ -35,6 +36,7 @@ def compiled(robot: Any, path: files.PathLike) -> Compiled:
     """Compile the root element of the file at `path`."""
     mujoco, folder = require("mujoco", "mjcf"), Path(os.path.abspath(path)).parent
     robot[:] = list(_included(robot, [Path(path)], folder, []))
+    files.check_count(_parts(robot), 10 * files.MAX_LINKS, "elements, with their replicas")
     places = [(getattr(element, "path", path), element.line) for element in robot.iter()]
     for element in robot.iter():  # one element a line, so that MuJoCo's line numbers index `places`
         element.text, element.tail = "\n" if len(element) else None, "\n"
@@ -94,6 +96,12 @@ def _included(parent: Any, chain: list[Path], folder: Path, seen: list[Path], de
             element.set("file", os.path.abspath(target))
         element[:] = list(_included(element, chain, folder, seen, depth + 1))
         yield element
+
+
+def _parts(element: Any) -> int:
+    """How many elements this one stands for, since replicates and composites multiply theirs."""
+    counts = [int(word) for word in element.get("count", "").split()[:3] if word.isdecimal() and len(word) < 20]
+    return math.prod(counts) * (1 + sum(map(_parts, element)))
 
 
 def _lenient(mujoco: Any, text: str, folder: Path) -> Any:

@@ -180,7 +180,8 @@ def _couple(m: Any, e: int, joints: list[Joint]) -> bool:
         joints[follower] = dataclasses.replace(joints[follower], kind=kind, lower=law(0), upper=law(0))
         return True
     composed: Any = law(Polynomial([-m.qpos0[m.jnt_qposadr[leader]], 1]))
-    offset, multiplier, *higher = [*composed.coef, 0.0]
+    terms: list[float] = composed.coef.tolist()
+    offset, multiplier, *higher = terms if len(terms) > 1 else [terms[0], 0.0]
     if joints[follower].mimic and multiplier and not any(higher):
         follower, leader, offset, multiplier = leader, follower, -offset / multiplier, 1 / multiplier
     by_name, source = {joint.name: joint for joint in joints}, joints[leader]
@@ -188,6 +189,6 @@ def _couple(m: Any, e: int, joints: list[Joint]) -> bool:
         source = by_name[source.mimic.source]
     if joints[follower].mimic or source is joints[follower]:
         return False
-    mimic = Mimic(joints[leader].name, multiplier, offset, tuple(higher[:-1]))
+    mimic = Mimic(joints[leader].name, multiplier, offset, tuple(higher))
     joints[follower] = dataclasses.replace(joints[follower], mimic=mimic)
     return True

@@ -125,7 +125,8 @@ def limb(model: Model, table: Table) -> Limb:
 def task(model: Model, chains: dict[str, Limb], table: Table) -> tasks.Task:
     """[tasks.NAME]"""
     cls = TASKS[table.name("type", "task type", TASKS)]
-    fields, given = {field.name for field in dataclasses.fields(cls)}, {}
+    fields = {field.name for field in dataclasses.fields(cls)}
+    given: dict[str, Any] = {}
     extra = ["type", *["chain"] * bool(fields & {"frame", "joints"}), *["rpy"] * ("quat" in fields)]
     table.allow([*sorted(fields - {"pose"}), *extra])
     if "chain" in table.values:

@@ -89,9 +89,7 @@ class Setup:
         for owner, key in [(settings["model"], "file"), *((packages, name) for name in packages)] if old != new else ():
             if not os.path.isabs(owner[key]) and (old / owner[key]).exists():
                 owner[key] = Path(os.path.relpath(old / owner[key], new)).as_posix()
-        text = self.text.replace(
-            *(toml.dumps({"file": each["model"]["file"]})[7:-1] for each in (self.settings, settings)), 1
-        )
+        text = self.text.replace(toml.spelt(self.settings["model"]["file"]), toml.spelt(settings["model"]["file"]), 1)
         files.write(path, text if toml.parse(text, path) == settings else toml.dumps(settings))
 
 

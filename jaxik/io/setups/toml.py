@@ -69,7 +69,7 @@ class Table:
             value = self.values[key]
             if kind is float:
                 return _numbers(value)
-            if type(value) is not kind or (kind is int and abs(value) >= 2**31):
+            if type(value) is not kind or (isinstance(value, int) and abs(value) >= 2**31):
                 raise JaxikError(f"it must be {_KINDS[kind]}, not {value!r:.40}")
             return value
 
@@ -120,21 +120,22 @@ def _numbers(value: Any) -> Any:
 def dumps(values: Mapping[str, Any], keys: tuple[str, ...] = ()) -> str:
     """`values` as TOML."""
     tables = {key: value for key, value in values.items() if isinstance(value, Mapping) and len(keys) < 2}
-    lines = [f"{_dotted([key])} = {_value(value)}\n" for key, value in values.items() if key not in tables]
+    lines = [f"{_dotted([key])} = {spelt(value)}\n" for key, value in values.items() if key not in tables]
     heading = [f"\n[{_dotted(keys)}]\n"] if keys and (lines or not tables) else []
     return "".join(heading + lines + [dumps(table, (*keys, key)) for key, table in tables.items()])
 
 
 def _dotted(keys: Iterable[str]) -> str:
-    return ".".join(key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _value(key) for key in keys)
+    return ".".join(key if re.fullmatch(r"[\w-]+", key, re.ASCII) else spelt(key) for key in keys)
 
 
-def _value(value: Any) -> str:
+def spelt(value: Any) -> str:
+    """One value as TOML."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
-        return "{ " + ", ".join(f"{_dotted([key])} = {_value(x)}" for key, x in value.items()) + " }"
+        return "{ " + ", ".join(f"{_dotted([key])} = {spelt(x)}" for key, x in value.items()) + " }"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_value, value)) + "]"
+        return "[" + ", ".join(map(spelt, value)) + "]"
     if isinstance(value, str | bool):
         return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
     if not isinstance(value, int | float):
