@@ -56,6 +56,7 @@ class Problem:
 
     Attributes:
         active: The velocity coordinates (n,) that may move and that some task depends on.
+        depends: Which of those each term depends on (terms, n).
         live: Which of those (n,) a task with any weight depends on.
         weight, inequality, level, term: For each row (m,): its weight, its kind, its rank among the priorities, and
             the term that it belongs to.
@@ -95,7 +96,8 @@ class Problem:
         )
         self.active = np.flatnonzero(allowed & depends.any(0))
         self.used = self._any_by(self.term, self.weight != 0, len(terms))
-        self.live = (depends[self.task][:, self.active] & self.used[:, None]).any(0)
+        self.depends = depends[self.task][:, self.active]
+        self.live = (self.depends & self.used[:, None]).any(0)
 
     def at(self, q: Array) -> Point:
         """The rows at `q` (nq,). What the caller does not read costs nothing."""

@@ -13,6 +13,8 @@ from jaxik.errors import JaxikError
 from jaxik.kinematics import space
 from jaxik.model import Model, limits
 from jaxik.pytrees import Array, as_array, cast, float_dtype
+from jaxik.solver import implicit
+from jaxik.solver.closures import hoisted
 from jaxik.solver.damping import DLS, SDLS
 from jaxik.solver.options import Options
 from jaxik.solver.problem import Problem, checked, prepared
@@ -86,12 +88,23 @@ def _seed(seed: Any) -> Array:
 @functools.partial(jax.jit, static_argnums=4)
 def _solve(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options, backend: str) -> Solution:
     dtype = float_dtype(tasks, q0)
-    inputs = (cast(model, dtype), prepared(model, tasks, dtype), cast(q0, dtype), cast(options, dtype))
+    model = cast(model, dtype)
+    tasks = tuple(hoisted(task, model, dtype) for task in prepared(model, tasks, dtype))
+    inputs = (model, tasks, cast(q0, dtype), cast(options, dtype))
     ranks = (None, None, 1, None)
     # Two kernels, so that lanes are refilled in each, and the few goals that need a descent do not hold up the rest.
     q, met, errors, steps, attempts = lanes.apply(_search, *jax.lax.stop_gradient(inputs), rank=ranks, backend=backend)
     return lanes.apply(
-        _finish, *inputs, q, met, errors, steps, attempts, rank=(*ranks, 1, 0, 1, 0, 0), backend=backend
+        _finish,
+        *inputs,
+        q,
+        met,
+        errors,
+        steps,
+        attempts,
+        rank=(*ranks, 1, 0, 1, 0, 0),
+        backend=backend,
+        tangent=_tangent,
     )[0]
 
 
@@ -118,3 +131,9 @@ def _finish(
 ) -> tuple[Solution, Array]:
     problem, start, valid = _begin(model, tasks, q0, options)
     return finish(problem, start, Found(*found), options, valid)
+
+
+def _tangent(args: tuple[Any, ...], result: tuple[Solution, Array], changes: tuple[Any, ...]) -> tuple[Solution, Array]:
+    (solution, settled), options = result, args[3]
+    begin, precision = functools.partial(_begin, options=options), options.least_step(solution.q.dtype)
+    return implicit.tangent(begin, args[:3], changes[:3], solution, settled | solution.success, precision), settled

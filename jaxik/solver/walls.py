@@ -45,6 +45,20 @@ class Walls:
             return box
         return jnp.concatenate([box, (self._normals(q, unit) * direction[self.cone_columns]).sum(-1) > 0])
 
+    def touched(self, q: Array, unit: Array) -> Array:
+        """The walls that `q` touches, among those of the joints that can move."""
+        box = ((q <= self.lower) | (q >= self.upper))[self.places] & (unit > 0)
+        return jnp.concatenate([box, (self._normals(q, unit) != 0).any(-1)]) if len(self.cones) else box
+
+    def follow(self, q: Array, pinned: Array) -> Array:
+        """`q` put on the `pinned` walls, which it is next to. Unlike `project`, this is smooth."""
+        x, lower, upper, count = q[self.places], self.lower[self.places], self.upper[self.places], len(self.places)
+        if len(self.cones):
+            index = self.tree.swings[0][self.cones]
+            extent = ((q[index] * limits.cone_axes(jnp, self.tree, self.lower, self.upper, q)[self.cones]) ** 2).sum(-1)
+            x = x.at[self.cone_columns].set(q[index] / jnp.sqrt(jnp.where(pinned[count:], extent, 1))[:, None])
+        return q.at[self.places].set(jnp.where(pinned[:count], jnp.where(x - lower < upper - x, lower, upper), x))
+
     def along_cones(self, q: Array, matrix: Array, pinned: Array, unit: Array) -> Array:
         """`matrix` (m, n) without its response to steps through the `pinned` cones, so that a swing slides on its rim."""
         if not len(self.cones):

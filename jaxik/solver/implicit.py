@@ -1,0 +1,233 @@
+"""The derivative of a solution, from the conditions that it meets and not from the steps that led to it.
+
+Each priority level is stationary on the freedom that the levels above leave. Differentiating that condition gives one
+Newton step for each level, and what freedom remains goes to the least motion. See docs/gradients.md.
+
+Everything that loops depends on the solution alone. The changes meet only products, which reverse mode can transpose.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes
+from jaxik.model import Model
+from jaxik.pytrees import Array, replace
+from jaxik.solver.neighbourhood import Neighbourhood
+from jaxik.solver.problem import Problem
+from jaxik.solver.solution import Solution
+from jaxik.spatial import rotations
+from jaxik.tasks import Task
+
+Inputs = tuple[Model, tuple[Task, ...], Array]
+
+_REGULAR = 3e-5  # the least eigenvalue of J Jt, with lengths in units of the rig's size, that is safe in float32
+_SMALL = 64  # a task's arrays up to this size are goals, which may be missing
+
+
+def tangent(
+    begin: Callable[..., Any], inputs: Inputs, changes: Inputs, solution: Solution, settled: Array, precision: Array
+) -> Solution:
+    """The change of `solution` for the `changes` of one problem's `inputs`; zero unless it has `settled`.
+
+    `begin(*inputs)` gives the problem and its start.
+    """
+    leaves, structure = jax.tree.flatten(inputs)
+    floats = [i for i, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+
+    def build(values: list[Array]) -> tuple[Problem, Array]:
+        given = dict(zip(floats, values, strict=True))
+        model, tasks, q0 = structure.unflatten([given.get(i, leaf) for i, leaf in enumerate(leaves)])
+        return begin(model, tuple(map(_defused, tasks)), q0)[:2]
+
+    def moved(changes: list[Array]) -> tuple[Array, Array]:
+        near = Neighbourhood(build, [leaves[i] for i in floats], solution.q, precision)
+        change = near.change(_step(near, changes), changes)
+        return change.q, _errors(near, change.value)
+
+    def still(changes: list[Array]) -> tuple[Array, Array]:
+        return jnp.zeros_like(solution.q), jnp.zeros_like(solution.errors)
+
+    # A branch, unlike a mask, keeps an invalid item's NaN out of the sums over a batch. The checkpoint keeps reverse
+    # mode from passing every intermediate value out of it.
+    q, errors = jax.lax.cond(settled, jax.checkpoint(moved), still, [jax.tree.leaves(changes)[i] for i in floats])
+    return replace(solution, q=q, errors=errors)
+
+
+def _defused(task: Task) -> Task:
+    """`task` with ones for the goals that a weight of zero hides, since zero times NaN would spoil the gradient."""
+
+    def harmless(leaf: Array) -> Array:
+        if leaf.size > _SMALL or not jnp.issubdtype(leaf.dtype, jnp.floating):
+            return leaf
+        return jnp.where(jnp.isnan(leaf) | (False if task.weight is None else task.weight == 0), 1, leaf)
+
+    return replace(jax.tree.map(harmless, task), weight=task.weight, tolerance=task.tolerance)
+
+
+def _errors(near: Neighbourhood, change: Array) -> Array:
+    """The change (tasks, 2) of the errors, given that of the rows."""
+    problem, value = near.problem, near.here.value
+    squares = problem.sum_by_term(value * value)
+    slopes = problem.sum_by_term(value * change) * jnp.where(squares > 0, jnp.where(squares > 0, squares, 1) ** -0.5, 0)
+    # A task reports the largest of its terms of each unit.
+    rivals = (problem.task[:, None] == problem.task[None]) & (problem.angular[:, None] == problem.angular[None])
+    largest = ~(rivals & (squares[None] > squares[:, None])).any(1)
+    table = jnp.zeros((len(problem.tasks), 2), value.dtype)
+    return table.at[problem.task, problem.angular.astype(int)].add(jnp.where(largest, slopes, 0))[: problem.count]
+
+
+def _step(near: Neighbourhood, changes: list[Array]) -> Array:
+    """The step (n,) that keeps the solution one."""
+    problem, general = near.problem, jax.checkpoint(functools.partial(_level_by_level, near))
+    if not len(problem.term) or not len(problem.active):
+        return near.zero
+    if problem.levels > 1 or len(problem.term) > len(problem.active) or not problem.bounded.all():
+        return general(changes)
+
+    # The common case: independent rows, all met. Their weights are then of no account.
+    scale = jnp.where(problem.angular, 1, 1 / problem.size)[problem.term]
+    matrix = scale[:, None] * lanes.dot(near.jacobian, near.freedom)
+    gram = lanes.dot(matrix, matrix.T) + jnp.diag(jnp.where(near.binding, 0, 1).astype(matrix.dtype))
+    regular = _least_eigenvalue(jax.lax.stop_gradient(gram)) > _REGULAR + (2 * near.blur.max()) ** 2
+
+    def least_motion(changes: list[Array]) -> Array:
+        return -lanes.dot(lanes.solve_positive(gram, scale * near.change(near.zero, changes).value), matrix)
+
+    return jax.lax.cond(regular & ~near.missed.any(), jax.checkpoint(least_motion), general, changes)
+
+
+def _least_eigenvalue(matrix: Array) -> Array:
+    """An estimate by inverse iteration; tiny or NaN where `matrix` is singular."""
+    once = lanes.solve_positive(matrix, jnp.asarray(np.cos(1.0 + np.arange(len(matrix)) ** 2), matrix.dtype))
+    return rotations.norm(once) / rotations.norm(lanes.solve_positive(matrix, once))
+
+
+class _Basis(NamedTuple):
+    """Directions (n, n), one to a column, that are conjugate under a level's Hessian.
+
+    `compliance` (n,) is the inverse curvature along those that the level takes, and zero for the rest. `images` (k, n)
+    is what they do to its rows.
+    """
+
+    directions: Array
+    images: Array
+    compliance: Array
+
+    def newton(self, slopes: Array) -> Array:
+        """The step (n,) that undoes these slopes along the directions."""
+        return -lanes.dot(self.directions, self.compliance * slopes)
+
+    def freedom(self) -> Array:
+        """The directions that the level leaves."""
+        return jnp.where(self.compliance[None] > 0, 0, self.directions)
+
+
+class _Settled(NamedTuple):
+    """A level, with the `multipliers` (m,) on the rows above it."""
+
+    rows: np.ndarray
+    multipliers: Array
+    basis: _Basis
+
+
+def _level_by_level(near: Neighbourhood, changes: list[Array]) -> Array:
+    """The step (n,) for any problem: with conflicts, priorities, and rows that depend on one another."""
+    step, freedom, here = near.zero, near.freedom, near.here
+    above: list[_Settled] = []
+    for rows in map(near.level, range(near.problem.levels)):
+        work, multipliers = _lagrangian(near, rows, above)
+        slope = jax.jit(jax.grad(work))
+        basis = _curvatures(near, rows, freedom, slope)
+        change = near.change(step, changes)
+        pull = (here.stiffness * change.value + change.stiffness * here.value)[rows]
+        turn = jax.jvp(slope, (near.zero, near.inputs), (step, changes))[1]
+        step += basis.newton(lanes.dot(pull, basis.images) + lanes.dot(turn, basis.directions))
+        freedom = basis.freedom()
+        above.append(_Settled(rows, multipliers, basis))
+    rest = _conjugate(freedom, freedom, jnp.ones_like(step), jnp.zeros_like(freedom), jnp.finfo(step.dtype).eps)
+    return step + rest.newton(lanes.dot(step, rest.directions))
+
+
+def _lagrangian(near: Neighbourhood, rows: np.ndarray, above: list[_Settled]) -> tuple[Callable[..., Array], Array]:
+    """A level's Lagrangian less its Gauss-Newton part, as a function of the step and the inputs; and its multipliers.
+
+    The constraint from a higher level is that it stays stationary, so its multiplier is a direction: the way in which
+    it would yield to this level's pull. For a level that was met, this comes to the usual multipliers on its rows. For
+    an arm at full stretch there are no such multipliers, and the direction still gives the exact answer.
+    """
+    here = near.here
+    pull = jnp.zeros_like(here.value).at[rows].set((here.stiffness * here.value)[rows])
+    slope, multipliers = lanes.dot(pull, near.jacobian), jnp.zeros_like(pull)
+    constraints = []
+    for level in reversed(above):
+        way = level.basis.newton(lanes.dot(slope, level.basis.directions))
+        constraints.append(functools.partial(_slope_along, near, level, way))
+        multipliers = multipliers.at[level.rows].set((here.stiffness * lanes.dot(near.jacobian, way))[level.rows])
+        if level is not above[0]:
+            slope += jax.grad(constraints[-1])(near.zero, near.inputs)
+
+    def work(step: Array, inputs: list[Array]) -> Array:
+        return (pull * near.rows(step, inputs).value)[rows].sum() + sum(term(step, inputs) for term in constraints)
+
+    return work, multipliers
+
+
+def _slope_along(near: Neighbourhood, level: _Settled, way: Array, step: Array, inputs: list[Array]) -> Array:
+    """The slope of a level's cost along `way`, with the rows above it held by its multipliers."""
+    rows, change = jax.jvp(lambda step: near.rows(step, inputs), (step,), (way,))
+    pull = level.multipliers.at[level.rows].set((rows.stiffness * rows.value)[level.rows])
+    return (pull * change.value).sum()
+
+
+def _curvatures(near: Neighbourhood, rows: np.ndarray, freedom: Array, slope: Callable[..., Array]) -> _Basis:
+    """A level's basis on `freedom`. Its Hessian is the Gauss-Newton matrix plus the derivative of `slope`."""
+
+    def add_column(bends: Array, chosen: Array) -> tuple[Array, None]:
+        bend = jax.jvp(lambda step: slope(step, near.inputs), (near.zero,), (_column(freedom, chosen),))[1]
+        return jnp.where(chosen[None], bend[:, None], bends), None
+
+    bends = _for_each_column(add_column, jnp.zeros_like(freedom), len(freedom))
+    stiffness, jacobian, eps = near.here.stiffness[rows], near.jacobian[rows], jnp.finfo(freedom.dtype).eps
+    # Curvature counts as none if rounding, or the solution's own error, could account for it.
+    floor = eps * (stiffness[:, None] * jacobian**2).sum(0).max()
+    floor += jnp.maximum(eps**0.4, 10 * near.precision) * abs(bends).max()
+    floor += 4 * jnp.where(near.missed[rows], 0, stiffness * near.blur[rows] ** 2).max()
+    return _conjugate(freedom, lanes.dot(jacobian, freedom), stiffness, bends, floor)
+
+
+def _conjugate(directions: Array, images: Array, stiffness: Array, bends: Array, floor: Array) -> _Basis:
+    """Gram-Schmidt with pivoting, under the Hessian `Jt diag(stiffness) J + S`, given `J` and `S` times `directions`.
+
+    It never forms the Hessian, which would square the condition number, and it finds the rank as it goes.
+    """
+
+    def take_stiffest(state: tuple[Array, Array], _: Array) -> tuple[tuple[Array, Array], None]:
+        table, compliance = state
+        directions, bends, images = jnp.split(table, [count, 2 * count])
+        curvature = (stiffness[:, None] * images**2).sum(0) + (directions * bends).sum(0)
+        firm = (compliance == 0) & (curvature > floor * jnp.maximum((directions**2).sum(0), 1))
+        chosen = firm & (np.arange(count) == jnp.argmax(jnp.where(firm, curvature, 0)))
+        inverse = jnp.where(firm.any(), 1 / jnp.where(firm.any(), _column(curvature, chosen), 1), 0)
+        pivot = _column(table, chosen)
+        overlap = lanes.dot(stiffness * pivot[2 * count :], images) + lanes.dot(pivot[count : 2 * count], directions)
+        compliance = jnp.where(chosen, inverse, compliance)
+        return (table - pivot[:, None] * jnp.where(compliance == 0, overlap * inverse, 0)[None], compliance), None
+
+    count, table = len(directions), jnp.concatenate([directions, bends, images])
+    table, compliance = _for_each_column(take_stiffest, (table, jnp.zeros(count, table.dtype)), count)
+    return _Basis(table[:count], table[2 * count :], compliance)
+
+
+def _for_each_column(body: Callable[[Any, Array], tuple[Any, None]], state: Any, count: int) -> Any:
+    """`state` after `body(state, mask)` for each column's mask. A scan stays a loop, yet can be differentiated again."""
+    return jax.lax.scan(lambda state, i: body(state, np.arange(count) == i), state, np.arange(count, dtype=np.int32))[0]
+
+
+def _column(matrix: Array, chosen: Array) -> Array:
+    """The column that the mask `chosen` picks; zero for none."""
+    return jnp.where(jnp.broadcast_to(chosen, matrix.shape), matrix, 0).sum(-1)
