@@ -7,11 +7,12 @@ large the scene is.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 from jaxik.collision import solids
 from jaxik.collision.body import END, RADIUS, START, Body, Part
@@ -52,16 +53,18 @@ def search(body: Body, scene: Scene, poses: Pose, cutoff: Array, backend: str = 
 def measure(body: Body, scene: Scene, poses: Pose, nearest: Nearest) -> Array:
     """The distances (checks,) that `search` found, as differentiable functions of the poses, the body and the scene."""
 
-    def to_obstacle(capsules: bool, shape: Array, other: Array, T_world_part: Pose) -> Array:
-        shape = _moved(_at(body.shapes, shape), T_world_part)
-        distance = _to_solid(capsules, shape, _at(scene.solids, jnp.clip(other, 0, scene.capacity - 1)))
+    def to_obstacle(capsules: bool, row: Array, other: Array, T_world_part: Pose) -> Array:
+        shape, solid = _at(body.shapes, row), _at(scene.solids, jnp.clip(other, 0, scene.capacity - 1))
+        distance = _by_gradient(lambda shape, pose, solid: _to_solid(capsules, _moved(shape, pose), solid))(
+            shape, T_world_part, solid
+        )
         for index, grid in enumerate(scene.grids, scene.capacity):
-            distance = jnp.where(other == index, _to_grid(capsules, shape, grid), distance)
+            distance = jnp.where(other == index, _to_grid(capsules, _moved(shape, T_world_part), grid), distance)
         return distance
 
-    def to_part(capsules: bool, shape: Array, other: Array, T_world_part: Pose, T_world_other: Pose) -> Array:
-        shape, other = _at(body.shapes, shape), _at(body.shapes, jnp.maximum(other, 0))
-        return _between(capsules, _moved(shape, T_world_part), _moved(other, T_world_other))
+    def to_part(capsules: bool, row: Array, other: Array, T_world_part: Pose, T_world_other: Pose) -> Array:
+        sides = (_at(body.shapes, row), T_world_part), (_at(body.shapes, jnp.maximum(other, 0)), T_world_other)
+        return _by_gradient(lambda one, other: _between(capsules, _moved(*one), _moved(*other)))(*sides)
 
     distances = nearest.distance
     for checks, capsules, parts in _alike(body):
@@ -69,6 +72,19 @@ def measure(body: Body, scene: Scene, poses: Pose, nearest: Nearest) -> Array:
         exact = jax.vmap(one)(nearest.shape[checks], nearest.other[checks], *(poses[side] for side in parts))
         distances = distances.at[checks].set(exact)
     return jnp.where((nearest.other >= 0) & ~jnp.isnan(nearest.distance), distances, nearest.distance)
+
+
+def _by_gradient(function: Callable[..., Array]) -> Callable[..., Array]:
+    """The same scalar function, differentiated once in reverse however many forward derivatives a solver takes."""
+
+    def tangent(arguments: tuple[Any, ...], changes: tuple[Any, ...]) -> tuple[Array, Array]:
+        value, gradients = jax.value_and_grad(lambda arguments: function(*arguments))(arguments)
+        pairs = zip(jax.tree.leaves(gradients), jax.tree.leaves(changes), strict=True)
+        return value, sum((g * change).sum() for g, change in pairs if not isinstance(change, SymbolicZero))
+
+    wrapped = jax.custom_jvp(function)
+    wrapped.defjvp(tangent, symbolic_zeros=True)
+    return wrapped
 
 
 def _alike(body: Body) -> list[tuple[np.ndarray, bool, np.ndarray]]:
@@ -112,12 +128,14 @@ def _search_near(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[
         return _least(_to_solid(body.parts[i].capsules, shapes[i], solid), body.parts[i].rows.start, index, best)
 
     def near_part(i: int, j: int, best: Nearest) -> Nearest:
-        def visit(row: Array, best: Nearest) -> Nearest:
+        def visit(state: tuple[Array, Nearest]) -> tuple[Array, Nearest]:
+            row, best = state
             other = _moved(_at(body.shapes, row), T_world_other)
-            return _least(_between(capsules, shapes[i], other[None]), body.parts[i].rows.start, row, best)
+            return row + 1, _least(_between(capsules, shapes[i], other[None]), body.parts[i].rows.start, row, best)
 
         rows, T_world_other, capsules = body.parts[j].rows, poses[j], body.parts[i].capsules or body.parts[j].capsules
-        return jax.lax.fori_loop(np.int32(rows.start), np.int32(rows.stop), visit, best)
+        # Unlike a scan this is never unrolled, so the code does not grow with the square of the number of shapes.
+        return jax.lax.while_loop(lambda state: state[0] < rows.stop, visit, (jnp.int32(rows.start), best))[1]
 
     def visit(index: Array, state: tuple[list[Nearest], Array]) -> tuple[list[Nearest], Array]:
         def improve(found: list[Nearest]) -> list[Nearest]:
