@@ -42,6 +42,9 @@ def test_every_table_takes_effect():
     assert (hand.frame, hand.pos_mask, hand.tolerance) == ("tool tip", (False, True, True), (0.001, 0.01))
     assert setup.tasks["rest"].q.tolist() == [0.4, -1.5, 0]
     assert setup.solver == {"joints": ("knee", "two_turns"), "restarts": 8}
+    tracker = setup.tracker
+    assert (tracker.feedback, tracker.max_acceleration[1], tracker.substeps) == (10, 30, 2)
+    assert tracker.model == model and tracker.damping.damping_max == 0.25
     assert (setup.feet.sole_offset, setup.feet.lock) == (0.01, False)
     assert jk.load(DATA / "setup.toml") == model
 
@@ -79,6 +82,7 @@ def test_a_generated_set_up_finds_the_limbs_and_holds_at_home(tmp_path):
         ('root = "b"', 'root = "bas"', 'chains.arm.root: no frame "bas"; did you mean "base"'),
         ('"Reach"', '"reach"', 'did you mean "Reach"'),
         ("pos = [0.2, 0.1, 0.35]", "pos = [0.2, 0.1]", "list of 3 finite numbers"),
+        ("feedback", "feedbak", 'tracker.feedbak: .*did you mean "feedback"'),
         ("sole_offset", "sole_ofset", 'feet.sole_ofset: .*did you mean "sole_offset"'),
         ("version = 1", "version = 2", "later jaxik"),
     ],
@@ -96,15 +100,18 @@ def test_the_reloader_follows_edits_without_compiling_and_outlives_a_broken_file
     @jax.jit
     def read(model, tasks, tracker, feet):
         traces.append(1)
-        return tasks["hand"].weight, model.lower[1], model.geometry.pos[2, 0], feet.sole_offset
+        return tasks["hand"].weight, model.lower[1], model.geometry.pos[2, 0], feet.sole_offset, tracker.feedback
 
     reloader = jk.io.Reloader(path)
     first = reloader.poll()
     assert first is reloader.poll() and read(*parts(first))[0] == 1
     path.write_text(
-        edited := TEXT.replace("weight = 1", "weight = 2.5").replace("= -2", "= -2.2").replace("0.01", "0.02")
+        edited := TEXT.replace("weight = 1", "weight = 2.5")
+        .replace("= -2", "= -2.2")
+        .replace("= 10", "= 12.5")
+        .replace("0.01", "0.02")
     )
-    np.testing.assert_allclose(read(*parts(good := reloader.poll())), [2.5, -2.2, 0.32, 0.02], rtol=1e-6)
+    np.testing.assert_allclose(read(*parts(good := reloader.poll())), [2.5, -2.2, 0.32, 0.02, 12.5], rtol=1e-6)
     assert len(traces) == 1
 
     for spoil in lambda: path.write_text(edited[:300] + "["), path.unlink:

@@ -15,6 +15,7 @@ from jaxik.io import clips, formats
 from jaxik.io.setups.toml import Table
 from jaxik.model import Link, Model
 from jaxik.spatial import Pose, rotations
+from jaxik.tracking import Tracker
 
 TASKS = {
     cls.__name__: cls
@@ -25,6 +26,7 @@ TASKS = {
 }
 LIMITS = ("lower", "upper", "max_velocity", "mobility", "home")
 DAMPINGS = {"adaptive": None, "DLS": solver.DLS, "SDLS": solver.SDLS}
+BACKENDS = ("auto", "native", "lanes", "vmap")
 FRAME_FIELDS = ("frame", "tip", "relative_to")
 
 
@@ -166,14 +168,35 @@ def solver_options(model: Model, chains: dict[str, Limb], table: Table) -> dict[
     if "relaxed" in table.values:
         options["relaxed"] = _tolerance(table, "relaxed")
     if "backend" in table.values:
-        options["backend"] = table.name("backend", "backend", ("auto", "native", "lanes", "vmap"))
+        options["backend"] = table.name("backend", "backend", BACKENDS)
     return options
+
+
+def tracker(model: Model, chains: dict[str, Limb], table: Table) -> Tracker:
+    """[tracker]"""
+    given = _shared_options(model, chains, table)
+    for key in filter(table.values.__contains__, ("max_velocity", "max_acceleration")):
+        if isinstance(table.values[key], dict):
+            rates = table.table(key).allow(model.joints, "joint")
+            given[key] = {joint: rates.get(joint, float) for joint in rates.values}
+        else:
+            given[key] = table.get(key, float)
+        with table.at(key):
+            if isinstance(given[key], np.ndarray) and given[key].shape != (model.nv,):
+                raise JaxikError(f"it must be one number, a list of {model.nv}, or a table by joint name")
+    if "backend" in table.values:
+        given["backend"] = table.name("backend", "backend", BACKENDS)
+    if type(table.values.get("substeps")) is int:
+        given["substeps"] = table.get("substeps", int)
+    return construct(
+        Tracker, table, given | {"model": model, "damping": given.get("damping")}, ["chains", *_damping_keys()]
+    )
 
 
 def construct(cls: Any, table: Table, given: dict[str, Any], extra: Iterable[str] = ()) -> Any:
     """A `pytree` from the fields `given`, and the rest from a table that may also have the keys `extra`."""
     fields = {field.name: field for field in dataclasses.fields(cls) if not field.name.startswith("_")}
-    table.allow([*fields, *extra])
+    table.allow([*(name for name in fields if name != "model"), *extra])
     for name, field in fields.items():
         if name not in given and (name in table.values or field.default is dataclasses.MISSING):
             given = given | {name: _field(table, field)}
@@ -183,7 +206,7 @@ def construct(cls: Any, table: Table, given: dict[str, Any], extra: Iterable[str
 
 def _field(table: Table, field: dataclasses.Field[Any]) -> Any:
     name, default = field.name, field.default
-    if name == "priority":
+    if name == "priority" or type(default) is float:
         return _shaped(table, name, ())
     if field.metadata.get("tuples"):
         return _tolerance(table, name)

@@ -19,6 +19,7 @@ from jaxik.io.setups.toml import Table
 from jaxik.kinematics import fk
 from jaxik.model import Model
 from jaxik.tasks import Task
+from jaxik.tracking import Tracker
 
 if TYPE_CHECKING:
     from jaxik.character import FootSettings
@@ -51,7 +52,7 @@ class Setup:
     chains: dict[str, sections.Limb]
     tasks: dict[str, Task]
     solver: dict[str, Any]
-    tracker: Any
+    tracker: Tracker
     feet: FootSettings
     settings: dict[str, Any] = dataclasses.field(repr=False)
     path: Path
@@ -112,7 +113,7 @@ def parsed(text: str, path: files.PathLike) -> Setup:
     chains = {name: sections.limb(model, table) for name, table in top.table("chains").tables().items()}
     tasks = {name: sections.task(model, chains, table) for name, table in top.table("tasks").tables().items()}
     solver = sections.solver_options(model, chains, top.table("solver"))
-    tracker = None
+    tracker = sections.tracker(model, chains, top.table("tracker"))
     feet = sections.construct(FootSettings, top.table("feet"), {})
     return Setup(model, chains, tasks, solver, tracker, feet, dict(top.values), whole, text)
 

@@ -53,8 +53,8 @@ class Table:
 
     def allow(self, known: Iterable[str], kind: str = "key") -> "Table":
         """Refuse any other key, offering the nearest."""
-        known = list(known)
-        for key in self.values.keys() - known:
+        known = dict.fromkeys(known)
+        for key in (key for key in self.values if key not in known):
             with self.at(key):
                 raise unknown(kind, key, known)
         return self
