@@ -1,6 +1,7 @@
 """Fast, differentiable kinematics in JAX."""
 
 from jaxik import robots
+from jaxik.caching import keep_compiled
 from jaxik.errors import FileError, JaxikError, JaxikWarning
 from jaxik.io import Setup, load, load_clip, load_setup, load_state, save, save_clip, save_state
 from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, reachable, sample
@@ -62,6 +63,7 @@ __all__ = [
     "fk",
     "integrate",
     "jacobian",
+    "keep_compiled",
     "load",
     "load_clip",
     "load_setup",

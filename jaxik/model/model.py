@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik.errors import JaxikError, unknown
-from jaxik.model import editing, limits
+from jaxik.model import editing, limits, outline
 from jaxik.model.limits import HOME, LOWER, MOBILITY, UPPER, VELOCITY
 from jaxik.model.parts import KINDS, Link, Loop
 from jaxik.model.tree import Tree, parents_first, read_only
@@ -315,6 +315,9 @@ class Model:
 
     def __hash__(self) -> int:
         return hash(self._tree)
+
+    def _repr_html_(self) -> str:
+        return outline.as_html(self)
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {len(self.frames)} frames, {len(self.joints)} joints, nq={self.nq}, nv={self.nv})"

@@ -155,7 +155,7 @@ class BoneChain:
     def reach(
         self, pos: Array = None, quat: Array = None, *, influence: Array = None, q: Array = None, **options: Any
     ) -> Reach:
-        """Copy pose: bring the effector to `pos` (..., 3) [m] and `quat` (..., 4) in the world. `options` go to `Reach`.
+        """Copy pose: bring the effector to `pos` (..., 3) [m] and `quat` (..., 4) in the world, with `Reach`'s options.
 
         An `influence` (...) below 1 moves that target towards where the effector is with the chain at rest. The bones
         above the chain are then as in `q` (..., nq), or at rest too.
@@ -173,7 +173,7 @@ class BoneChain:
         return Reach(self.tip, pos, quat, **options)
 
     def distance(self, pos: Array, radius: Array, mode: str = "inside", **options: Any) -> Distance:
-        """Keep the effector "inside", "outside" or on the "surface" of the sphere of `radius` [m] about `pos` (..., 3)."""
+        """Keep the effector "inside", "outside" or on the "surface" of a sphere of `radius` about `pos` (..., 3)."""
         return Distance(self.tip, pos, radius=radius, mode=mode, **options)
 
     def pole(self, pos: Array, angle: Array = 0.0, **options: Any) -> Pole:

@@ -75,3 +75,8 @@ class Solution:
         from jaxik.solver.report import report
 
         return report(self, model, tasks, limit)
+
+    def _repr_html_(self) -> str | None:
+        from jaxik.solver.summary import as_html
+
+        return as_html(self)
