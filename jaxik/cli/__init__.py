@@ -20,6 +20,7 @@ COMMANDS = (
     "info",
     "solve",
     "setup",
+    "view",
 )
 
 BAD_INPUT, FAULT, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141

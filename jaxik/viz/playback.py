@@ -1,0 +1,95 @@
+"""The viewer's controls for playing a clip, with its feet placed on terrain."""
+
+import jax
+import numpy as np
+
+from jaxik.character import Feet
+from jaxik.character.legs import find_up
+from jaxik.collision import Terrain
+from jaxik.errors import unknown
+from jaxik.kinematics import fk
+from jaxik.model import Clip
+from jaxik.spatial import Pose, rotations
+from jaxik.viz.drawing import CONTACT, TARGET
+from jaxik.viz.posing import Listen
+from jaxik.viz.stage import Stage, colour
+
+COURSES = ("flat", "stairs", "slope", "rough")
+
+
+def course(name: str, feet: Feet) -> Terrain:
+    """Ground of this kind, laid along the clip's own way and scaled to its legs."""
+    if name not in COURSES:
+        raise unknown("terrain", name, COURSES)
+    clip, size, floor = feet.clip, float(feet.size), jax.device_get(feet.floor)
+    hips = (
+        fk(clip.model, clip.q[np.array([0, -1])], feet.legs[0].hip).pos + feet.travel(clip.times[np.array([0, -1])]).pos
+    )
+    start, end = floor.inverse().apply(np.asarray(hips, float)) * [1, 1, 0]
+    length, heading = np.linalg.norm(end - start), np.arctan2(*(end - start)[1::-1])
+    ground, foot = Terrain.plane(), [max(length / 4, 0.4 * size), 0, 0]
+    if name == "stairs":
+        steps = int(np.clip(length / 2 / (0.32 * size), 1, 30))
+        ground |= Terrain.stairs(0.12 * size, 0.32 * size, steps, pos=foot, width=2 * size, landing=length / 3 + size)
+    elif name == "slope":
+        ground |= Terrain.plane([-0.25, 0, 1], foot)
+    elif name == "rough":
+        x, y = np.meshgrid(np.arange(0, length / size + 2, 0.08), np.arange(0, 3, 0.08), indexing="ij")
+        heights = 0.08 + 0.05 * np.sin(2.9 * x) * np.cos(2.3 * y) + 0.03 * np.sin(6.1 * x + 4.3 * y)
+        ground |= Terrain.height_field(heights * size, 0.08 * size, pos=[-size, -1.5 * size, 0])
+    return ground.moved(floor @ Pose(start, rotations.about([0, 0, 1], heading)))
+
+
+class Playback:
+    """Plays a clip in a loop.
+
+    Attributes:
+        q: The configuration shown.
+        terrain, up: The ground, if any, and the clip's up direction.
+        points: Where its frames (keys, frames, 3) go.
+    """
+
+    def __init__(self, stage: Stage, listen: Listen, clip: Clip, terrain: Terrain | str | None) -> None:
+        self.stage, self.clip, self.q, self.terrain = stage, jax.device_get(clip), np.asarray(clip.q[0]), None
+        self._planted, self._feet, self._velocity = self.clip, None, np.zeros(3)
+        self.points = stage.poses(clip.q).pos
+        self.up, gui = find_up(clip.model, self.points), stage.server.gui
+        if terrain is not None:
+            feet = Feet.of(clip)
+            self.terrain = course(terrain, feet) if isinstance(terrain, str) else terrain
+            q, self._feet = jax.device_get(feet.plant(self.terrain))
+            self._planted, self._velocity = self.clip.with_motion(q), np.asarray(feet.velocity)
+            self.points = stage.poses(q).pos + np.asarray(feet.travel(clip.times).pos)[:, None]
+            self._rays = stage.server.scene.add_line_segments(
+                "/rays", *self._ray_lines(0), thickness=1.5, thickness_units="screen"
+            )
+        self._time, self._shown = 0.0, (-1.0, False)
+        with gui.add_folder("Clip"):
+            self._playing = gui.add_checkbox("Play", True)
+            self._slider = gui.add_slider("Time [s]", 0, max(float(clip.duration), 0.01), 0.01, 0, marks=())
+            self._speed = gui.add_slider("Speed", 0.05, 2, 0.05, 1)
+            self._placing = gui.add_checkbox("Place feet", terrain is not None, visible=terrain is not None)
+        self._slider.on_update(listen(self._scrub))
+
+    def step(self, dt: float) -> None:
+        """Play on for `dt` [s]."""
+        if self._playing.value:
+            self._time = (self._time + dt * self._speed.value) % self._slider.max
+            self._slider.value = min(round(self._time, 2), self._slider.max)
+        if self._shown == (self._time, self._placing.value):
+            return
+        self._shown, time = (self._time, self._placing.value), self.clip.times[0] + self._time
+        self.q = (self._planted if self._placing.value else self.clip).sample(time)
+        self.stage.show(Pose(self._velocity * self._time) @ self.stage.poses(self.q))
+        if self._feet is not None:
+            self._rays.points, self._rays.colors = self._ray_lines(abs(self.clip.times - time).argmin())
+            self._rays.visible = self._placing.value
+
+    def _scrub(self) -> None:
+        self._time, self._playing.value = self._slider.value, False
+
+    def _ray_lines(self, key: int) -> tuple[np.ndarray, np.ndarray]:
+        assert self._feet is not None
+        rays, contact = self._feet.rays[key, :, :3], self._feet.contact[key]
+        colours = np.where(contact[:, None, None, None], colour(CONTACT), colour(TARGET)) + np.zeros(rays.shape)
+        return rays.reshape(-1, 2, 3).astype(np.float32), colours.reshape(-1, 2, 3).astype(np.uint8)

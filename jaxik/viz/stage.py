@@ -1,0 +1,74 @@
+"""What the viewer's page shows in three dimensions: the robot and its surroundings."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxik.collision import Scene, Terrain
+from jaxik.kinematics import fk
+from jaxik.model import Model
+from jaxik.pytrees import Array
+from jaxik.spatial import Pose, rotations
+from jaxik.viz import surfaces
+from jaxik.viz.drawing import GROUND, OBSTACLE, ROBOT
+
+
+def colour(code: str) -> tuple[int, ...]:
+    """The red, green and blue of "#rrggbb"."""
+    return tuple(bytes.fromhex(code[1:]))
+
+
+class Stage:
+    """A model on a viser server. Nodes are named by number, so that no name from a file is read as a path.
+
+    Attributes:
+        size: The model's extent at home, in its own units.
+        missing: Why some meshes are not shown.
+    """
+
+    def __init__(self, server: Any, model: Model) -> None:
+        self.server, self.model = server, model
+        skin, points = surfaces.skin(model, "visual"), self.poses(model.home).pos
+        self.size, self.missing = float(np.linalg.norm(np.ptp(points, axis=0))) or 1.0, skin.missing
+        self._parts = {frame: self._mesh(f"/robot/{frame}", part, ROBOT) for frame, part in skin.parts.items()}
+        self._bones = None
+        if not skin.whole:
+            segments, width = surfaces.bones(model, points), self.size / 70
+            self._bones = server.scene.add_line_segments("/bones", segments, colour(ROBOT), thickness=width)
+
+    def poses(self, q: Array) -> Pose:
+        """All frames at `q`, as NumPy arrays."""
+        return jax.device_get(fk(self.model, np.asarray(q, float)))
+
+    def show(self, poses: Pose) -> None:
+        """Move the robot's frames to `poses`."""
+        with self.server.atomic():
+            for frame, part in self._parts.items():
+                part.position, part.wxyz = poses.pos[frame], poses.quat[frame]
+            if self._bones is not None:
+                self._bones.points = surfaces.bones(self.model, poses.pos).astype(np.float32)
+
+    def surround(self, points: np.ndarray, up: np.ndarray, scene: Scene, terrain: Terrain | None) -> None:
+        """Add the ground and the obstacles, and aim the camera at `points` (..., 3)."""
+        points, upright = points.reshape(-1, 3), rotations.between([0, 0, 1], up)
+        bounds = np.stack([points.min(0) - self.size, points.max(0) + self.size])
+        middle, extent = bounds.mean(0), max(np.linalg.norm(np.ptp(points, axis=0)), self.size)
+        self.server.scene.set_up_direction(tuple(up))
+        camera = self.server.initial_camera
+        camera.up, camera.look_at, camera.far = up, middle, 100 * extent
+        camera.position = middle + extent * rotations.rotate(upright, [0.8, -0.8, 0.45])
+        planes, obstacles = surfaces.of_scene(scene, bounds)
+        ground = np.concatenate([planes, *(surfaces.of_terrain(terrain, bounds) if terrain else ())])
+        if len(obstacles):
+            self._mesh("/obstacles", obstacles, OBSTACLE)
+        if len(ground):
+            self._mesh("/ground", ground, GROUND)
+        else:
+            cell, width = 10 ** np.floor(np.log10(self.size / 3)), float(np.ceil(4 * extent))
+            pose = {"wxyz": upright, "position": up * min(0, (points @ up).min())}
+            self.server.scene.add_grid("/grid", width, width, cell_size=cell, section_size=10 * cell, **pose)
+
+    def _mesh(self, name: str, triangles: np.ndarray, code: str) -> Any:
+        vertices, faces = triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3)
+        return self.server.scene.add_mesh_simple(name, vertices, faces, color=colour(code), side="double")

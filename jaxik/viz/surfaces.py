@@ -1,0 +1,213 @@
+"""Robots, obstacles and terrain as triangles (n, 3, 3), for the plots and the viewer alike.
+
+What has no end, such as a plane, is cut to `bounds` (2, 3): the lower and upper corner of what is in view.
+"""
+
+import functools
+import itertools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxik.collision import Scene, Terrain, solids
+from jaxik.collision import terrain as terrains
+from jaxik.collision.rays import FAR, Mesh
+from jaxik.errors import JaxikError, require
+from jaxik.model import Model, Shape
+from jaxik.spatial import Pose
+
+NOTHING = np.zeros((0, 3, 3))
+_SIDES = 16
+_MOST_CELLS = 80  # along each side of a height field
+
+
+class Skin(NamedTuple):
+    """The triangles of each frame that has any, in its own axes, and why some meshes are not among them."""
+
+    parts: dict[int, np.ndarray]
+    missing: list[str]
+
+    @property
+    def whole(self) -> bool:
+        """Whether it shows the robot without the help of a skeleton."""
+        return bool(self.parts) and not self.missing
+
+
+def skin(model: Model, role: str) -> Skin:
+    """The model's shapes of this `role`; or those of the other, if they are more complete."""
+    own = _skin(model, role)
+    if own.whole:
+        return own
+    other = _skin(model, "visual" if role == "collision" else "collision")
+    return other if other.whole or not (own.parts or own.missing) else own
+
+
+def _skin(model: Model, role: str) -> Skin:
+    parts: dict[int, np.ndarray] = {}
+    missing = []
+    for frame, link in enumerate(model._tree.links):
+        for shape in (shape for shape in link.shapes if shape.role == role):
+            try:
+                triangles = Pose(shape.pos, shape.quat).apply(_shape(shape, model._tree.source))
+                parts[frame] = np.concatenate([parts.get(frame, NOTHING), triangles])
+            except (JaxikError, ImportError) as error:
+                missing.append(str(error))
+    return Skin(parts, missing)
+
+
+def _shape(shape: Shape, source: Any) -> np.ndarray:
+    if shape.kind == "mesh":
+        triangles = read_mesh(getattr(source, "locate", Path)(shape.mesh or "")) * shape.size
+        return triangles if np.prod(shape.size) > 0 else triangles[:, ::-1]
+    if shape.kind == "box":
+        return _box(-np.array(shape.size) / 2, np.array(shape.size) / 2)
+    return (_cylinder if shape.kind == "cylinder" else _capsule)(*shape.size)
+
+
+def read_mesh(path: Path) -> np.ndarray:
+    """The triangles in a mesh's file."""
+    try:
+        return _read_mesh(path, path.stat().st_mtime_ns)
+    except ImportError:
+        raise
+    except Exception as error:  # each of trimesh's readers fails in its own way
+        raise JaxikError(f"cannot read the mesh {path} ({getattr(error, 'strerror', None) or error})") from error
+
+
+@functools.lru_cache(256)
+def _read_mesh(path: Path, stamp: int) -> np.ndarray:
+    mesh = require("trimesh", "mesh").load(path, force="mesh", process=False, skip_materials=True)
+    triangles = np.array(mesh.triangles, float)
+    if not triangles.size or not np.isfinite(triangles).all():
+        raise ValueError("it has no triangles, or vertices that are not finite")
+    return triangles
+
+
+def bones(model: Model, points: np.ndarray) -> np.ndarray:
+    """The skeleton's segments (n, 2, 3) between the frames' `points` (frames, 3). A free joint has no bone to it."""
+    tree = model._tree
+    children = np.flatnonzero((tree.parents >= 0) & ~((tree.kinds == "free") & ~_carried(model)[tree.parents]))
+    return np.stack([points[tree.parents[children]], points[children]], 1)
+
+
+def _carried(model: Model) -> np.ndarray:
+    moves = model._tree.kinds != "fixed"
+    for frame, parent in enumerate(model._tree.parents):
+        moves[frame] |= parent >= 0 and moves[parent]
+    return moves
+
+
+def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The triangles of a scene's planes, and those of its other obstacles. A grid shows the cells that are inside."""
+    planes, others = [NOTHING], [NOTHING]
+    scene = jax.device_get(scene)
+    if scene.solids.ndim > 2:
+        raise JaxikError("this is a batch of scenes; take one with jax.tree.map before drawing it")
+    for solid in np.asarray(scene.solids, float):
+        kind, pose, half, radius = solid[solids.KIND], solids.pose(solid), solid[solids.HALF], solid[solids.RADIUS]
+        if kind == solids.PLANE:
+            planes.append(_plane(pose, bounds))
+        elif kind == solids.CYLINDER:
+            others.append(pose.apply(_cylinder(half[0], 2 * half[2])))
+        elif kind == solids.BOX:
+            others.append(pose.apply(_capsule(radius, 2 * half[2]) if radius else _box(-half, half)))
+    others += [grid.pose.apply(_cells(grid.values < 0) * grid.spacing) for grid in scene.grids]
+    return np.concatenate(planes), np.concatenate(others)
+
+
+def of_terrain(terrain: Terrain, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The triangles of a terrain's planes, and those of its other parts."""
+    planes, others = [NOTHING], [NOTHING]
+    terrain = jax.device_get(terrain)
+    if terrain._parts.ndim > 2:
+        raise JaxikError("this is a batch of terrains; take one with jax.tree.map before drawing it")
+    for part, surface in zip(terrain._parts, [None] * terrain._boxes + list(terrain._surfaces), strict=True):
+        pose = Pose(part[terrains._POS], part[terrains._QUAT])
+        if isinstance(surface, Mesh):
+            others.append(pose.apply(surface.triangles))
+        elif surface is not None:
+            x, y = (np.unique(np.linspace(0, n - 1, _MOST_CELLS).round().astype(int)) for n in surface.heights.shape)
+            across = np.meshgrid(x * surface.spacing[0], y * surface.spacing[1], indexing="ij")
+            others.append(pose.apply(_sheet(np.stack([*across, surface.heights[np.ix_(x, y)]], -1))))
+        elif part[terrains._LOWER][2] < -FAR / 2:
+            planes.append(_plane(pose, bounds))
+        else:
+            others.append(pose.apply(_box(part[terrains._LOWER], part[terrains._UPPER])))
+    return np.concatenate(planes), np.concatenate(others)
+
+
+def refined(triangles: np.ndarray, longest: float) -> np.ndarray:
+    """The same surface with no edge above `longest`, so that sorting triangles by depth gives the right picture."""
+    done = [NOTHING]
+    while len(triangles):
+        edges = np.linalg.norm(np.roll(triangles, -1, 1) - triangles, axis=-1)
+        large = edges.max(-1) > longest
+        done.append(triangles[~large])
+        order = (edges[large].argmax(-1)[:, None] + np.arange(3)) % 3
+        a, b, c = np.take_along_axis(triangles[large], order[..., None], 1).transpose(1, 0, 2)
+        triangles = np.concatenate([np.stack([a, (a + b) / 2, c], 1), np.stack([(a + b) / 2, b, c], 1)])
+    return np.concatenate(done)
+
+
+def cut(triangles: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """The part of a surface that lies within `bounds`."""
+    for axis, (limit, sign) in itertools.product(range(3), zip(bounds, (1, -1), strict=True)):
+        depth = sign * (triangles[..., axis] - limit[axis])
+        count = (depth >= 0).sum(-1)
+        kept = [triangles[count == 3]]
+        for inside in 1, 2:
+            rows = count == inside
+            order = (((depth[rows] >= 0) == (inside == 1)).argmax(-1)[:, None] + np.arange(3)) % 3  # the odd one first
+            a, b, c = np.take_along_axis(triangles[rows], order[..., None], 1).transpose(1, 0, 2)
+            da, db, dc = np.take_along_axis(depth[rows], order, 1).T[..., None]
+            ab, ac = a + (b - a) * da / (da - db), a + (c - a) * da / (da - dc)
+            kept += [np.stack(x, 1) for x in ([(a, ab, ac)] if inside == 1 else [(ab, b, c), (ab, c, ac)])]
+        triangles = np.concatenate(kept)
+    return triangles
+
+
+def _sheet(points: np.ndarray) -> np.ndarray:
+    """The surface through a lattice (..., n, m, 3) of points, facing along the cross product of its two axes."""
+    a, b, c, d = points[..., :-1, :-1, :], points[..., 1:, :-1, :], points[..., 1:, 1:, :], points[..., :-1, 1:, :]
+    return np.stack([np.stack([a, b, c], -2), np.stack([a, c, d], -2)]).reshape(-1, 3, 3)
+
+
+def _revolved(radii: Any, heights: Any) -> np.ndarray:
+    turn = np.linspace(0, 2 * np.pi, _SIDES + 1)[:, None]
+    return _sheet(np.stack(np.broadcast_arrays(np.cos(turn) * radii, np.sin(turn) * radii, heights), -1))
+
+
+def _capsule(radius: float, length: float = 0.0) -> np.ndarray:
+    rise = np.linspace(0, np.pi / 2, _SIDES // 4 + 1)
+    radii, heights = radius * np.cos(rise), length / 2 + radius * np.sin(rise)
+    return _revolved(np.r_[radii[::-1], radii], np.r_[-heights[::-1], heights])
+
+
+def _cylinder(radius: float, length: float) -> np.ndarray:
+    return _revolved(np.array([0, radius, radius, 0]), np.array([-1, -1, 1, 1]) * length / 2)
+
+
+def _face(axis: int, side: int) -> np.ndarray:
+    """A face of the unit cube."""
+    square = np.array([[[side, 0, 0], [side, 0, 1]], [[side, 1, 0], [side, 1, 1]]], float)
+    return _sheet(np.roll(square if side else square[::-1], axis, -1))
+
+
+def _box(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    return lower + (upper - lower) * np.concatenate([_face(axis, side) for axis in range(3) for side in (0, 1)])
+
+
+def _cells(inside: np.ndarray) -> np.ndarray:
+    """The outer faces of the unit cubes around the lattice points that are `inside`."""
+    padded, faces = np.pad(inside, 1), []
+    for axis, side in itertools.product(range(3), (0, 1)):
+        exposed = np.argwhere(padded & ~np.roll(padded, 1 - 2 * side, axis)) - 1.5
+        faces.append((exposed[:, None, None] + _face(axis, side)).reshape(-1, 3, 3))
+    return np.concatenate(faces)
+
+
+def _plane(pose: Pose, bounds: np.ndarray) -> np.ndarray:
+    middle, radius = pose.inverse().apply(bounds.mean(0)), np.linalg.norm(bounds[1] - bounds[0])
+    return cut(pose.apply((middle + (2 * _face(2, 1) - 1) * radius) * [1, 1, 0]), bounds)

@@ -1,0 +1,202 @@
+"""The live viewer: a page in the browser, and the loop behind it."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import io
+import socket
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxik import display
+from jaxik.character.legs import find_up
+from jaxik.collision import Scene, Terrain
+from jaxik.errors import JaxikError, JaxikWarning, require
+from jaxik.io import Reloader, Setup
+from jaxik.model import Clip, Model
+from jaxik.pytrees import Array
+from jaxik.solver.problem import checked
+from jaxik.tasks import Task
+from jaxik.tracking import Tracker
+from jaxik.viz.playback import Playback
+from jaxik.viz.posing import Posing, holding, limb_ends, note
+from jaxik.viz.stage import Stage
+
+_RATE, _LONGEST_STEP, _RELOAD_EVERY = 60, 0.1, 0.25  # [Hz], [s], [s]
+
+
+class Viewer:
+    """A page on which a model follows dragged targets, or a clip plays. `run` serves it; in a notebook, `start` does.
+
+    Args:
+        subject: A `Model`, a `Clip`, a `Setup`, or a `Reloader`, whose file is then followed.
+        tasks: What the model tracks; each goal in the world can be dragged. By default a set-up's, or those of `frames`.
+        frames: The frames that get a target where they are; by default the end of each limb.
+        q: The configuration (nq,) to start from.
+        scene: Obstacles to show. To keep clear of them, add an `Avoid` to the tasks.
+        terrain: Ground to show, and to place a clip's feet on. For a clip: also "flat", "stairs", "slope" or "rough".
+        host: The address to listen on. The page asks for no password, so by default only this computer can open it.
+        port: If it is taken, the next free one is used.
+
+    Attributes:
+        server: The `viser.ViserServer`, for additions of your own.
+    """
+
+    def __init__(
+        self,
+        subject: Model | Clip | Setup | Reloader,
+        tasks: Task | Iterable[Task] | None = None,
+        *,
+        frames: str | Sequence[str] | None = None,
+        q: Array = None,
+        scene: Scene | Iterable[Scene] | None = None,
+        terrain: Terrain | str | None = None,
+        host: str = "127.0.0.1",
+        port: int = 8080,
+    ) -> None:
+        if not isinstance(subject, Model | Clip | Setup | Reloader):
+            raise JaxikError(f"a viewer shows a Model, Clip, Setup or Reloader, not {subject!r:.60}; see jaxik.load")
+        if isinstance(terrain, str) and not isinstance(subject, Clip):
+            raise JaxikError(f'the terrain "{terrain}" is laid along a clip\'s way, so it needs a clip')
+        self._reloader = subject if isinstance(subject, Reloader) else None
+        self._subject = subject.setup if isinstance(subject, Reloader) else subject
+        self._tasks = None if tasks is None else checked(getattr(self._subject, "model", self._subject), tasks)  # type: ignore[arg-type]
+        self._frames, self._scene = [frames] if isinstance(frames, str) else frames, Scene.of(scene)
+        self._terrain, self._actions = terrain, collections.deque[Callable[[], None]]()
+        self._closed, self._polled = threading.Event(), time.monotonic()
+        self._thread = threading.Thread(target=self.run, daemon=True)
+        self.server = _serve(host, port)
+        try:
+            self._build(q)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def url(self) -> str:
+        """Where to open the page."""
+        host = self.server.get_host()
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.server.get_port()}"
+
+    @property
+    def q(self) -> np.ndarray:
+        """The configuration (nq,) that is shown."""
+        return np.array(self._controls.q)
+
+    @property
+    def tasks(self) -> list[Task]:
+        """The tasks, with their goals where they have been dragged to."""
+        return list(self._controls.tasks) if isinstance(self._controls, Posing) else []
+
+    def step(self, dt: float) -> None:
+        """Take in what was done on the page and to the set-up's file, and go on for `dt` [s]."""
+        if self._reloader and time.monotonic() > self._polled + _RELOAD_EVERY:
+            self._reload(self._reloader)
+        while self._actions:
+            self._actions.popleft()()
+        self._controls.step(dt)
+
+    def run(self) -> None:
+        """Step in real time, until `close` or an interruption."""
+        last = time.monotonic()
+        while not self._closed.wait(max(last + 1 / _RATE - time.monotonic(), 0.001)):
+            before, last = last, time.monotonic()
+            self.step(min(last - before, _LONGEST_STEP))
+
+    def start(self) -> Viewer:
+        """`run` in the background. A notebook shows the result as the page itself."""
+        if self._thread.ident is None:
+            self._thread.start()
+        return self
+
+    def close(self) -> None:
+        """Stop, and free the port."""
+        if not self._closed.is_set():
+            self._closed.set()
+            if self._thread.is_alive():
+                self._thread.join()
+            with contextlib.redirect_stdout(io.StringIO()):
+                self.server.stop()
+
+    def __enter__(self) -> Viewer:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _repr_html_(self) -> str:
+        return f'<iframe src="{display.text(self.url)}" width="100%" height="520" style="border:0"></iframe>'
+
+    def _listen(self, action: Callable[[], None]) -> Callable[[Any], Any]:
+        """A callback that leaves `action` to the loop, so that only one thread ever changes anything."""
+
+        async def callback(event: Any) -> None:
+            if event.client is not None:  # else it is the echo of the viewer's own change
+                self._actions.append(action)
+
+        return callback
+
+    def _build(self, q: Array) -> None:
+        subject, gui = self._subject, self.server.gui
+        model = subject if isinstance(subject, Model) else subject.model
+        self.server.scene.reset()
+        gui.reset()
+        gui.configure_theme(control_width="large", show_logo=False, show_share_button=False)
+        gui.set_panel_label(model.name)
+        stage, self._error = Stage(self.server, model), gui.add_html("")
+        if stage.missing:
+            gui.add_html(
+                note(display.text(f"{len(stage.missing)} meshes are not shown. The first: {stage.missing[0]}"))
+            )
+        self._controls: Posing | Playback
+        if isinstance(subject, Clip):
+            self._controls = playback = Playback(stage, self._listen, subject, self._terrain)
+            stage.surround(playback.points, playback.up, self._scene, playback.terrain)
+        else:
+            q, setup = model.clip(model.home if q is None else q), subject if isinstance(subject, Setup) else None
+            if q.ndim != 1:
+                raise JaxikError(f"a viewer shows one configuration, not a batch of shape {q.shape}")
+            tasks = self._tasks
+            if tasks is None and setup and setup.tasks and self._frames is None:
+                tasks = tuple(setup.tasks.values())
+            elif tasks is None:
+                tasks = tuple(holding(stage, limb_ends(model) if self._frames is None else self._frames, q))
+            # Without feed-forward, the feedback alone sets how closely a drag is followed.
+            tracker = Tracker(model, feedforward=False, reiterate="never", joints=setup and setup.solver.get("joints"))
+            tracker = setup.tracker if setup and "tracker" in setup.settings else tracker
+            self._controls = Posing(stage, self._listen, q, tasks, tracker, setup.solver if setup else {})
+            points = stage.poses(q).pos
+            up = find_up(model, points[None]) if hasattr(model._tree.source, "space") else np.eye(3)[2]
+            stage.surround(points, up, self._scene, self._terrain)  # type: ignore[arg-type]
+        self._actions.clear()
+        self._controls.step(1 / _RATE)
+
+    def _reload(self, reloader: Reloader) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", JaxikWarning)  # the page shows it
+            old, self._subject = self._subject, reloader.poll()
+        if self._subject is not old:
+            before, now = old.model, self._subject.model  # type: ignore[union-attr]
+            self._build(self.q if (before.joints, before.nq) == (now.joints, now.nq) else None)
+        message = f"{reloader.error} (the last good settings stay in force)"
+        self._error.content = note(f'<b style="color:#c2185b">{display.text(message)}</b>') if reloader.error else ""
+        self._polled = time.monotonic()
+
+
+def _serve(host: str, port: int) -> Any:
+    """A viser server. Its own thread would retry a bad address for ever, so that is checked first."""
+    viser = require("viser", "viewer")
+    try:
+        if not 0 <= port < 2**16:
+            raise OSError(0, "a port is a number up to 65535")
+        socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise JaxikError(f'cannot listen on "{host}", port {port}: {error.strerror}') from error
+    with contextlib.redirect_stdout(io.StringIO()):
+        return viser.ViserServer(host, port, verbose=False)
