@@ -5,6 +5,10 @@ along the last step, so that a compromise settles where plain Gauss-Newton would
 
 Higher levels are held by an augmented Lagrangian: their rows join the step with a heavy weight, shifted by their
 multipliers, and are thus met exactly in the end. A point counts only if it leaves the higher errors as they were.
+
+A higher level that was missed often sits at a singular pose, such as a stretched arm. No finite multiplier holds it
+there, and progress is slow. So the level below first settles with that level's joints frozen, and only then tries what
+moving them can add.
 """
 
 from typing import NamedTuple
@@ -22,7 +26,7 @@ from jaxik.solver.walls import Walls
 
 _LONGEST_STEP = 0.5  # [rad]
 _STALL = 12  # steps without a lower cost, after which only rounding is left
-_CLOSING = 12  # steps allowed at the end for restoring the higher levels alone
+_CLOSING = 30  # steps allowed at the end for restoring the higher levels alone
 
 
 class Descent(NamedTuple):
@@ -47,7 +51,8 @@ class _State(NamedTuple):
     multipliers: Array
     pinned: Array
     damping: Array
-    merit: Array
+    penalty: Array  # the square of the held rows' weight
+    merit: Array  # at the last point, with the present multipliers
     lowest: Array
     stalled: Array
     closing: Array
@@ -61,65 +66,80 @@ def descend(problem: Problem, walls: Walls, q: Array, options: Options, reserve:
     rows, terms = jnp.zeros(len(problem.term), q.dtype), jnp.full(len(problem.task), jnp.nan, q.dtype)
     begun = Descent(q, rows + jnp.nan, terms, terms, jnp.bool_(True), jnp.int32(0))
     if problem.levels <= 1:
-        return _Level(problem, walls, options, np.int32(0), begun, reserve).run()
+        return _Level(problem, walls, options, np.int32(0), begun, reserve, released=False).run()
 
-    def next_level(state: tuple[Array, Descent]) -> tuple[Array, Descent]:
-        return state[0] + 1, _Level(problem, walls, options, *state, reserve).run()
+    def next_pass(state: tuple[Array, Array, Descent]) -> tuple[Array, Array, Descent]:
+        level, released, above = state
+        descent = _Level(problem, walls, options, level, above, reserve, released)
+        again = descent.frozen.any()
+        return level + ~again, again, descent.run()
 
-    return jax.lax.while_loop(lambda state: state[0] < problem.levels, next_level, (jnp.int32(0), begun))[1]
+    state = (jnp.int32(0), jnp.bool_(False), begun)
+    return jax.lax.while_loop(lambda state: state[0] < problem.levels, next_pass, state)[2]
 
 
 class _Level:
-    """The descent of one level, from what the levels `above` have reached."""
+    """The descent of one level, from what has been reached `above`. Once `released`, it freezes no joint."""
 
     def __init__(
-        self, problem: Problem, walls: Walls, options: Options, level: Array, above: Descent, reserve: Array
+        self,
+        problem: Problem,
+        walls: Walls,
+        options: Options,
+        level: Array,
+        above: Descent,
+        reserve: Array,
+        released: Array,
     ) -> None:
-        self.problem, self.walls, self.options, self.level, self.above = problem, walls, options, level, above
+        self.problem, self.walls, self.options = problem, walls, options
+        self.level, self.above, self.released = level, above, released
         self.eps = float(jnp.finfo(problem.dtype).eps)
-        self.own, self.held = problem.level == level, problem.level < level
-        bounded = ((problem.term_level == level) & (problem.tolerance < jnp.inf)).any()
-        self.unit = jnp.where(reserve & bounded, walls.reserve_unit, walls.unit)
-        self.weight = jnp.where(self.own, abs(problem.weight), 0)
-        # A level that was met is held at zero, and any other at its compromise.
-        same = problem.level[:, None] == problem.term_level[None]
-        missed = (same & (problem.preferences | ~problem.nearly_within(above.point()))[None]).any(1)
-        self.goal = jnp.where(self.held & missed, problem.violation(above.value), 0)
+        self.weight, self.held = jnp.where(problem.level == level, abs(problem.weight), 0), problem.level < level
         self.scale = jnp.where(problem.angular, 0.3, 1 / problem.size)[problem.term]
 
+        # A level that was met is held at zero, and any other at its compromise.
+        unmet = jnp.where(problem.preferences, above.errors > 4 * above.rounding, ~problem.nearly_within(above.point()))
+        same = problem.term_level[:, None] == problem.term_level[None]
+        missed = (same & unmet[None]).any(1) & (problem.term_level < level) & problem.used
+        self.goal = jnp.where(missed[problem.term], problem.violation(above.value), 0)
+        self.frozen = (problem.depends & missed[:, None]).any(0) & jnp.logical_not(released)
+
+        bounded = ((problem.term_level == level) & (problem.tolerance < jnp.inf)).any()
+        self.unit = jnp.where(self.frozen, 0, jnp.where(reserve & bounded, walls.reserve_unit, walls.unit))
+
     def run(self) -> Descent:
-        q, dtype = self.above.q, self.problem.dtype
-        rows, zero, infinity = jnp.zeros_like(self.weight), jnp.int32(0), jnp.asarray(jnp.inf, dtype)
+        rows, zero, big = jnp.zeros_like(self.weight), jnp.int32(0), jnp.asarray(jnp.inf, self.problem.dtype)
         step, pinned = jnp.zeros_like(self.unit), jnp.zeros(self.walls.count, bool)
-        state = _State(
-            q, step, rows, rows, pinned, infinity, infinity, infinity, zero, zero, zero, self.above, jnp.bool_(True)
-        )
+        state = _State(self.above.q, step, rows, rows, pinned, *[big] * 4, *[zero] * 3, self.above, jnp.bool_(True))
         return jax.lax.while_loop(lambda state: state.running, self._advance, state).best
 
     def _advance(self, state: _State) -> _State:
-        problem, walls, q, first = self.problem, self.walls, state.q, state.age == 0
+        problem, walls, q, closing = self.problem, self.walls, state.q, state.closing > 0
         point = problem.at(q)
         jacobian = point.jacobian * self.unit[None]
         sliding = walls.along_cones(q, jacobian, state.pinned, self.unit)
         own, drift = self.weight * problem.violation(point.value), jnp.where(self.held, point.value - self.goal, 0)
-        cost = (own * own).sum()
+        cost, pull = (own * own).sum(), self.weight * own + state.multipliers
         merit = cost + 2 * (state.multipliers * drift).sum()  # to first order, the cost once the drift is undone
-        pull = self.weight * own + state.multipliers
         noise = (abs(pull) * point.rounding[problem.term]).sum() / 2
 
         stiffness = (self.weight[:, None] ** 2 * jacobian**2).sum(0).max(initial=0)
         damping = self._damping(state, cost, merit - state.merit > noise, stiffness, pull, sliding)
-        closing = state.closing > 0
-        heavy = self.scale * jnp.sqrt((stiffness + damping) * (1e4 if self.eps > 1e-10 else 1e6))
-        shifted = jnp.where(self.held, drift + jnp.where(closing, 0, state.multipliers) / heavy**2, point.value)
+        # Near a singular pose the held rows answer weakly, so a descent that drags on weights them more.
+        holds, penalty = self._holds(point), (stiffness + damping) * (1e4 if self.eps > 1e-10 else 1e6)
+        growth = jnp.where(~holds & (state.age >= 20) & (state.age < 40), 1.25, 1)
+        penalty = jnp.where(state.age == 0, penalty, state.penalty * growth)
+        heavy = self.scale * jnp.sqrt(penalty)
+        shifted = jnp.where(self.held, drift + state.multipliers / heavy**2, point.value)
         weight = jnp.where(self.held, heavy, jnp.where(closing, 0, self.weight))
         weight = jnp.where(problem.inequality & (shifted <= 0), 0, weight)
         residual = weight * problem.violation(shifted)
         step = self._step(weight[:, None] * walls.along_box(sliding, state.pinned), residual, damping)
-        longest = jnp.where(self._unbounded_slides, 0, abs(step)).max(initial=0)
         after = residual + weight * lanes.dot(sliding, step)
+        longest = jnp.where(problem.tree.sliding[problem.active], 0, abs(step)).max(initial=0)
         step = step * (_LONGEST_STEP / jnp.maximum(longest, _LONGEST_STEP))
         moved = walls.project(problem.moved(q, self.unit * step))
+        taken = self._taken(q, moved, step)
 
         # A joint that runs into a wall is pinned there, until the rows would rather have it back.
         wish = -lanes.dot(weight * after, jacobian)
@@ -127,53 +147,53 @@ class _Level:
         still = (abs(step).max(initial=0) <= self.options.least_step(q.dtype)) & (pinned == state.pinned).all()
         if self.options.precision is not None:  # a step that removes most of the cost is no sign of a compromise
             still &= (after * after).sum() >= (residual * residual).sum() / 2
-        taken = self._taken(q, moved, step)
 
-        allowed = self.above.errors + point.rounding
-        allowed = jnp.where(
-            problem.within(self.above.point()), jnp.minimum(allowed, problem.tolerance - point.rounding), allowed
-        )
-        holds = ((problem.term_level >= self.level) | (point.errors <= jnp.maximum(allowed, self.above.errors))).all()
-        met = ((problem.term_level != self.level) | (problem.within(point) & ~problem.preferences)).all() & holds
-        better = first | met | (holds & (merit <= state.lowest + noise))
-        stalled = jnp.where(holds, jnp.where(merit < state.lowest - noise / 16, 0, state.stalled + 1), state.stalled)
+        met = holds & ((problem.term_level != self.level) | (problem.within(point) & ~problem.preferences)).all()
+        better = (state.age == 0) | met | (holds & (merit <= state.lowest + noise))
+        slight = jnp.maximum(noise, jnp.where(self.released, 1e-4, 1e-11) * cost)
+        idle = jnp.where(holds, merit >= state.lowest - noise / 16, abs(state.merit - merit) < slight)
+        stalled = jnp.where(idle, state.stalled + 1, jnp.where(holds | self.released, 0, state.stalled))
         settled = met | still | (stalled >= _STALL)
         ending = closing | settled | (state.age >= self.options.most_steps) | ~(cost < jnp.inf)
-        best = jax.tree.map(
-            lambda new, old: jnp.where(better, new, old), (q, point.value, point.errors, point.rounding), state.best[:4]
-        )
+        settled = jnp.where(closing | self.released, state.best.settled, self.above.settled & settled)
+        best = [jnp.where(better, *pair) for pair in zip((q, point.value, *point[2:]), state.best[:4], strict=True)]
+
+        multipliers = jnp.where(problem.inequality, jnp.maximum(weight * after, 0), weight * after)
+        multipliers = jnp.where(self.held & ~ending, multipliers, 0)
         return _State(
             q=moved,
             step=taken,
             predicted=lanes.dot(sliding, taken),
-            multipliers=jnp.where(self.held & ~closing, self._multipliers(weight * after), state.multipliers),
+            multipliers=multipliers,
             pinned=pinned,
             damping=damping,
-            merit=merit,
+            penalty=penalty,
+            merit=cost + 2 * (multipliers * drift).sum(),
             lowest=jnp.where(better, jnp.minimum(merit, state.lowest), state.lowest),
             stalled=stalled,
             closing=state.closing + ending,
             age=state.age + 1,
-            best=Descent(
-                *best, jnp.where(closing, state.best.settled, self.above.settled & settled), state.best.steps + ~ending
-            ),
+            best=Descent(*best, settled, state.best.steps + ~ending),  # type: ignore[call-arg]
             running=~ending | (~holds & (state.closing < _CLOSING)),
         )
 
-    def _multipliers(self, estimate: Array) -> Array:
-        return jnp.where(self.problem.inequality, jnp.maximum(estimate, 0), estimate)
+    def _holds(self, point: Point) -> Array:
+        """Whether the higher levels' errors are as they were, and those that were within tolerance still are."""
+        problem, before = self.problem, self.above.errors
+        allowed = before + jnp.maximum(point.rounding, 1e-12)
+        still_within = jnp.maximum(before, jnp.minimum(allowed, problem.tolerance - point.rounding))
+        allowed = jnp.where(problem.within(self.above.point()), still_within, allowed)
+        return ((problem.term_level >= self.level) | (point.errors <= allowed)).all()
 
     def _damping(
         self, state: _State, cost: Array, rose: Array, stiffness: Array, pull: Array, jacobian: Array
     ) -> Array:
         """The curvature met along the last step, kept from falling quickly, and raised if the cost rose."""
         length = (state.step * state.step).sum()
-        curvature = (pull * (lanes.dot(jacobian, state.step) - state.predicted)).sum() / jnp.where(
-            length > 0, length, 1
-        )
-        change = jnp.where(rose, 3, jnp.clip(cost / abs(state.merit), 0.01, 0.4))
-        damping = jnp.where(state.age == 0, cost / 4, jnp.maximum(curvature, state.damping * change))
-        return jnp.maximum(damping, self.eps * stiffness + 1e-30)
+        bend = (pull * (lanes.dot(jacobian, state.step) - state.predicted)).sum()
+        change = jnp.where(rose & (state.closing == 0), 3, jnp.clip(cost / (abs(state.merit) + 1e-30), 0.01, 0.4))
+        damping = jnp.maximum(bend / jnp.where(length > 0, length, 1), state.damping * change)
+        return jnp.maximum(jnp.where(state.age == 0, cost / 4, damping), self.eps * stiffness + 1e-30)
 
     def _step(self, matrix: Array, residual: Array, damping: Array) -> Array:
         if self.options.damping is not None:
@@ -183,9 +203,5 @@ class _Level:
 
     def _taken(self, q: Array, moved: Array, step: Array) -> Array:
         """The part of `step` that the walls let through."""
-        places, plain = self.walls.places, np.isin(self.problem.active, self.problem.tree.plain[1])
-        return jnp.where(plain, (moved - q)[places] / jnp.where(self.unit > 0, self.unit, 1), step)
-
-    @property
-    def _unbounded_slides(self) -> np.ndarray:
-        return self.problem.tree.sliding[self.problem.active]
+        plain = np.isin(self.problem.active, self.problem.tree.plain[1])
+        return jnp.where(plain, (moved - q)[self.walls.places] / jnp.where(self.unit > 0, self.unit, 1), step)
