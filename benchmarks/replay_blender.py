@@ -19,6 +19,8 @@ from jaxik.rigs import Bone, BoneChain, Rig
 
 Record = dict[str, Any]
 
+FPS = 24  # of every recording
+
 
 def chains_of(rig: Rig, run: Record) -> list[BoneChain]:
     """The chain of each constraint."""
@@ -120,7 +122,30 @@ def animate(rig: Rig, run: Record) -> np.ndarray:
     return np.stack([jk.solve(rig.model, tasks_of(rig, run, k), start_of(rig, run, k), **settings).q for k in frames])
 
 
-MODES = {"ANIMATION": animate}
+def simulate(rig: Rig, run: Record) -> np.ndarray:
+    """Simulation mode: the configurations (frames, nq), from rest, with one step of the tracker for each frame."""
+    solver = run["solver"]
+    tracker = jk.Tracker(
+        rig.model,
+        feedback=float(solver["feedback"]),
+        max_velocity=float(solver["velocity_max"]),
+        substeps="auto" if solver["use_auto_step"] else solver["step_count"],
+        min_substep=float(solver["step_min"]),
+        max_substep=float(solver["step_max"]),
+        reiterate=solver["reiteration_method"].lower(),
+        precision=float(solver["precision"]),
+        iterations=solver["iterations"] + 1,
+        damping=damping_of(solver),
+        joints=joints_of(rig, run),
+    )
+    state, path = tracker.init(rig.configuration({}), tasks_of(rig, run, 0)), []
+    for k in range(frame_count(run)):
+        state, _ = tracker.step(state, tasks_of(rig, run, k), 1 / FPS)
+        path.append(state.q)
+    return np.stack(path)
+
+
+MODES = {"ANIMATION": animate, "SIMULATION": simulate}
 
 
 def replay(run: Record) -> list[Record]:
