@@ -1,0 +1,72 @@
+"""What a calibration may change: small shifts and turns of the origins on the way to the measured frames."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik.errors import JaxikError
+from jaxik.model import Model
+from jaxik.model.parts import SCALAR_KINDS
+from jaxik.pytrees import Array
+from jaxik.spatial import Pose, rotations
+
+GROUPS = ("base", "tool", "offsets", "origins")
+
+
+class Parameter(NamedTuple):
+    """A shift [m] along, or if `angular` a turn [rad] about, an `axis` of one frame's origin."""
+
+    name: str
+    frame: int
+    axis: tuple[float, ...]
+    angular: bool
+    group: str
+
+
+def parameters(model: Model, frames: Sequence[int], groups: Collection[str] | None) -> list[Parameter]:
+    """The parameters of these groups, or of all that apply. Of two with the same effect, the likelier comes first."""
+    tree, chosen = model._tree, GROUPS if groups is None else groups
+    lineage, found = tree.lineage(frames), []
+    roots = [frame for frame in lineage if tree.parents[frame] < 0] if "base" in chosen else []
+    for frame in roots:
+        found += _six("base" if len(roots) == 1 else tree.frames[frame], frame, np.eye(3), "base")
+    for frame in frames if "tool" in chosen else ():
+        if frame not in tree.drives and frame not in roots:
+            found += _six("tool" if len(frames) == 1 else tree.frames[frame], frame, np.eye(3), "tool")
+        elif groups is not None:
+            raise JaxikError(
+                f'"{tree.frames[frame]}" is no tool, since it is not fixed to a parent; measure a frame added by '
+                f'model.with_frame("marker", "{tree.frames[frame]}")'
+            )
+
+    offsets, others, axial = [], [], []
+    for frame in (frame for frame in lineage if frame in tree.drives):
+        name, axes, kind = tree.links[frame].joint.name, tree.axes[frame], tree.kinds[frame]
+        six = _six(name, frame, axes, "origins")
+        if kind in SCALAR_KINDS:
+            own = six.pop(2 if kind == "prismatic" else 5)
+            offsets.append(own._replace(name=f"{name}.offset", axis=tuple(axes[2]), group="offsets"))
+        axial += [six.pop(2)] if kind in ("revolute", "continuous") else []
+        others += six
+    found += offsets if "offsets" in chosen or "origins" in chosen else []
+    return found + (others + axial if "origins" in chosen else [])
+
+
+def _six(owner: str, frame: int, axes: np.ndarray, group: str) -> list[Parameter]:
+    aligned = bool((abs(axes).max(-1) > 1 - 1e-12).all())
+    letters = ["xyz"[i] for i in abs(axes).argmax(-1)] if aligned else "uvw"
+    return [
+        Parameter(f"{owner}.{'r' * angular}{letter}", frame, tuple(abs(axis) if aligned else axis), angular, group)
+        for angular in (False, True)
+        for letter, axis in zip(letters, axes, strict=True)
+    ]
+
+
+def changed(model: Model, parameters: Sequence[Parameter], values: Array) -> Model:
+    """`model` with its origins moved by `values` (parameters,)."""
+    places = np.array([(parameter.frame, parameter.angular) for parameter in parameters], int).T
+    moves = values[:, None] * np.array([parameter.axis for parameter in parameters])
+    twists = jnp.zeros((len(model.frames), 2, 3), moves.dtype).at[*places].add(moves)
+    return model.with_geometry(model.geometry @ Pose(twists[:, 0], rotations.exp(twists[:, 1])))
