@@ -5,8 +5,9 @@ LLVM code on a CPU ("native"), or as XLA operations on an accelerator ("lanes").
 `jax.vmap`, which is also the fallback. Nothing here knows about kinematics.
 """
 
+from jaxik.lanes.adjoint import linear_map
 from jaxik.lanes.dependence import dependence
 from jaxik.lanes.linalg import dot, solve_positive
-from jaxik.lanes.mapping import apply
+from jaxik.lanes.mapping import Batch, apply
 
-__all__ = ["apply", "dependence", "dot", "solve_positive"]
+__all__ = ["Batch", "apply", "dependence", "dot", "linear_map", "solve_positive"]

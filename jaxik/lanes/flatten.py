@@ -177,6 +177,10 @@ def _lanes(graph: Graph, out: Any, *args: Value, program: Any, **_: Any) -> list
     return [arrays.pack(_scalars(graph, [row[i] for row in rows]), batch + aval.shape) for i, aval in enumerate(avals)]
 
 
+def _linear_map(graph: Graph, out: Any, *args: Value, forward: Any, backward: Any) -> list[Value]:
+    return evaluate(graph, forward, *args[: len(forward.in_avals)])
+
+
 def _call(graph: Graph, out: Any, *args: Value, **params: Any) -> list[Value]:
     return evaluate(graph, params.get("jaxpr") or params["call_jaxpr"], *args)
 
@@ -191,4 +195,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "custom_linear_solve": _linear_solve,
     "solve_positive": linalg.flatten_solve,
     "lanes": _lanes,
+    "linear_map": _linear_map,
 }

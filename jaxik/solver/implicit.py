@@ -37,24 +37,23 @@ def tangent(
     `begin(*inputs)` gives the problem and its start.
     """
     leaves, structure = jax.tree.flatten(inputs)
-    floats = [i for i, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    moving = {i: x for i, x in enumerate(jax.tree.leaves(changes)) if not isinstance(x, np.ndarray)}
 
     def build(values: list[Array]) -> tuple[Problem, Array]:
-        given = dict(zip(floats, values, strict=True))
+        given = dict(zip(moving, values, strict=True))
         model, tasks, q0 = structure.unflatten([given.get(i, leaf) for i, leaf in enumerate(leaves)])
         return begin(model, tuple(map(_defused, tasks)), q0)[:2]
 
     def moved(changes: list[Array]) -> tuple[Array, Array]:
-        near = Neighbourhood(build, [leaves[i] for i in floats], solution.q, precision)
+        near = Neighbourhood(build, [leaves[i] for i in moving], solution.q, precision)
         change = near.change(_step(near, changes), changes)
         return change.q, _errors(near, change.value)
 
     def still(changes: list[Array]) -> tuple[Array, Array]:
         return jnp.zeros_like(solution.q), jnp.zeros_like(solution.errors)
 
-    # A branch, unlike a mask, keeps an invalid item's NaN out of the sums over a batch. The checkpoint keeps reverse
-    # mode from passing every intermediate value out of it.
-    q, errors = jax.lax.cond(settled, jax.checkpoint(moved), still, [jax.tree.leaves(changes)[i] for i in floats])
+    # A branch, unlike a mask, keeps an invalid item's NaN out of the sums over a batch.
+    q, errors = jax.lax.cond(settled, moved, still, list(moving.values()))
     return replace(solution, q=q, errors=errors)
 
 
@@ -83,7 +82,7 @@ def _errors(near: Neighbourhood, change: Array) -> Array:
 
 def _step(near: Neighbourhood, changes: list[Array]) -> Array:
     """The step (n,) that keeps the solution one."""
-    problem, general = near.problem, jax.checkpoint(functools.partial(_level_by_level, near))
+    problem, general = near.problem, functools.partial(_level_by_level, near)
     if not len(problem.term) or not len(problem.active):
         return near.zero
     if problem.levels > 1 or len(problem.term) > len(problem.active) or not problem.bounded.all():
@@ -98,7 +97,7 @@ def _step(near: Neighbourhood, changes: list[Array]) -> Array:
     def least_motion(changes: list[Array]) -> Array:
         return -lanes.dot(lanes.solve_positive(gram, scale * near.change(near.zero, changes).value), matrix)
 
-    return jax.lax.cond(regular & ~near.missed.any(), jax.checkpoint(least_motion), general, changes)
+    return jax.lax.cond(regular & ~near.missed.any(), least_motion, general, changes)
 
 
 def _least_eigenvalue(matrix: Array) -> Array:
@@ -141,12 +140,11 @@ def _level_by_level(near: Neighbourhood, changes: list[Array]) -> Array:
     above: list[_Settled] = []
     for rows in map(near.level, range(near.problem.levels)):
         work, multipliers = _lagrangian(near, rows, above)
-        slope = jax.jit(jax.grad(work))
-        basis = _curvatures(near, rows, freedom, slope)
+        bend = near.hessian(work)
+        basis = _curvatures(near, rows, freedom, bend)
         change = near.change(step, changes)
         pull = (here.stiffness * change.value + change.stiffness * here.value)[rows]
-        turn = jax.jvp(slope, (near.zero, near.inputs), (step, changes))[1]
-        step += basis.newton(lanes.dot(pull, basis.images) + lanes.dot(turn, basis.directions))
+        step += basis.newton(lanes.dot(pull, basis.images) + lanes.dot(bend(step, changes), basis.directions))
         freedom = basis.freedom()
         above.append(_Settled(rows, multipliers, basis))
     rest = _conjugate(freedom, freedom, jnp.ones_like(step), jnp.zeros_like(freedom), jnp.finfo(step.dtype).eps)
@@ -184,12 +182,12 @@ def _slope_along(near: Neighbourhood, level: _Settled, way: Array, step: Array, 
     return (pull * change.value).sum()
 
 
-def _curvatures(near: Neighbourhood, rows: np.ndarray, freedom: Array, slope: Callable[..., Array]) -> _Basis:
-    """A level's basis on `freedom`. Its Hessian is the Gauss-Newton matrix plus the derivative of `slope`."""
+def _curvatures(near: Neighbourhood, rows: np.ndarray, freedom: Array, bend: Callable[..., Array]) -> _Basis:
+    """A level's basis on `freedom`. Its Hessian is the Gauss-Newton matrix plus the map `bend`."""
 
     def add_column(bends: Array, chosen: Array) -> tuple[Array, None]:
-        bend = jax.jvp(lambda step: slope(step, near.inputs), (near.zero,), (_column(freedom, chosen),))[1]
-        return jnp.where(chosen[None], bend[:, None], bends), None
+        bent = bend(_column(freedom, chosen), list(map(jnp.zeros_like, near.inputs)))
+        return jnp.where(chosen[None], bent[:, None], bends), None
 
     bends = _for_each_column(add_column, jnp.zeros_like(freedom), len(freedom))
     stiffness, jacobian, eps = near.here.stiffness[rows], near.jacobian[rows], jnp.finfo(freedom.dtype).eps

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import lanes
 from jaxik.kinematics import space
 from jaxik.pytrees import Array
 from jaxik.solver.problem import Problem
@@ -63,10 +64,19 @@ class Neighbourhood:
         self.jacobian = jnp.where(self.binding[:, None], point.jacobian * self._unit[None], 0)
         self.zero = jnp.zeros(len(problem.active), q.dtype)
         self.rows: Callable[[Array, Any], Rows] = jax.jit(self._rows)
+        self._at = at = (self.zero, inputs)
+        self._change = lanes.linear_map(
+            lambda x: jax.jvp(self.rows, at, x)[1], lambda y: jax.vjp(self.rows, *at)[1](y), at
+        )
 
     def change(self, step: Array, changes: list[Array]) -> Rows:
         """The change of the `Rows`, to first order, for this step and these changes of the inputs."""
-        return jax.jvp(self.rows, (self.zero, self.inputs), (step, changes))[1]
+        return self._change((step, changes))
+
+    def hessian(self, function: Callable[..., Array]) -> Callable[[Array, list[Array]], Array]:
+        """Like `change`, for the gradient (n,) by the step of the scalar `function(step, inputs)`."""
+        product = lanes.linear_map(lambda x: jax.jvp(jax.grad(function, (0, 1)), self._at, x)[1], None, self._at)
+        return lambda step, changes: product((step, changes))[0]
 
     def _rows(self, step: Array, inputs: list[Array]) -> Rows:
         problem, start = self._build(inputs)
