@@ -125,8 +125,8 @@ class Draft:
             file.seek(0)
             file.write(self.layout.header(first + len(result.q)))
             file.flush()
+            self.counts += np.bincount(result.status, minlength=len(Status))
             os.fsync(file.fileno())
-        self.counts += np.bincount(result.status, minlength=len(Status))
 
     def finish(self) -> None:
         """Put the table in its place."""
