@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 
 import jaxik as jk
-from jaxik.rigs import Bone, BoneChain, Rig
+from jaxik.rigs import Bone, Rig, RigChain
 
 Record = dict[str, Any]
 
 FPS = 24  # of every recording
 
 
-def chains_of(rig: Rig, run: Record) -> list[BoneChain]:
+def chains_of(rig: Rig, run: Record) -> list[RigChain]:
     """The chain of each constraint."""
     return [rig.chain(c["bone"], c["chain_length"], use_tail=c["use_tail"]) for c in run["constraints"]]
 

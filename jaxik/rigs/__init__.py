@@ -1,6 +1,6 @@
 """Rigs as animators describe them: bones in, an ordinary `Model` and ordinary tasks out."""
 
 from jaxik.rigs.bone import Bone
-from jaxik.rigs.rig import BoneChain, BonePoses, Rig
+from jaxik.rigs.rig import BonePoses, Rig, RigChain
 
-__all__ = ["Bone", "BoneChain", "BonePoses", "Rig"]
+__all__ = ["Bone", "BonePoses", "Rig", "RigChain"]

@@ -97,7 +97,7 @@ class Rig:
             quats.append(quat)
         return jnp.stack(quats, -2)
 
-    def chain(self, bone: str, length: int = 0, *, use_tail: bool = True) -> BoneChain:
+    def chain(self, bone: str, length: int = 0, *, use_tail: bool = True) -> RigChain:
         """The chain that ends at `bone`'s tail, or without `use_tail` at its parent's: `length` bones, or all for 0."""
         last = self._bone(bone).name if use_tail else self._bone(bone).parent
         if last is None:
@@ -108,7 +108,7 @@ class Rig:
         while last is not None and len(names) < (length or math.inf):
             names.insert(0, last)
             last = self.bones[last].parent
-        return BoneChain(self, tuple(names))
+        return RigChain(self, tuple(names))
 
     def hold(self, quats: Mapping[str, Array], **options: Any) -> JointTarget:
         """Rotation control: the task that pulls these bones towards their rotations, given as for `configuration`."""
@@ -122,7 +122,7 @@ class Rig:
         """
         names = self.chain(bone, length).bones
         first = max((i for i, name in enumerate(names) if i and not self._connected(self.bones[name])), default=0)
-        chain = BoneChain(self, names[first:])
+        chain = RigChain(self, names[first:])
         return solve(self.model, chain.reach(pos), q, joints=chain.joints, **options)
 
     def _connected(self, bone: Bone) -> bool:
@@ -132,7 +132,7 @@ class Rig:
 
 
 @dataclasses.dataclass(frozen=True)
-class BoneChain:
+class RigChain:
     """The `bones` that a constraint may move, root first. Its methods make tasks on the last one's tail.
 
     Give `solve` those tasks and `joints=chain.joints`; for several chains at once, add their `joints` together.
