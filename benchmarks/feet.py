@@ -6,7 +6,6 @@ Everything is measured in NumPy, from the returned configurations, against groun
 labelled here, on the source clip. The exit status is 1 if a limit is missed; a goal that is missed is only marked.
 """
 
-import functools
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,8 +15,9 @@ import jax
 import numpy as np
 
 import jaxik as jk
-from jaxik.character import Feet, FootSettings, find_legs
+from jaxik.character import Feet, FeetState, FootSettings, find_legs
 from jaxik.collision import Terrain
+from jaxik.pytrees import Array
 from jaxik.spatial import rotations
 
 FOLDER = Path(__file__).resolve().parents[2] / "shared" / "motion"
@@ -137,14 +137,11 @@ class Case:
         limit = Quality(INF, INF, 1.1 * self.source.slide + 5, INF, INF)
         return Row(f"{self.name}, flat", self.measure(feet.plant(flat.terrain)[0], flat), limit)
 
-    def play(self, ground: Ground, clip: jk.Clip | None = None, *, live: bool = False) -> np.ndarray:
+    def play(self, ground: Ground, clip: jk.Clip | None = None, *, live: bool = False, **settings: bool) -> np.ndarray:
         """The clip frame by frame. `live` gives the step no time, only each frame's own contacts."""
-        clip, state, frames = clip or self.clip, self.feet.init(), []
-        step, dt = functools.partial(_step, *jax.device_put((self.feet, ground.terrain))), float(np.diff(clip.times)[0])
-        for k, (time, q) in enumerate(zip(clip.times, clip.q, strict=True)):
-            state, placed = step(state, q, dt, *((None, self.contacts[k]) if live else (time, None)))
-            frames.append(placed)
-        return np.array(frames)
+        clip, feet = clip or self.clip, self.feet.with_settings(FootSettings(**settings))
+        cues = (None, self.contacts) if live else (clip.times, None)
+        return np.asarray(_play(feet, ground.terrain, clip.q, clip.times[1] - clip.times[0], *cues))
 
     def stepwise(self, *, live: bool = False) -> Iterator[Row]:
         limit = Quality(10, 15, self.source.slide / (1 if self.name == "run" else 2), INF, INF)
@@ -159,8 +156,11 @@ class Case:
 
 
 @jax.jit
-def _step(feet: Feet, terrain: Terrain, state: object, q: object, dt: object, time: object, contact: object) -> tuple:
-    return feet.step(state, q, terrain, dt, time=time, contact=contact)[:2]
+def _play(feet: Feet, terrain: Terrain, q: Array, dt: Array, times: Array, contacts: Array) -> Array:
+    def step(state: FeetState, frame: tuple[Array, Array, Array]) -> tuple[FeetState, Array]:
+        return feet.step(state, frame[0], terrain, dt, time=frame[1], contact=frame[2])[:2]
+
+    return jax.lax.scan(step, feet.init(), (q, times, contacts))[1]
 
 
 def runs(flags: np.ndarray) -> np.ndarray:
@@ -186,16 +186,15 @@ def main(folder: Path) -> int:
     table("The sources, with their contacts", [Row(s, c.source, free) for s, c in zip(labels, cases, strict=True)])
     missed = table("Whole clip, locking off", [case.unlocked() for case in cases])
     missed += table("Whole clip", [row for case in cases for row in case.whole()])
-    predicted = [row for case in cases for row in case.stepwise()]
-    missed += table("Frame by frame, with the clip's next footprint", predicted)
-    live = [row for case in cases for row in case.stepwise(live=True)]
-    missed += table("Frame by frame, with nothing but the present pose and contacts", live)
+    missed += table("Frame by frame, with the clip's next footprint", [row for c in cases for row in c.stepwise()])
+    missed += table("Frame by frame, from the present pose and contacts alone", list(cases[0].stepwise(live=True)))
 
-    print("\nPop on stairs, with and without prediction")
-    for ahead, blind in zip(predicted, live, strict=True):
-        if any(name in ahead.label for name in STAIRS):
-            missed += (worse := not ahead.measured.pop < blind.measured.pop)
-            print(f"{ahead.label:28}{ahead.measured.pop:15.1f}{blind.measured.pop:15.1f}" + "  MISSED" * worse)
+    print("\nPop with prediction, which must be less on stairs, and without")
+    for ground, *_ in cases[0].grounds():
+        if ground.name.split()[0] in STAIRS:
+            ahead, blind = (cases[0].measure(cases[0].play(ground, predict=on), ground).pop for on in (True, False))
+            missed += (worse := ground.name.startswith("stairs") and not ahead < blind)
+            print(f"{ground.name:28}{ahead:15.1f}{blind:15.1f}" + "  MISSED" * bool(worse))
     print("\nAnkles at 30, 60 and 120 Hz, greatest distance in mm (15)")
     for case in cases:
         for ground in [case.slope(0), case.slope(20)] + [

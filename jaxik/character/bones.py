@@ -3,6 +3,7 @@
 A bone turns on a ball or free joint, or on up to three hinges that meet at its origin, as a robot's hip does.
 """
 
+import itertools
 from collections.abc import Iterable, Mapping
 
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import numpy as np
 
 from jaxik.character.maths import angle_about, dot, root, twist_angle
 from jaxik.errors import JaxikError
+from jaxik.kinematics import space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.model.tree import Tree
@@ -63,7 +65,7 @@ def refuse_uneven_scale(tree: Tree, bone: int) -> None:
 
 def descends(tree: Tree, *bones: int) -> None:
     """Check that each bone carries the next."""
-    for parent, child in zip(bones, bones[1:], strict=False):
+    for parent, child in itertools.pairwise(bones):
         if parent == child or parent not in tree.lineage([child]):
             raise JaxikError(
                 f'"{tree.frames[child]}" is not below "{tree.frames[parent]}"; name bones from the root on'
@@ -80,7 +82,9 @@ class Posed:
         """The pose of a bone, or the poses of several."""
         return self.chain.pose(bones)
 
-    def turned(self, turns: Mapping[int, Array], shifts: Mapping[int, Array] | None = None) -> Array:
+    def turned(
+        self, turns: Mapping[int, Array], shifts: Mapping[int, Array] | None = None, *, within_limits: bool = False
+    ) -> Array:
         """`q` with bones turned by quaternions, and free ones shifted, in their own axes; descendants follow."""
         index, values = [], []
         for bone, turn in turns.items():
@@ -90,7 +94,10 @@ class Posed:
                 values.append(rotations.multiply(self.q[index[-4] : index[-1] + 1], turn))
             elif frames:
                 index += [self.tree.drives[frame][0].q[0] for frame in frames]
-                values.append(self.q[np.array(index[-len(frames) :])] + self._hinge_angles(frames, turn))
+                own = np.array(index[-len(frames) :])
+                lower, upper = space.bounds(self.chain.model, self.q.dtype)
+                angles = self.q[own] + self._hinge_angles(frames, turn)
+                values.append(jnp.clip(angles, lower[own], upper[own]) if within_limits else angles)
         for bone, shift in (shifts or {}).items():
             start = self.tree.drives[bone][0].q[0]
             index += range(start, start + 3)

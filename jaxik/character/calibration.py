@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxik.character import gait, triangle
+from jaxik.character import gait, pelvis, triangle
 from jaxik.character.bones import bone_index, descends
 from jaxik.character.legs import Leg
 from jaxik.character.settings import LEG_LENGTH, FootSettings
@@ -64,7 +64,8 @@ def calibrate(
         times = times[order] + (cycle - 1) * (times[-1] - times[0])
     travel = (times - times[own][0])[:, None] * belt
     joints = Pose(joints.pos[order] + travel[:, None, None], joints.quat[order])
-    contacts = gait.label(*tracks(), settings) if contacts is None else np.asarray(contacts, bool)[order]
+    share = 0.7 if belt.any() else 0.25  # feet that were keyed on the spot keep no steady speed
+    contacts = gait.label(*tracks(), settings, share) if contacts is None else np.asarray(contacts, bool)[order]
 
     heights = joints.pos[:, :, TOE, 2]
     stances = contacts | (~contacts.any(0) & (heights <= np.percentile(heights, 10, axis=0)))
@@ -87,7 +88,9 @@ def calibrate(
     build = Build(bones, _root(model, bones), upright, size, level, np.array(soles), np.array(hinges))
 
     feet = Pose(joints.pos[:, :, TOE], joints.quat[:, :, ANKLE])
-    cue = gait.cues(np, times, contacts, feet, joints.pos[:, :, HIP], build.soles, settings.lock)
+    cue = gait.cues(
+        np, times, contacts, feet, joints.pos[:, :, HIP], build.soles, settings.lock, pelvis.radius(times) // 2
+    )
     carried = travel[:, None] + cue.until[..., None] * belt
     landing, hip = (level.inverse().apply(point) - carried for point in (cue.landing, cue.landing_hip))
     cue = cue._replace(landing=level.apply(landing), landing_hip=level.apply(hip))

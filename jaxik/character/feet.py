@@ -10,11 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.character import gait, walker
+from jaxik.character import gait, pelvis, walker
 from jaxik.character.calibration import calibrate
 from jaxik.character.kernels import batched
 from jaxik.character.legs import Leg, direction, find_up, legs_at, poses_of
-from jaxik.character.pelvis import WINDOW
 from jaxik.character.settings import FootSettings
 from jaxik.character.stance import Build
 from jaxik.character.walker import FeetInfo, Frame
@@ -84,7 +83,7 @@ class Feet:
         up = find_up(model, poses.pos) if up is None else direction(up)
         legs = tuple(legs or legs_at(model, poses.pos, up))
         build, cues, velocity = calibrate(model, times, poses, legs, up, settings, contacts, velocity, loop)
-        radius = int(np.clip(round(WINDOW / np.median(np.diff(times))), 1, len(times) - 1))
+        radius = pelvis.radius(times)
         return Feet(Clip(model, times, clip.q, clip.name), settings, legs, velocity, build, cues, loop, radius)
 
     @property

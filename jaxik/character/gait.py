@@ -39,10 +39,10 @@ class Cue(NamedTuple):
     landing_correction: Array
 
 
-def label(times: np.ndarray, balls: np.ndarray, pelvis: np.ndarray, settings: FootSettings) -> np.ndarray:
-    """Contacts (frames, legs): where the ball joints (frames, legs, 3) are slow and low."""
+def label(times: np.ndarray, balls: np.ndarray, pelvis: np.ndarray, settings: FootSettings, share: float) -> np.ndarray:
+    """Contacts (frames, legs): where the ball joints (frames, legs, 3) are low, and slower than a `share` of the pace."""
     pace = np.linalg.norm(np.gradient(pelvis[:, :2], times, axis=0), axis=-1).mean()
-    slow = np.linalg.norm(np.gradient(balls, times, axis=0), axis=-1) < max(settings.contact_speed, pace / 4)
+    slow = np.linalg.norm(np.gradient(balls, times, axis=0), axis=-1) < max(settings.contact_speed, pace * share)
     # Two legs share their lowest height; the fore and hind feet of an animal have joints at different ones.
     lowest = np.percentile(balls[..., 2], 5, axis=None if balls.shape[1] <= 2 else 0)
     contacts = slow & (balls[..., 2] < lowest + settings.contact_height)
@@ -107,8 +107,11 @@ def lift(foot: Pose, sole: Array) -> Array:
     return lowest(foot.apply(sole[..., HEEL, :])[..., 2], foot.apply(sole[..., BALL, :])[..., 2])
 
 
-def cues(xp: Any, times: Array, contacts: Array, foot: Pose, hip: Array, sole: Array, lock: bool) -> Cue:
-    """The cues (frames, legs) of feet at these poses. A swing that the clip cuts short lands where the clip ends."""
+def cues(xp: Any, times: Array, contacts: Array, foot: Pose, hip: Array, sole: Array, lock: bool, radius: int) -> Cue:
+    """The cues (frames, legs) of feet at these poses. A swing that the clip cuts short lands where the clip ends.
+
+    `radius` is the number of frames either side over which a dip is mended.
+    """
     count = len(times)
     frame = np.arange(count)[:, None]
 
@@ -119,7 +122,7 @@ def cues(xp: Any, times: Array, contacts: Array, foot: Pose, hip: Array, sole: A
         return count - 1 - latest(flags[::-1])[::-1]
 
     def at(values: Array, index: Array) -> Array:
-        return values[index.clip(0, count - 1), np.arange(contacts.shape[1])[None]]
+        return values[index.clip(0, count - 1), np.arange(contacts.shape[1]).reshape((1,) * (index.ndim - 1) + (-1,))]
 
     previous, following = np.maximum(frame[:, 0] - 1, 0), np.minimum(frame[:, 0] + 1, count - 1)
     touchdown = contacts & (~contacts[previous] | (frame == 0))
@@ -142,6 +145,13 @@ def cues(xp: Any, times: Array, contacts: Array, foot: Pose, hip: Array, sole: A
     start, stop = latest(contacts), soonest(contacts)
     progress = (times[:, None] - times[start]) / xp.maximum(times[stop] - times[start], 1e-6)
     correction = mix(end(start, -1), end(stop, 1), ease(progress)[..., None])
+    # Where a capture still dips below the floor, lift it over the frames around, and less so towards a contact.
+    dip = xp.maximum(-lift(foot, sole[None]) - correction[..., 2], 0)
+    inner = xp.minimum(frame - start, stop - frame).astype(dip.dtype)
+    steps = np.arange(-radius, radius + 1)[:, None, None]
+    near, taper = frame[None] + steps, (np.cos(np.pi / 2 * steps / (radius + 1)) ** 2).astype(dip.dtype)
+    cover = at(dip, near) * taper * ease(inner[None] / xp.maximum(at(inner, near), 1))
+    correction = xp.concatenate([correction[..., :2], (correction[..., 2] + cover.max(0))[..., None]], -1)
     landing = soonest(touchdown)[following]
     phase = (times[:, None] - times[first]) / xp.maximum(times[landing] - times[first], 1e-6)
     ahead = (at(values, landing) for values in (foot.pos, foot.quat, hip, correction))

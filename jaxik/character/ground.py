@@ -120,17 +120,22 @@ class Ground(NamedTuple):
         straddles = (ahead > -back - 0.01) & (ahead < jnp.where(rise > 0, front, 0) + 0.01)
         gap = jnp.where(rise > 0, ahead - front, -back - ahead)
         crowding = jnp.where(gap > 0, jnp.maximum(_MARGIN - gap, 0), 0)
-        cost = (abs(rise) * (straddles + 20 * crowding**2)).sum(1) + shifts**2
+        cost = (abs(rise) * (straddles + 6 * crowding**2)).sum(1) + shifts**2
         uneven = jnp.maximum(abs(shifts - dot(other, heading)) - limit, 0)
         return shifts[(cost + 40 * uneven**2).argmin()]
 
-    def sole(self, points: Array, heading: Array) -> Patch:
-        """The ground under a foot's sole points (n, 3), heel and ball first."""
+    def sole(self, points: Array, heading: Array, berth: Array = None) -> Patch:
+        """The ground under a foot's sole points (n, 3), heel and ball first, or a step that is `berth` beyond those."""
         ahead, aside = self.settings.probe_offset
         places = points[:, :2] + (ahead * heading + aside * jnp.stack([-heading[1], heading[0]]))[None]
-        if not self.settings.single_ray:
+        if self.settings.single_ray:
+            return Patch(*(jnp.repeat(x, len(points), 0) for x in self.under(places[:2].mean(0, keepdims=True))))
+        if berth is None:
             return self.under(places)
-        return Patch(*(jnp.repeat(x, len(points), 0) for x in self.under(places[:2].mean(0, keepdims=True))))
+        both = self.under(jnp.concatenate([places, places[:2] + berth * jnp.stack([-heading, heading])]))
+        point, beyond = both.point[:-2], both.point[-2:]
+        point = point.at[:2].set(jnp.where(beyond[:, 2:] > point[:2, 2:] + STEP, beyond, point[:2]))
+        return Patch(point, *(x[:-2] for x in both[1:]))
 
     def _cast(self, origin: Array, direction: Array, length: Array) -> tuple[Array, Array, Array, Array]:
         """Whether (n,) rays hit, how far away, the normals and the parts. A loop keeps the compiled code short."""

@@ -52,7 +52,7 @@ def direction(up: Array) -> np.ndarray:
 def find_up(model: Model, points: np.ndarray) -> np.ndarray:
     """The axis from the bones called foot or ankle towards their hips; without any, what the file's format implies."""
     tree = model._tree
-    paths = [_joints(tree, points, i) for i, name in enumerate(tree.frames) if _FOOT.search(name)]
+    paths = [joints_to(tree, points, i) for i, name in enumerate(tree.frames) if _FOOT.search(name)]
     spans = [(points[:, path[-3]] - points[:, path[-1]]).mean(0) for path in paths if len(path) >= 3]
     if spans:
         return max(AXES.values(), key=lambda axis: axis @ np.sum(spans, 0))
@@ -70,7 +70,7 @@ def legs_at(model: Model, points: np.ndarray, up: np.ndarray) -> tuple[Leg, ...]
     """The legs of a model whose frames pass through `points` (keys, frames, 3)."""
     tree = model._tree
     # A root that lies on the floor carries the legs, and is no foot.
-    paths = {i: _joints(tree, points, i) for i in range(len(tree.frames)) if _counts(tree, i)}
+    paths = {i: joints_to(tree, points, i) for i in range(len(tree.frames)) if _counts(tree, i)}
     paths = {i: path for i, path in paths.items() if len(path) >= 4}
     if paths:
         heights = points @ up
@@ -104,7 +104,7 @@ def _counts(tree: Tree, bone: int) -> bool:
     return bool(joints_of(tree, bone)) and not _HELPER.search(tree.frames[bone])
 
 
-def _joints(tree: Tree, points: np.ndarray, bone: int) -> list[int]:
+def joints_to(tree: Tree, points: np.ndarray, bone: int) -> list[int]:
     """The joints from the root to a bone. Of those that share a place, only the last counts."""
     path = [i for i in tree.lineage([bone]) if _counts(tree, i)]
     least = 1e-4 * np.ptp(points[0], axis=0).max()

@@ -11,7 +11,7 @@ from jaxik.character.settings import FootSettings
 from jaxik.pytrees import Array
 from jaxik.spatial import rotations
 
-WINDOW = 0.25  # [s] before and after a frame over which a whole clip's pelvis is smoothed
+_WINDOW = 0.25  # [s] before and after a frame over which a whole clip's pelvis is smoothed
 _PROBES = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
 
 
@@ -38,14 +38,14 @@ def lean(settings: FootSettings, legs: int, slope: Array) -> Array:
     return rotations.exp(pitch * followed + rest * left)
 
 
-def ceiling(level: Array, span: Array, easy: Array, animated: Array) -> Array:
-    """How far hips may rise before their ankles, `span` (..., 3) from them, are beyond the larger of two extensions.
+def ceilings(level: Array, span: Array, easy: Array, animated: Array) -> tuple[Array, Array]:
+    """How far hips may rise with their ankles, `span` (..., 3) from them, in the larger extension; and how far they should.
 
-    A knee that passes through straight has a cusp in its angle. So a pelvis that must drop below `level` anyway drops
-    faster, until the `easy` extension is enough.
+    A knee that passes through straight has a cusp in its angle. So a pelvis that must drop below `level` anyway should
+    drop faster, until the `easy` extension is enough.
     """
     low, high = (span[..., 2] + root(reach * reach - dot(span[..., :2], span[..., :2])) for reach in (easy, animated))
-    return jnp.maximum(low, high + 2 * jnp.minimum(high - level, 0))
+    return jnp.maximum(low, high), jnp.maximum(low, high + 2 * jnp.minimum(high - level, 0))
 
 
 def anticipated(settings: FootSettings, level: Array, landings: Array, until: Array) -> Array:
@@ -58,6 +58,11 @@ def follow(settings: FootSettings, height: Array, rate: Array, goal: Array, dt: 
     """One step of the pelvis's spring."""
     gap, rate = spring(height - goal, rate, settings.pelvis_half_life, dt)
     return goal + gap, rate
+
+
+def radius(times: np.ndarray) -> int:
+    """`_WINDOW` in frames."""
+    return int(np.clip(round(_WINDOW / np.median(np.diff(times))), 1, len(times) - 1))
 
 
 def smoothed(values: Array, radius: int, *, steady: bool = True) -> Array:

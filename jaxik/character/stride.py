@@ -20,6 +20,7 @@ from jaxik.spatial import Pose, rotations
 
 SAMPLES = 8  # of the ground under a swing
 _FLOAT = 0.008  # [m] that a foot which lands unplanned may still have to settle
+_BERTH = 0.008  # [m] by which an unplanned swing avoids risers, since a softened leg misses its goal a little
 _NEAR = 0.05  # [m]: a swing that is shorter makes its progress in time, not in space
 
 
@@ -145,7 +146,8 @@ def advance(
     # Rest on the ground, or stay above it.
     moved = ball + jnp.append(offset[:2], 0)
     points = _sole_points(ground, Pose(moved, foot.quat), sole, slope)
-    under = _traced(ground, now, lambda: ground.sole(points, heading_of(foot.quat, sole)), old.under)
+    berth = None if predict else _BERTH * ~contact
+    under = _traced(ground, now, lambda: ground.sole(points, heading_of(foot.quat, sole), berth), old.under)
     keep = decay(now.half_life, now.dt) * ~now.fresh
     slope = jnp.where(planned, slope, mix(footing(under), slope, keep))
     support = _support(under, _sole_points(ground, Pose(moved, foot.quat), sole, slope))

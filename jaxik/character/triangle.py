@@ -13,12 +13,11 @@ from jaxik.spatial import Pose, rotations
 
 
 class Bend(NamedTuple):
-    """The whole turns of the upper and lower bone, in outer axes; where the tip ends; and the bones' stretch."""
+    """The whole turns of the upper and lower bone, in outer axes, and where the tip ends."""
 
     upper: Array
     lower: Array
     tip: Array
-    stretch: Array
 
 
 def bend(
@@ -30,7 +29,6 @@ def bend(
     pole: Array = None,
     twist: Array = None,
     soften: Array = 1.0,
-    stretch: Array = 1.0,
 ) -> Bend:
     """Bring the last of three joints (3, 3) to `goal`.
 
@@ -46,9 +44,8 @@ def bend(
     folded = 2 * jnp.arctan2(rotations.norm(upper - lower), rotations.norm(upper + lower))
 
     now, wanted = rotations.norm(tip - start), rotations.norm(goal - start)
-    scale = jnp.clip(wanted / (a + b), 1, jnp.maximum(stretch, 1))
     # A straight limb turns rounding in this distance into a visible bend, so less than rounding counts as no change.
-    change, noise = wanted / scale - now, 2 * jnp.finfo(a.dtype).eps * (a + b + abs(start).max())
+    change, noise = wanted - now, 2 * jnp.finfo(a.dtype).eps * (a + b + abs(start).max())
     change = change - jax.lax.stop_gradient(jnp.where(abs(change) < noise, change, 0))
     slack = 4 * a * b * jnp.sin(folded / 2) ** 2 / (a + b + now)  # a + b - now, without the cancellation
     room = jnp.minimum((1 - soften) * (a + b), slack)
@@ -56,7 +53,9 @@ def bend(
     left = jnp.where(left < room, room * jnp.exp(jnp.minimum(left - room, 0) / jnp.maximum(room, 1e-9 * a)), left)
     # The law of cosines, in half angles.
     distance = a + b - left
-    sine, cosine = root(left * (a + b + distance)), root((distance - abs(a - b)) * (distance + abs(a - b)))
+    inner = 4 * a * b * jnp.cos(folded / 2) ** 2 / (now + abs(a - b) + 1e-9 * a)  # likewise now - |a - b|
+    inner = inner + jnp.where(slack - change < room, slack - left, change)
+    sine, cosine = root(left * (a + b + distance)), root(inner * (distance + abs(a - b)))
     angle = 2 * jnp.arctan2(sine, cosine)
 
     # A nearly straight limb has no plane to speak of: whatever it bends further is about the hinge.
@@ -80,7 +79,7 @@ def bend(
         roll = angle_about(aim, facing, pole) * ease(rotations.norm(across(pole, aim)) / 0.05)
         roll = roll if twist is None else roll + twist
     turn = turn if roll is None else rotations.multiply(rotations.about(aim, roll), turn)
-    return Bend(turn, rotations.multiply(turn, fold), start + aim * scale * jnp.maximum(distance, abs(a - b)), scale)
+    return Bend(turn, rotations.multiply(turn, fold), start + aim * jnp.maximum(distance, abs(a - b)))
 
 
 def hinge_axis(model: Model, bones: tuple[int, ...], poses: Pose, facing: np.ndarray | None = None) -> np.ndarray:

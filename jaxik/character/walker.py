@@ -92,9 +92,10 @@ class Memory(NamedTuple):
 
 
 class Goals(NamedTuple):
-    """What a frame asks of the body: the most that the pelvis may rise, its turn, and the feet's places and turns."""
+    """What a frame asks of the body: how high the pelvis may and should be, its turn, and the feet's places and turns."""
 
     ceiling: Array
+    comfort: Array
     lean: Array
     ankles: Array
     tilt: Array
@@ -147,7 +148,7 @@ class Walker(NamedTuple):
         settings = self.settings
         placement, stances = jax.vmap(self._read)(q, placement)
         hips = stances.joints.pos[:, :, HIP]
-        cues = gait.cues(jnp, times, contacts, stances.feet, hips, self.build.soles, settings.lock)
+        cues = gait.cues(jnp, times, contacts, stances.feet, hips, self.build.soles, settings.lock, radius // 2)
 
         def advance(old: Memory, frame: tuple[Pose, Stance, Cue, Array]) -> tuple[Memory, tuple[Memory, Array]]:
             situation = self._survey(old, *frame, 0.0, True)
@@ -159,7 +160,7 @@ class Walker(NamedTuple):
         _, (memories, level) = jax.lax.scan(advance, blank(len(self.build.bones), q.dtype), frames)
         level = pelvis.smoothed(level, radius)
         goals = jax.vmap(self._goals)(stances, memories, level, cues)
-        heights = level + pelvis.beneath(jnp.clip(goals.ceiling - level, -settings.max_drop, 0), radius)
+        heights = level + pelvis.beneath(jnp.clip(goals.comfort - level, -settings.max_drop, 0), radius)
         finish = jax.vmap(functools.partial(self._finish, alpha))
         return finish(q, stances, memories._replace(height=heights), level, goals, cues)
 
@@ -201,6 +202,7 @@ class Walker(NamedTuple):
             landings = jax.vmap(functools.partial(self._landing_ceiling, goal))(new.strides, cue, now.joints)
             landings = jnp.where(cue.contact, goal, jnp.maximum(landings, goal - settings.max_drop))
             goal = pelvis.anticipated(settings, goal, landings, cue.until)
+        goal = jnp.minimum(goal, situation.level + jnp.clip(goals.comfort - level, -settings.max_drop, 0))
         sprung = pelvis.follow(settings, old.height, old.rate, goal, frame.dt)
         height, rate = choose(old.age < 2, (level, climb), sprung)
         lowered = jnp.minimum(height, jnp.maximum(goals.ceiling, level - settings.max_drop))
@@ -220,7 +222,7 @@ class Walker(NamedTuple):
         ankle = ball + rotations.rotate(stride.tilt(ground, foot.hold.slope), instep)
         easy = self.settings.max_extension * rotations.norm(jnp.diff(joints.pos[:TOE], axis=0)).sum()
         animated = rotations.norm(cue.landing + instep - cue.landing_hip)
-        return pelvis.ceiling(level, ankle - cue.landing_hip, easy, animated)
+        return pelvis.ceilings(level, ankle - cue.landing_hip, easy, animated)[1]
 
     def _ground(self, centre: Array, floor: Array) -> Ground:
         quat = rotations.inverse(self.build.upright)
@@ -263,7 +265,9 @@ class Walker(NamedTuple):
         pace = mix(rotations.norm(velocity), old.pace, decay(0.2, dt) * (old.age > 1))
         radius = jnp.maximum(rotations.norm(now.joints.pos[:, HIP, :2] - now.centre[None, :2]).max(), 0.2)
         ground = self._ground(jnp.where(fresh, placement.pos, old.centre), floor)
-        lie = pelvis.survey(ground, now.centre[:2] + velocity * look_ahead, radius)
+        # The ground that counts is that between the feet, which stairs may have shifted from under the body.
+        between = now.centre[:2] + old.strides.offset[:, :2].mean(0)
+        lie = pelvis.survey(ground, between + velocity * look_ahead, radius)
         slope = mix(lie.slope, old.slope, decay(settings.pelvis_half_life, dt) * ~fresh)
         centre = now.centre.at[2].set(lie.centre - (slope * velocity).sum() * look_ahead)
 
@@ -291,7 +295,8 @@ class Walker(NamedTuple):
         ankles = now.ankles(cue.correction + memory.strides.offset, tilt)
         lean = pelvis.lean(self.settings, len(self.build.bones), memory.slope)
         spans = ankles - now.motion(lean, 0.0).apply(now.joints.pos[:, HIP])
-        return Goals(pelvis.ceiling(level, spans, *now.extensions(self.settings)).min(), lean, ankles, tilt)
+        ceiling, comfort = pelvis.ceilings(level, spans, *now.extensions(self.settings))
+        return Goals(ceiling.min(), comfort.min(), lean, ankles, tilt)
 
     @kernel
     def _finish(

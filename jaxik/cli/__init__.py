@@ -20,6 +20,8 @@ COMMANDS = (
     "info",
     "solve",
     "setup",
+    "feet",
+    "retarget",
     "view",
 )
 

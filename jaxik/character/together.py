@@ -1,0 +1,117 @@
+"""Several chains that share bones, solved as one problem."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+
+from jaxik import lanes
+from jaxik.character import goals, linkage, poses
+from jaxik.character.bones import Posed
+from jaxik.character.chains import BoneChain
+from jaxik.character.goals import Goal
+from jaxik.errors import JaxikError
+from jaxik.model import Model
+from jaxik.pytrees import Array, as_array, cast, data, float_dtype, pytree, replace, static
+from jaxik.solver import Solution, Status, solve
+from jaxik.spatial import Pose
+from jaxik.tasks import Reach
+
+
+@pytree
+class Chains:
+    """Chains of one model that `jaxik.solve` solves together. Make it with `Chains.of`.
+
+    Each keeps its limits, offset and tolerance; its method plays no part.
+    """
+
+    model: Model
+    _own: Model
+    _tips: tuple[str, ...] = static()
+    _joints: tuple[str, ...] = static()
+    priorities: tuple[int, ...] = static()
+    _offsets: Array = data(None, 3)
+    _tolerances: Array = data(None, 2)
+    relaxed: Array = data()
+
+    @staticmethod
+    def of(chains: Sequence[BoneChain], priorities: Sequence[int] | None = None, *, relaxed: Array = None) -> Chains:
+        """Join chains, outside `jit`.
+
+        Args:
+            priorities: A rank for each: a larger number uses only the freedom that the smaller ones leave. Planted
+                feet should come first. Within a rank, weights settle conflicts.
+            relaxed: The distance [m] of `Status.RELAXED`.
+        """
+        priorities = (0,) * len(chains) if priorities is None else tuple(priorities)
+        if not chains or len(priorities) != len(chains):
+            raise JaxikError("Chains needs at least one chain, and a priority for each if for any")
+        model, tips = chains[0].model, tuple(chain._own.frames[-1] for chain in chains)
+        if any(chain.model != model for chain in chains):
+            raise JaxikError("chains that are solved together must be of one model")
+        every, tree, changed = model.links, model._tree, {}
+        for chain in chains:
+            first, *rest = chain._own.links
+            parent = every[tree.index(next(name for name in chain._own.frames if name in tree.frames))].parent
+            for link in dataclasses.replace(first, parent=parent), *rest:
+                if changed.setdefault(link.name, link) != link:
+                    raise JaxikError(f'two chains give "{link.name}" different limits; give both the same')
+        carriers = {
+            every[i].name: dataclasses.replace(every[i], shapes=()) for i in tree.lineage(map(tree.index, tips))
+        }
+        own = Model.from_links((carriers | changed).values())
+        joints = tuple(dict.fromkeys(name for chain in chains for name in chain._own.joints))
+        offsets, tolerances = [chain.offset for chain in chains], [chain.tolerance for chain in chains]
+        return Chains(model, own, tips, joints, priorities, offsets, tolerances, relaxed)
+
+    def solve(
+        self, q: Array, targets: Sequence[Goal | Pose | Array], weights: Array = None, *, alpha: Array = None
+    ) -> Solution:
+        """The best pose from `q` (..., nq) for a goal for each chain, with an entry of `errors` for each.
+
+        `weights` (..., chains) are factors on the errors, such as 1 for a hand and 0.7 for the head.
+        """
+        if len(targets) != len(self._tips):
+            raise JaxikError(f"these {len(self._tips)} chains need a goal each, not {len(targets)}")
+        weights = None if weights is None else as_array(weights, (len(targets),), "weights")
+        q = as_array(q, (self.model.nq,), "q")
+        return _solve(self, tuple(map(goals.as_goal, targets)), weights, alpha, q)
+
+
+@jax.jit
+def _solve(chains: Chains, targets: tuple[Goal, ...], weights: Array, alpha: Array, q: Array) -> Solution:
+    chains, targets, weights, alpha, q = cast((chains, targets, weights, alpha, q), float_dtype(q))
+    start, offsets, targets, valid = lanes.apply(_enter, chains, targets, q, rank=1)
+    tasks = [
+        Reach(
+            tip,
+            goal.pos,
+            goal.quat,
+            point=chains._offsets[..., i, :],
+            weight=None if weights is None else weights[..., i],
+            priority=chains.priorities[i],
+            tolerance=tuple(jnp.unstack(chains._tolerances[..., i, :], axis=-1)),
+        )
+        for i, (tip, goal) in enumerate(zip(chains._tips, targets, strict=True))
+    ]
+    relaxed = None if chains.relaxed is None else (chains.relaxed, chains._tolerances[..., 1].max(-1))
+    own = solve(linkage.with_offsets(chains._own, offsets), tasks, start, joints=chains._joints, relaxed=relaxed)
+    return lanes.apply(_leave, chains, own, q, valid, alpha, rank=(None, None, 1, 0, 0))
+
+
+def _enter(chains: Chains, targets: tuple[Goal, ...], q: Array) -> tuple[Array, Array, list[Goal], Array]:
+    tips = [chains.model._tree.index(tip) for tip in chains._tips]
+    animated = Posed(chains.model, q, tips).pose(tips) @ Pose(chains._offsets)
+    resolved = [goal.resolved(chains.model, q, tip) for goal, tip in zip(targets, animated, strict=True)]
+    valid = jnp.stack([valid for _, valid in resolved]).all()
+    return *linkage.entered(chains.model, chains._own, q), [goal for goal, _ in resolved], valid
+
+
+def _leave(chains: Chains, own: Solution, q: Array, valid: Array, alpha: Array) -> Solution:
+    solved, valid = linkage.left(chains.model, chains._own, q, own.q), valid & (own.status != int(Status.INVALID))
+    solved = solved if alpha is None else poses.layered(chains.model, q, solved, alpha)
+    status, errors = jnp.where(valid, own.status, int(Status.INVALID)), jnp.where(valid, own.errors, jnp.inf)
+    return replace(own, q=jnp.where(valid, solved, q), status=status, errors=errors)

@@ -1,0 +1,104 @@
+"""The arguments that `feet` and `retarget` share: a clip, and what has to be assumed about it."""
+
+import argparse
+import math
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxik import character, io
+from jaxik.character import Feet, FootSettings, Leg
+from jaxik.character.legs import AXES
+from jaxik.character.settings import LEG_LENGTH
+from jaxik.errors import JaxikError
+from jaxik.model import Clip
+
+UNITS = {"metres": 1.0, "centimetres": 0.01, "millimetres": 0.001, "inches": 0.0254, "CMU units": 0.0254 / 0.45}
+
+
+class Motion(NamedTuple):
+    """A calibrated clip, in its file's own axes and units, and the metres in each of those."""
+
+    feet: Feet
+    scale: float
+
+
+def add_clip(parser: argparse.ArgumentParser) -> None:
+    """Add the clip as an optional first argument, and the options for reading it."""
+    parser.add_argument("clip", nargs="?", help="a BVH, glTF or GLB file; by default a walk of the built-in humanoid")
+    group = parser.add_argument_group("reading the clip; each is found by itself unless given")
+    group.add_argument("--scale", type=positive, metavar="M", help="the file's metres per unit")
+    group.add_argument("--up", choices=list(AXES), help="the file's up axis; write a negative one as --up=-y")
+    legs = {"type": _leg, "action": "append", "metavar": "HIP,KNEE,ANKLE[,BALL]"}
+    group.add_argument("--leg", help="a leg's bones; once for each leg", **legs)  # type: ignore[arg-type]
+    group.add_argument("--animation", metavar="NAME", help="which of a glTF's animations")
+    group.add_argument("--first", type=int, metavar="KEY", help="the first key to use; a leading T-pose is skipped")
+    group.add_argument("--rate", type=positive, metavar="HZ", help="resample to so many keys a second")
+    group.add_argument("--seconds", type=positive, metavar="S", help="repeat a cycle on the spot for so long")
+
+
+def load(arguments: argparse.Namespace, settings: FootSettings | None = None) -> Motion:
+    """Read and calibrate the clip, and say on standard error what was assumed."""
+    clip = io.load_clip(arguments.clip, animation=arguments.animation) if arguments.clip else character.walk()
+    first = int(_starts_with_a_pose(clip)) if arguments.first is None else arguments.first
+    if not 0 <= first < len(clip.times) - 1:
+        raise JaxikError(f"the clip has {len(clip.times)} keys, and at least two must follow --first {first}")
+    if first and arguments.first is None:
+        say("skipped key 0, which is a separate pose (--first 0 keeps it)")
+    clip = clip[first:] if first else clip
+    if arguments.seconds:
+        times = np.arange(0, arguments.seconds + 1e-9, 1 / (arguments.rate or 60)) + clip.times[0]
+        clip = clip.with_motion(clip.sample(times, loop=True), times)
+    elif arguments.rate:
+        clip = clip.resample(arguments.rate)
+
+    feet = Feet.of(clip, arguments.leg, settings, up=arguments.up)
+    length = float(feet.size) * LEG_LENGTH
+    unit = _unit(length, len(feet.legs))
+    scale = arguments.scale or UNITS[unit]
+    up = max(AXES, key=lambda name: AXES[name] @ feet.up)
+    say(f'"{clip.name}": {len(clip.times)} keys, {clip.duration:.3g} s')
+    say(f"up is {up}" + " (assumed; --up overrides)" * (not arguments.up))
+    assumed = f" (assumed {unit}; --scale overrides)" * (not arguments.scale)
+    say(f"a unit is {scale:.4g} m, so a leg is {length * scale:.2f} m long{assumed}")
+    for leg, contact in zip(feet.legs, feet.contacts.T, strict=True):
+        bones = ", ".join(filter(None, vars(leg).values()))
+        say(
+            f"leg {bones}: in contact for {contact.mean():.0%} of the time" + " (--leg overrides)" * (not arguments.leg)
+        )
+    if feet.velocity.any():
+        say(f"it moves on the spot, so it is carried along at {np.linalg.norm(feet.velocity) * scale:.2f} m/s")
+    return Motion(feet, scale)
+
+
+def say(text: str) -> None:
+    """Print a remark, without the control characters that a file's names may hold."""
+    print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), file=sys.stderr)
+
+
+def positive(text: str) -> float:
+    """A finite number above zero."""
+    if not 0 < (value := float(text)) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a number above zero")
+    return value
+
+
+def _leg(text: str) -> Leg:
+    names = [name.strip() for name in text.split(",")]
+    if len(names) not in (3, 4):
+        raise argparse.ArgumentTypeError(f'"{text}" is not of the form HIP,KNEE,ANKLE or HIP,KNEE,ANKLE,BALL')
+    return Leg(*names)
+
+
+def _starts_with_a_pose(clip: Clip) -> bool:
+    """Whether the rotations jump after the first key by far more than they ever do again."""
+    quats = np.asarray(clip.q)[:, clip.model._tree.quaternions[0]]
+    changes = np.arccos(abs((quats[1:] * quats[:-1]).sum(-1)).clip(0, 1)).sum(-1)
+    return len(changes) > 10 and changes[0] > 8 * np.percentile(changes[1:], 90) + 0.1
+
+
+def _unit(length: float, legs: int) -> str:
+    """The unit in which a leg of this length is most like a person's, or an animal's."""
+    usual = LEG_LENGTH if legs <= 2 else 0.4
+    return "metres" if 0.15 < length < 2 else min(UNITS, key=lambda name: abs(math.log(length * UNITS[name] / usual)))

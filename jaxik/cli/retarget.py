@@ -1,0 +1,59 @@
+"""Play a biped's clip on a humanoid robot, within its joint and velocity limits, with planted feet that stay planted.
+
+A table has a row for each key: the time, the base's position and wxyz quaternion, and the joints, in metres and
+radians with z up. The exit status is 1 if the limits moved a planted foot by more than 5 mm.
+"""
+
+import argparse
+import io as streams
+from pathlib import Path
+
+import numpy as np
+
+from jaxik import character, io
+from jaxik.cli import motion, options
+from jaxik.errors import FileError
+from jaxik.io import clips, files, results
+from jaxik.model import Clip
+
+SUFFIXES = (".csv", ".npy", *clips.SUFFIXES)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    motion.add_clip(parser)
+    options.add_model(parser, "robot")
+    pairs = {"type": options.pair, "action": "append", "default": [], "metavar": "BONE=FRAME"}
+    parser.add_argument("--map", help="the robot's frame for a bone, in place of the one found", **pairs)  # type: ignore[arg-type]
+    parser.add_argument("--ankle-height", type=float, metavar="M", help="of the robot's ankle frames over its soles")
+    parser.add_argument("--max-speed", type=motion.positive, default=15.0, metavar="RAD/S", help="default: 15")
+    parser.add_argument("-o", "--output", metavar="FILE", help="a CSV or NPY table, or a BVH, glTF or GLB file")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.output and Path(arguments.output).suffix.lower() not in SUFFIXES:
+        raise FileError(f"the result's file must end in {', '.join(SUFFIXES)}", arguments.output)
+    robot, (feet, scale) = options.model(arguments, "robot"), motion.load(arguments)
+    given = {"ankle_height": arguments.ankle_height, "max_speed": arguments.max_speed}
+    result = character.retarget(feet.clip, robot, dict(arguments.map), legs=feet.legs, up=feet.up, **given)
+    motion.say(f"the robot, with z up and facing +x, has legs {result.scale / scale:.2f} times as long")
+    motion.say(", ".join(f"{bone}={frame}" for bone, frame in result.names.items()) + " (--map overrides)")
+    worst = result.errors[result.contacts].max(initial=0)
+    motion.say(f"planted feet are within {1000 * worst:.1f} mm of their footprints")
+    if arguments.output:
+        _save(result.clip, arguments.output)
+        motion.say(f"wrote {arguments.output}")
+    return int(worst > 0.005)
+
+
+def _save(clip: Clip, path: str) -> None:
+    suffix, table, content = Path(path).suffix.lower(), np.column_stack([clip.times, clip.q]), streams.BytesIO()
+    if suffix in clips.SUFFIXES:
+        return io.save_clip(clip, path)
+    if suffix == ".npy":
+        np.save(content, table)
+    else:
+        form = results.Csv(clip.model, None)
+        form.columns = ["time", *form.columns[: clip.model.nq]]
+        content.write(form.header(len(table)))
+        np.savetxt(content, table, "%.9g", ",")
+    return files.write(path, content.getvalue())
