@@ -45,7 +45,9 @@ def _lower(context: Any, *args: Any, program: Program, backend: str, cpu: bool) 
         results = merge(filled, runner(flat, count), empty)
         return [x.reshape(aval.shape) for x, aval in zip(results, context.avals_out, strict=True)]
 
-    return mlir.lower_fun(run, multiple_results=True)(context, *args)
+    # The program was traced for one device, so under shard_map it must not see which mesh axes its operands vary over.
+    plain = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in context.avals_in]
+    return mlir.lower_fun(run, multiple_results=True)(context.replace(avals_in=plain), *args)
 
 
 def _choose(program: Program, mapped: tuple[bool, ...], backend: str, cpu: bool, exported: bool) -> Runner:
@@ -57,12 +59,31 @@ def _choose(program: Program, mapped: tuple[bool, ...], backend: str, cpu: bool,
 
             return native.runner(program, mapped)
         if backend != "vmap":
-            return _replayed(program, _REPLAYED if backend == "auto" else math.inf)
+            runner = _replayed(program, _REPLAYED if backend == "auto" else math.inf)
+            return functools.partial(_together, program, mapped, "lanes", cpu, runner)
     except Unsupported as reason:
         if backend != "auto":
             raise JaxikError(f'backend="{backend}" cannot run {program}: {reason}; use backend="auto"') from None
         _log.info("%s runs under vmap: %s", program, reason)
-    return functools.partial(_vmapped, program, mapped)
+    return functools.partial(_together, program, mapped, "vmap", cpu, functools.partial(_vmapped, program, mapped))
+
+
+def _together(
+    program: Program,
+    mapped: tuple[bool, ...],
+    backend: str,
+    cpu: bool,
+    plain: Runner,
+    operands: Sequence[Array],
+    count: int,
+) -> Sequence[Array]:
+    """Run by the program's own schedule for a whole batch, if it has one."""
+    if program.together and (count > 1 or not cpu):
+        cores = program.jaxpr.in_avals
+        shaped = [x.reshape((count,) * own + core.shape) for x, core, own in zip(operands, cores, mapped, strict=True)]
+        if (results := program.together(shaped, mapped, count, backend, cpu)) is not None:
+            return [result for result in results if result.size]
+    return plain(operands, count)
 
 
 def _replayed(program: Program, limit: float) -> Runner:

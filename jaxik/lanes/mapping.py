@@ -68,7 +68,16 @@ def apply(
     leaf_ranks = [r for arg, arg_rank in zip(args, ranks, strict=True) for r in core_ranks(arg, arg_rank)]
     batch_shape(leaves, leaf_ranks)
     cores = tuple(jax.ShapeDtypeStruct(x.shape[x.ndim - r :], x.dtype) for x, r in zip(leaves, leaf_ranks, strict=True))
-    key = (function, tangent, together, static, structure, cores, jnp.result_type(float), jax.sharding.get_abstract_mesh())
+    key = (
+        function,
+        tangent,
+        together,
+        static,
+        structure,
+        cores,
+        jnp.result_type(float),
+        jax.sharding.get_abstract_mesh(),
+    )
     slot = _slot(key)
     program, constants, outputs = slot[0] if slot else _program(*key[:6])
     if not slot and not any(isinstance(x, jax.core.Tracer) for x in constants):
@@ -84,7 +93,9 @@ def _slot(key: Hashable) -> list[Any]:
     return []
 
 
-def _program(function: Any, tangent: Any, together: Any, static: Any, structure: Any, cores: Any) -> tuple[Program, list[Array], Any]:
+def _program(
+    function: Any, tangent: Any, together: Any, static: Any, structure: Any, cores: Any
+) -> tuple[Program, list[Array], Any]:
     jaxpr, constants, outputs = trace(lambda *leaves: function(*static, *structure.unflatten(leaves)), cores)
 
     def flat_tangent(operands: Sequence[Array], results: Sequence[Array], changes: Sequence[Array]) -> list[Array]:
@@ -100,5 +111,7 @@ def _program(function: Any, tangent: Any, together: Any, static: Any, structure:
         return None if results is None else jax.tree.leaves(results)
 
     name = getattr(function, "__name__", "function").lstrip("_")
-    program = Program(jaxpr, name, flat_tangent if tangent else None, flat_together if together and not constants else None)
+    program = Program(
+        jaxpr, name, flat_tangent if tangent else None, flat_together if together and not constants else None
+    )
     return program, constants, outputs

@@ -19,11 +19,11 @@ class Program:
     """A closed jaxpr for one problem, with what has been derived from it.
 
     `tangent(operands, results, operand_changes)`, if given, replaces autodiff: it returns the changes of the results
-    that are floats. An operand that does not change has None.
+    that are floats. An operand that does not change has None. `together` is the flat form of `apply`'s.
     """
 
-    def __init__(self, jaxpr: Any, name: str, tangent: Callable[..., Any] | None = None) -> None:
-        self.jaxpr, self.name, self.tangent = jaxpr, name, tangent
+    def __init__(self, jaxpr: Any, name: str, tangent: Any = None, together: Any = None) -> None:
+        self.jaxpr, self.name, self.tangent, self.together = jaxpr, name, tangent, together
         self.derived: dict[Any, Any] = {}
 
     def __repr__(self) -> str:

@@ -19,8 +19,8 @@ from jaxik.solver.problem import Problem
 from jaxik.solver.walls import Walls
 
 _RADIAN = 0.3  # of the rig's size
-_DAMPING, _WARM_DAMPING, _LEAST_DAMPING = 0.04, 0.5, 1e-5  # the first two are factors on the cost
-_PROGRESS = 0.7  # a step is slow if it leaves more than this share of the cost
+_DAMPING, _WARM_DAMPING, _LEAST_DAMPING = 0.03, 0.5, 2e-6  # the first two are factors on the cost
+_PROGRESS = 0.85  # a step is slow if it leaves more than this share of the cost
 _PATIENCE, _WARM_PATIENCE = 3, 10  # slow steps that end an attempt
 
 
@@ -34,23 +34,31 @@ class Found(NamedTuple):
     attempts: Array
 
 
-class _State(NamedTuple):
+class Progress(NamedTuple):
+    """The search between two steps. It is `concluded` once no other attempt could do better."""
+
     q: Array
     cost: Array
     slow: Array
     age: Array
     lowest: Array
     found: Found
+    concluded: Array
     running: Array
 
 
-def search(problem: Problem, start: Array, options: Options) -> Found:
-    """Try from `start`, which is within the limits, and then from other points, until an attempt succeeds."""
+def search(problem: Problem, start: Array, options: Options, only: Array = None) -> Progress:
+    """Try from `start`, which is within the limits, and then from other points, until an attempt succeeds.
+
+    Each attempt is a pure function of the problem, the seed and its number, so one may also be run alone, as `only`.
+    """
     walls, rows = Walls(problem), np.flatnonzero(problem.bounded[problem.term])
     scale = jnp.where(problem.angular, _RADIAN, 1 / problem.size)
     scale = jnp.where(problem.tolerance < jnp.inf, scale, 0)[problem.term[rows]]
 
-    def advance(state: _State) -> _State:
+    last = 1 + (options.most_restarts if only is None else only)
+
+    def advance(state: Progress) -> Progress:
         q, found, point = state.q, state.found, problem.at(state.q)
         residual = scale * problem.violation(point.value)[rows]
         cost, met = (residual * residual).sum(), problem.nearly_within(point).all()
@@ -71,10 +79,10 @@ def search(problem: Problem, start: Array, options: Options) -> Found:
 
         slow = state.slow + ~(cost < _PROGRESS * state.cost)
         spent = (slow >= jnp.where(warm, _WARM_PATIENCE, _PATIENCE)) | (state.age >= options.most_steps)
-        hopeless = ~(cost < jnp.inf) & (found.steps == 0)
-        running = ~(met | hopeless | (spent & (found.attempts > options.most_restarts)))
+        hopeless = ~(cost < jnp.inf) & (state.age == 0) & (found.attempts == 1)
+        running = ~(met | hopeless | (spent & (found.attempts >= last)))
         best = met | (cost < state.lowest)
-        return _State(
+        return Progress(
             q=jnp.where(spent, starts.restart(walls, start, options.seed, found.attempts), moved),
             cost=jnp.where(spent, jnp.inf, cost),
             slow=jnp.where(spent, 0, slow),
@@ -87,13 +95,16 @@ def search(problem: Problem, start: Array, options: Options) -> Found:
                 steps=found.steps + running,
                 attempts=found.attempts + (spent & running),
             ),
+            concluded=met | hopeless,
             running=running,
         )
 
     zero, infinity = jnp.int32(0), jnp.asarray(jnp.inf, start.dtype)
-    found = Found(start, jnp.bool_(False), jnp.zeros(len(problem.task), start.dtype), zero, zero + 1)
-    state = _State(start, infinity, zero, zero, infinity, found, problem.valid)
-    return jax.lax.while_loop(lambda state: state.running, advance, state).found
+    first = zero if only is None else only
+    q = jnp.where(first == 0, start, starts.restart(walls, start, options.seed, first))
+    found = Found(start, jnp.bool_(False), jnp.zeros(len(problem.task), start.dtype), zero, first + 1)
+    state = Progress(q, infinity, zero, zero, infinity, found, ~problem.valid, problem.valid)
+    return jax.lax.while_loop(lambda state: state.running, advance, state)
 
 
 def _wrapped(walls: Walls, q: Array) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 from jaxik.kinematics import space
 from jaxik.pytrees import Array
 from jaxik.solver.walls import Walls
+from jaxik.spatial import rotations
 
 
 def restart(walls: Walls, start: Array, seed: Array, attempt: Array) -> Array:
@@ -23,7 +24,13 @@ def restart(walls: Walls, start: Array, seed: Array, attempt: Array) -> Array:
     )
     fractions = ((shift + attempt.astype(jnp.uint32) * alpha) >> 8).astype(jnp.int32).astype(start.dtype) / 2**24
     box = space.sampling_box(problem.model, walls.lower, walls.upper, start, problem.size / 2)
+    # Starts near the limits fail most often, so the first ones keep to the middle of each range.
+    spread = jnp.minimum(0.5 + 0.05 * attempt.astype(start.dtype), 1)
+    fractions = jnp.where(_ranged(walls), 0.5 + spread * (fractions - 0.5), fractions)
     drawn = space.from_unit_cube(tree, *box, jnp.zeros(tree.nv, start.dtype).at[problem.active].set(fractions))
+    if len(tree.quaternions[0]):
+        turned = rotations.slerp(start[tree.quaternions[0]], drawn[tree.quaternions[0]], spread)
+        drawn = drawn.at[tree.quaternions[0]].set(turned)
     return jnp.where(_moving(walls), drawn, start)
 
 
@@ -32,6 +39,13 @@ def nudged(walls: Walls, q: Array) -> Array:
     x, lower, upper = q[walls.places], walls.lower[walls.places], walls.upper[walls.places]
     sizes = (0.02 + 0.03 * (np.arange(len(x)) * 0.618 % 1)).astype(q.dtype)
     return walls.project(walls.problem.moved(q, walls.unit * jnp.where(upper - x < x - lower, -sizes, sizes)))
+
+
+def _ranged(walls: Walls) -> Array:
+    """Which active coordinates (n,) have ends to their range: all but the angles that go full circle, and swings."""
+    tree, active = walls.tree, walls.problem.active
+    ends = (walls.upper - walls.lower)[walls.places] < 2 * np.pi
+    return (ends & ~np.isin(active, tree.swings[1])) | tree.sliding[active]
 
 
 def _moving(walls: Walls) -> Array:

@@ -16,7 +16,7 @@ from jaxik.lanes.graph import Node, Region
 from jaxik.lanes.native.instructions import BYTES, SCALAR, Instructions, literal
 from jaxik.lanes.schedule import Schedule
 
-_PIECE = 600  # operations to a function
+_PIECE = 250  # operations to a function
 POINTERS = 40  # where a job keeps the addresses of its operands and results; see `driver`
 
 
