@@ -84,10 +84,10 @@ def calibrate(
 
         # The base and the tool may be far off, so they go first, and by positions, which cannot wrap round.
         whole, everything = regression(kinds), np.ones(len(chosen), bool)
-        best = whole.fit(whole.fit(regression(1).fit(zero, placing).values, placing).values, everything)
-        best = best if known_noise is None else whole.fit(best.values, everything, known_noise)
+        placed = whole.fit(regression(1).fit(zero, placing).values, placing).values
+        best = whole.fit(placed, everything, known_noise)
         free = whole.determined(best)
-        best = whole.fit(np.where(free, best.values, 0), free, best.noise)
+        best = whole.fit(np.where(free, best.values, 0), free, known_noise)
 
         before, after = (np.linalg.norm(whole.errors(values), axis=-1) for values in (zero, best.values))
         fitted = model._rebuilt(changed(problem[0], chosen, best.values).links)

@@ -44,7 +44,12 @@ class Regression:
     loss: str
 
     def fit(self, values: np.ndarray, free: np.ndarray, noise: np.ndarray | None = None) -> Fit:
-        """Improve the `free` (p,) of `values`. A `noise` of None is estimated along the way, from the median error."""
+        """Improve the `free` (p,) of `values`. A `noise` of None is estimated from the median error."""
+        # The estimate starts large and shrinks with the errors, so that a poor start is not taken for outliers.
+        fit = self._descend(values, free, None)
+        return fit if noise is None else self._descend(fit.values, free, noise)
+
+    def _descend(self, values: np.ndarray, free: np.ndarray, noise: np.ndarray | None) -> Fit:
         spare = 1.0
         for _ in range(_STEPS):
             errors = self.errors(values)
@@ -60,19 +65,21 @@ class Regression:
             step[free] = np.linalg.solve(triangle, gain) * self.prior[free]
             cost = self._cost(values, scale)
             shares = (share for share in 0.5 ** np.arange(20) if self._cost(values + share * step, scale) < cost)
-            if np.linalg.norm(gain) < 1e-3 or (share := next(shares, None)) is None:
+            if np.linalg.norm(gain) < 1e-2 or (share := next(shares, None)) is None:
                 return Fit(values, scale, information, True)
             values = values + share * step
         return Fit(values, scale, information, False)
 
     def determined(self, fit: Fit) -> np.ndarray:
-        """Which values (p,) have an effect that those before them lack, large enough to halve their prior deviation."""
-        columns = np.linalg.qr(fit.information * self.prior, mode="r").T
-        largest, found = np.linalg.norm(columns, axis=-1), np.zeros(len(columns), bool)
-        for i in range(len(columns)):
-            found[i] = (length := np.linalg.norm(columns[i])) > max(np.sqrt(3), 1e-5 * largest[i])
-            if found[i]:
-                columns = columns - np.outer(columns @ columns[i], columns[i]) / length**2
+        """A mask (p,) of values with distinct effects, each large enough to halve its prior deviation.
+
+        It is Gram-Schmidt with threshold pivoting: among those with much effect left, the earliest goes first.
+        """
+        columns, found = np.linalg.qr(fit.information * self.prior, mode="r").T, np.zeros(len(self.prior), bool)
+        least = np.maximum(np.sqrt(3), 1e-7 * np.linalg.norm(columns, axis=-1))
+        while ((lengths := np.linalg.norm(columns, axis=-1) * ~found) > least).any():
+            i = np.argmax((lengths > least) & (lengths >= 0.3 * lengths[lengths > least].max()))
+            found[i], columns = True, columns - np.outer(columns @ columns[i], columns[i]) / lengths[i] ** 2
         return found
 
     def deviations(self, fit: Fit, free: np.ndarray) -> np.ndarray:

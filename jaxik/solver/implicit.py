@@ -191,11 +191,12 @@ def _curvatures(near: Neighbourhood, rows: np.ndarray, freedom: Array, bend: Cal
 
     bends = _for_each_column(add_column, jnp.zeros_like(freedom), len(freedom))
     stiffness, jacobian, eps = near.here.stiffness[rows], near.jacobian[rows], jnp.finfo(freedom.dtype).eps
+    images = lanes.dot(jacobian, freedom)
     # Curvature counts as none if rounding, or the solution's own error, could account for it.
     floor = eps * (stiffness[:, None] * jacobian**2).sum(0).max()
-    floor += jnp.maximum(eps**0.4, 10 * near.precision) * abs(bends).max()
+    floor += eps**0.4 * abs(bends).max() + 10 * abs(lanes.dot(stiffness * near.here.value[rows], images)).max()
     floor += 4 * jnp.where(near.missed[rows], 0, stiffness * near.blur[rows] ** 2).max()
-    return _conjugate(freedom, lanes.dot(jacobian, freedom), stiffness, bends, floor)
+    return _conjugate(freedom, images, stiffness, bends, floor)
 
 
 def _conjugate(directions: Array, images: Array, stiffness: Array, bends: Array, floor: Array) -> _Basis:

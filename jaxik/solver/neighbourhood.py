@@ -41,7 +41,7 @@ class Neighbourhood:
     """
 
     def __init__(self, build: Callable[..., tuple[Problem, Array]], inputs: list[Array], q: Array, precision: Array):
-        self._build, self.inputs, self._q, self.precision = build, inputs, q, precision
+        self._build, self.inputs, self._q = build, inputs, q
         self.problem, self._start = problem, start = build(inputs)
         self.walls = walls = Walls(problem)
         point = problem.at(q)
