@@ -5,6 +5,7 @@ the solver's descent, and so stay as they are. A joint that runs into a bound is
 follow, until the rows would rather have it back.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +15,14 @@ import numpy as np
 from jaxik import lanes
 from jaxik.pytrees import Array
 from jaxik.solver.damping import GAIN, damped_step
-from jaxik.solver.problem import Problem
+from jaxik.solver.problem import Point, Problem
 from jaxik.solver.walls import Walls
 from jaxik.spatial import rotations
 from jaxik.tracking.room import HUGE, clip
 
 _LONGEST_STEP = 0.5  # [rad]
-_YIELDING = 30  # how much more a level is damped than a higher one that misses its goal, in that one's joints
+_BEND = 0.05  # [rad]
+_MET = 1e-4  # of the rig's size: a higher level that misses its goal by less is taken to meet it
 
 
 class Level(NamedTuple):
@@ -30,25 +32,22 @@ class Level(NamedTuple):
         sides: For each active coordinate (n,): 1 if it is pinned to its upper bound, -1 to its lower, else 0.
         cones: Which swings slide on their rims.
         engaged: Which inequalities (m,) of higher levels it is pressed against.
-        step: Its last step (n,), in units.
-        caution: A factor on its damping, which rises if the steps swing to and fro, and falls if they crawl.
     """
 
     sides: Array
     cones: Array
     engaged: Array
-    step: Array
-    caution: Array
 
     @staticmethod
-    def first(walls: Walls) -> "Level":
-        """Nothing is pinned yet."""
-        zeros, rows = jnp.zeros_like(walls.unit), len(walls.problem.term)
-        return Level(zeros, jnp.zeros(len(walls.cones), bool), jnp.zeros(rows, bool), zeros, jnp.ones((), zeros.dtype))
+    def first(walls: Walls, q: Array) -> "Level":
+        """The joints that are at a position limit start pinned, so that a pose that has settled there stays still."""
+        touched, count = walls.touched(q, walls.unit), len(walls.unit)
+        sides = jnp.where(touched[:count], jnp.where((q >= walls.upper)[walls.places], 1, -1), 0)
+        return Level(sides.astype(q.dtype), touched[count:], jnp.zeros(len(walls.problem.term), bool))
 
     def same_pins(self, other: "Level") -> Array:
         """Whether it is pressed against the same bounds."""
-        return jnp.concatenate([mine == theirs for mine, theirs in zip(self[:3], other[:3], strict=True)]).all()
+        return jnp.concatenate([mine == theirs for mine, theirs in zip(self, other, strict=True)]).all()
 
 
 def lengths(problem: Problem, rows: Array) -> Array:
@@ -57,63 +56,69 @@ def lengths(problem: Problem, rows: Array) -> Array:
 
 
 class Correction:
-    """Corrections from `q`, where the rows are `miss` (m,) from their goal and have this `jacobian` (m, n).
+    """Corrections from `q`, with its rows at `point`, towards the rows `goal` (m,).
+
+    `pace` is the share of an error that the goal asks to remove.
 
     Attributes:
         total: The step (n,) [rad or m] of the levels added so far. It stays between `low` and `high`.
+        needed: The coordinates (n,) that those levels press against a bound, and that no lower one may take back.
     """
 
     def __init__(
-        self, walls: Walls, method: Any, q: Array, miss: Array, jacobian: Array, low: Array, high: Array
+        self, walls: Walls, method: Any, q: Array, point: Point, goal: Array, pace: Array, low: Array, high: Array
     ) -> None:
         self.problem, self.walls, self.method, self.q = walls.problem, walls, method, q
-        self.miss, self.jacobian, self.low, self.high = miss, jacobian * walls.unit[None], low, high
-        self.total, self.resistance = jnp.zeros_like(walls.unit), jnp.zeros_like(walls.unit)
-        self.eps = float(jnp.finfo(q.dtype).eps)
+        self.miss, self.jacobian, self.low, self.high = point.value - goal, point.jacobian * walls.unit[None], low, high
+        self.errors, self.pace = lengths(self.problem, self.problem.violation(point.value)), pace
+        self.needed = jnp.zeros(len(walls.unit), bool)
+        self.total, self.eps = jnp.zeros_like(walls.unit), float(jnp.finfo(q.dtype).eps)
 
-    def add(self, index: int, level: Level, shortfall: Array, share: Array = 1) -> Level:
-        """Add a `share` of a level's step. `shortfall` (terms,) is how much of each error is likely to remain."""
+    def add(self, index: int, level: Level, shortfall: Array, caution: Array = 1, share: Array = 1) -> Level:
+        """Add a `share` of a level's step.
+
+        `shortfall` (terms,) is how much of each error is likely to remain, and `caution` a factor on the damping.
+        """
         problem, walls = self.problem, self.walls
         own, held = problem.level == index, problem.level < index
         weight = jnp.where(own & ~(problem.inequality & (self.miss <= 0)), abs(problem.weight), 0)
         residual, sizes = jnp.where(own, weight * self.miss, 0), lengths(problem, weight[:, None] * self.jacobian)
-        damping = level.caution * self._damping(residual, sizes, shortfall)
+        damping = caution * self._damping(residual, sizes, shortfall)
         stiffness = (sizes * sizes).sum()
         damping = damping + jnp.where(stiffness > 0, 32 * self.eps * stiffness, 1)
 
-        pinned = jnp.concatenate([level.sides != 0, level.cones])
+        pinned = jnp.concatenate([(level.sides != 0) | self.needed, level.cones])
         sliding = walls.along_cones(self.q, self.jacobian, pinned, walls.unit)
         free = walls.along_box(sliding, pinned)
         if index == 0:
             step = self._solved(weight[:, None] * free, residual, damping, own)
         else:
-            holding = held & (problem.weight != 0) & (level.engaged | ~problem.inequality)
+            heavy = (stiffness + damping) * (3e3 if self.eps > 1e-10 else 1e6)
             scale = jnp.where(problem.angular, 0.3, 1 / problem.size)[problem.term]
-            heavy = scale * jnp.sqrt((stiffness + damping) * (3e3 if self.eps > 1e-10 else 1e6))
-            weight = jnp.where(holding, heavy, weight)
-            damping = damping + _YIELDING * stiffness * self.resistance[None]
-            step = self._solved(weight[:, None] * free, residual, damping, own | held)
-            for _ in range(2):
-                residual = residual + jnp.where(held, weight * lanes.dot(free, step), 0)
-                step = self._solved(weight[:, None] * free, residual, damping, own | held)
+            holding = held & (problem.weight != 0) & (level.engaged | ~problem.inequality)
+            weight = jnp.where(holding, scale * jnp.sqrt(heavy), weight)
+            step, residual = self._yielding(weight[:, None] * free, residual, damping, heavy, index)
         force = weight * (residual + weight * lanes.dot(free, step))
         wish = -lanes.dot(force, self.jacobian)
 
+        if problem.bounded[problem.term_level == index].any():
+            error, slope = rotations.norm(jnp.where(own, residual, 0)), rotations.norm(lanes.dot(force, free))
+            stalled = (slope**2 < (16 * self.eps * error) ** 2 * stiffness) & (error**2 > _MET**2 * stiffness)
+            bend = functools.partial(self._bend, weight, free, own, stiffness)
+            step = step + jax.lax.stop_gradient(jax.lax.cond(stalled, bend, lambda: jnp.zeros_like(step)))
         longest = jnp.where(problem.tree.sliding[problem.active], 0, abs(step)).max(initial=0)
         step = step * (share * _LONGEST_STEP / jnp.maximum(longest, _LONGEST_STEP))
         taken, hit, blocking = self._clipped(step) if index == 0 else self._shortened(step, held & ~level.engaged)
-        self._take(taken, own)
+        self.total, self.miss = self.total + walls.unit * taken, self.miss + lanes.dot(self.jacobian, taken)
 
+        self.needed |= level.sides * wish > _MET * self.pace * stiffness
         stays = (level.sides * wish > 0) | (self.high <= self.low)
-        count, previous = len(step), level.step
+        count = len(step)
         pressing = walls.pressed(self.q, wish, walls.unit), walls.pressed(self.q, step, walls.unit)
-        turn, slow = (taken * previous).sum(), 4 * (taken * taken).sum() > (previous * previous).sum()
         return Level(
             sides=jnp.where(level.sides != 0, jnp.where(stays, level.sides, 0), jnp.where(hit, jnp.sign(step), 0)),
             cones=jnp.where(level.cones, pressing[0][count:], pressing[1][count:]),
             engaged=(held & problem.inequality) & jnp.where(level.engaged, force > 0, blocking),
-            step=taken,
-            caution=level.caution * jnp.where(slow & (turn < 0), 3, jnp.where(slow & (turn > 0), 0.5, 1)),
         )
 
     def _damping(self, residual: Array, sizes: Array, shortfall: Array) -> Array:
@@ -122,9 +127,69 @@ class Correction:
         It vanishes with the error, so a goal within reach is met exactly, and one out of reach calmly.
         """
         errors = lengths(self.problem, residual)
-        plain = lengths(self.problem, self.problem.violation(self.miss))
-        lasting = jnp.where(shortfall < plain, shortfall / jnp.where(shortfall < plain, plain, 1), 1)
-        return (errors * (lasting * sizes + jnp.minimum(errors, sizes))).sum() / 2
+        return (errors * (self._lasting(shortfall) * sizes + jnp.minimum(errors, sizes) / 2)).sum()
+
+    def _lasting(self, shortfall: Array) -> Array:
+        """The error that will last (terms,), as a multiple of the miss.
+
+        A `shortfall` is only the `pace` of that error. Damping for all of it makes a chain straighten at the rate of
+        the feedback, where it would otherwise snap to the least miss in every step.
+        """
+        problem, miss = self.problem, lengths(self.problem, self.problem.violation(self.miss))
+        curved = np.array(
+            [bool(problem.readers[task].frames or problem.readers[task].massive) for task in problem.task]
+        )
+        whole = jnp.where(curved, jnp.minimum(shortfall / self.pace, self.errors), 0)
+        return jnp.maximum(jnp.minimum(shortfall, miss), whole) / (miss + self.eps * problem.size)
+
+    def _yielding(
+        self, matrix: Array, residual: Array, damping: Array, heavy: Array, index: int
+    ) -> tuple[Array, Array]:
+        """The step of a lower level, and its `residual` with the multipliers of the higher ones.
+
+        An arm stretched towards a far goal can bend at no cost to first order, and would shake between a level that
+        bends it and one that stretches it again. So where a higher level misses its goal, its curvature counts too.
+        """
+        problem, held = self.problem, self.problem.level < index
+
+        def solved(damping: Array) -> tuple[Array, Array]:
+            shifted, rows = residual, problem.level <= index
+            for _ in range(2):
+                shifted += jnp.where(held, lanes.dot(matrix, self._solved(matrix, shifted, damping[None], rows)), 0)
+            return self._solved(matrix, shifted, damping[None], rows), shifted
+
+        weight, left = jnp.where(held, problem.weight**2, 0), problem.violation(self.miss)
+        force = weight / jnp.maximum(weight.max(), 1 / HUGE**2) * left / problem.size**2
+        force = force * self._lasting(lengths(problem, left))[problem.term]
+        depends = np.array([problem.readers[task].coordinates[problem.active] for task in problem.task])
+        strain = jnp.where(depends, lengths(problem, force)[:, None], 0).sum(0)
+        plain = solved(damping * jnp.ones_like(strain))
+
+        def stiffened() -> tuple[Array, Array]:
+            step, zero, one = plain[0], jnp.zeros_like(damping), jnp.ones_like(damping)
+
+            def work(t: Array) -> Array:
+                return (force * problem.kept(problem.moved(self.q, t * self.walls.unit * step))).sum()
+
+            curvature = jax.jvp(lambda t: jax.jvp(work, (t,), (one,))[1], (zero,), (one,))[1]
+            share = jax.lax.stop_gradient(strain * abs(curvature) / ((strain * step * step).sum() + 1 / HUGE**2))
+            return solved(damping + heavy * share)
+
+        return jax.lax.cond(strain.max(initial=0) * problem.size > _MET, stiffened, lambda: plain)
+
+    def _bend(self, weight: Array, free: Array, own: np.ndarray, stiffness: Array) -> Array:
+        """A small step that no row feels to first order, if it helps: a straight chain has no slope towards bending."""
+        problem, matrix = self.problem, weight[:, None] * free
+        skew = jnp.where((matrix != 0).any(0), _BEND * (np.arange(1, 1 + matrix.shape[1]) * 0.618 % 1), 0)
+        skew = skew.astype(matrix.dtype)
+        step = skew + damped_step(matrix, lanes.dot(matrix, skew), 1e-4 * stiffness, by_rows=False)
+        forth, back = ((clip(x, *self._gaps()) ** 2).sum() for x in (step, -step))
+        step = jnp.where(back > forth, -step, step)
+        change = problem.kept(problem.moved(self.q, self.walls.unit * step)) - problem.kept(self.q)
+        slope = (jnp.where(own, weight**2, 0) * problem.violation(self.miss)) * change
+        return jnp.where(
+            slope.sum() < -64 * self.eps * problem.size * rotations.norm(weight**2 * own * self.miss), step, 0
+        )
 
     def _solved(self, matrix: Array, residual: Array, damping: Array, rows: np.ndarray) -> Array:
         by_rows = damping.ndim == 0 and rows.sum() <= matrix.shape[1]
@@ -159,12 +224,3 @@ class Correction:
         shares = jnp.where(blocks, gaps / jnp.where(blocks, needs, 1), 1)
         first = blocks & (shares <= shares.min() + 0.01)
         return step * shares.min(), first[: len(step)], first[len(step) :]
-
-    def _take(self, step: Array, own: np.ndarray) -> None:
-        """Add a level's step, and note where that level is still pulling."""
-        problem = self.problem
-        self.total, self.miss = self.total + self.walls.unit * step, self.miss + lanes.dot(self.jacobian, step)
-        left = jnp.where(own, problem.violation(self.miss), 0)
-        left = lengths(problem, left) * jnp.where(problem.angular, 1, 1 / problem.size)
-        depends = np.array([problem.readers[task].coordinates[problem.active] for task in problem.task])
-        self.resistance = self.resistance + jnp.where(depends, left[:, None], 0).sum(0)

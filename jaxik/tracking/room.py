@@ -39,6 +39,7 @@ class Room:
     ) -> None:
         """`speed` and `acceleration` (nv,) are the limits, of which the second may be None. `free` lifts both."""
         self.walls, self.tree, self.start = Walls(problem), problem.tree, q
+        self.walls.unit = self.walls.reserve_unit  # a task of their own keeps those joints in reserve
         self.dt, self.velocity, self.speed, self.acceleration, self.free = dt, velocity, speed, acceleration, free
         lower, upper, places = self.walls.lower, self.walls.upper, space.position_index(self.tree)
         self.floor, self.ceiling = jnp.minimum(lower, q), jnp.maximum(upper, q)

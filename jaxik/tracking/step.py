@@ -32,7 +32,7 @@ MOST_SUBSTEPS = 1000
 def begin(tracker: Tracker, q: Array, velocity: Array, targets: Targets) -> TrackerState:
     """The state before the first step."""
     problem = pose_problem(tracker.model, targets, q, 0.0, tracker.joints)
-    shortfall = jnp.full(len(problem.task), HUGE, q.dtype)
+    shortfall = jnp.zeros(len(problem.task), q.dtype)
     memory = Memory.of(problem, q, targets.base, problem.kept(q), shortfall, fresh=True)
     return TrackerState(q, velocity, jnp.concatenate(memory))
 
@@ -70,6 +70,8 @@ class _Progress(NamedTuple):
     value: Array  # the rows there
     shortfall: Array
     levels: tuple[Level, ...]
+    step: Array  # the last correction (nv,) that did more than release a pin
+    caution: Array  # a factor on the damping
     substep: Array  # counted from 1
     age: Array  # corrections in this substep
     limited: Array
@@ -81,7 +83,7 @@ class _Step:
         self, tracker: Tracker, state: TrackerState, targets: Targets, dt: Array, reset: Array, valid: Array
     ) -> None:
         model, q = tracker.model, state.q
-        self.tracker, self.base, self.dt, self.valid = tracker, targets.base, dt, valid
+        self.tracker, self.targets, self.dt, self.valid = tracker, targets, dt, valid
         self.problem = problem = pose_problem(model, targets, q, dt, tracker.joints)
         self.memory = Memory.unpacked(problem, state.memory)
         reiterate = {"never": jnp.bool_(False), "initial": self.memory.fresh[0] > 0, "always": jnp.bool_(True)}
@@ -108,22 +110,28 @@ class _Step:
         decay = jnp.exp(-self.feedback * fraction * self.dt)[self.problem.level]
         return jnp.where(self.reiterating, 0, decay * self.error + (1 - fraction) * self.moved)
 
+    def _pace(self, duration: Array) -> Array:
+        """The share of an error that feedback removes in this time."""
+        return jnp.where(self.reiterating, 1, jnp.maximum(-jnp.expm1(-self.feedback.min() * duration), 1e-3))
+
     def _brake_for_targets(self, acceleration: Array) -> None:
         """Approach no faster than the joints can stop, since they would overshoot and swing at a high gain."""
         problem, walls, q = self.problem, self.room.walls, self.room.start
-        jacobian, far = problem.at(q).jacobian, jnp.full_like(walls.unit, HUGE)
+        point, far = problem.at(q), jnp.full_like(walls.unit, HUGE)
 
         def totals(rows: Array, shortfall: Array) -> Array:
             """The travel (levels, n) that would remove `rows`, for each level with those above it."""
             miss = jnp.where(problem.inequality & (self.value <= 0), self.value, rows)
-            correction, found = Correction(walls, None, q, miss, jacobian, -far, far), []
+            correction, found = Correction(walls, None, q, point, point.value - miss, 1, -far, far), []
             for index in range(problem.levels):
-                correction.add(index, Level.first(walls), shortfall)
+                correction.add(index, Level.first(walls, q)._replace(sides=0 * far), shortfall)
                 found.append(correction.total)
             return abs(jnp.stack(found))
 
         braking = jnp.maximum(acceleration[problem.active], 1 / HUGE)
-        time = jnp.sqrt((totals(self.error, self.memory.shortfall) / braking[None]).max(1) + 1 / HUGE)
+        time = jnp.sqrt(
+            (totals(self.error, self.memory.shortfall / self._pace(self.dt)) / braking[None]).max(1) + 1 / HUGE
+        )
         self.feedback = jnp.minimum(self.feedback, 1 / (2 * time))
         # Near a singular pose, little gain already asks for much speed.
         following = totals(self.moved, self.memory.shortfall).max(0) / self.dt
@@ -146,7 +154,9 @@ class _Step:
             travel=jnp.zeros_like(room.low),
             value=self.value,
             shortfall=self.memory.shortfall,
-            levels=(Level.first(room.walls),) * problem.levels,
+            levels=(Level.first(room.walls, room.start),) * problem.levels,
+            step=jnp.zeros_like(room.low),
+            caution=jnp.ones((), problem.dtype),
             substep=jnp.int32(1),
             age=jnp.int32(0),
             limited=jnp.bool_(False),
@@ -155,10 +165,10 @@ class _Step:
         end = repeat(self._correct, start)
         q, errors = room.configuration(end.travel), lengths(problem, problem.violation(end.value))
         exceeded = self.reiterating & room.exceeded_by(end.travel)
-        memory = Memory.of(problem, q, self.base, end.value, end.shortfall, fresh=False)
+        memory = Memory.of(problem, q, self.targets.base, end.value, end.shortfall, fresh=False)
         velocity = jnp.where(exceeded, 0, end.travel / self.dt)
         flags = False, (errors <= problem.tolerance).all(), self.reiterating, exceeded, end.limited, self.substeps
-        info = TrackerInfo.packed(problem.errors_by_task(errors), *flags)
+        info = TrackerInfo.packed(problem.errors_by_task(errors)[: len(self.targets.tasks)], *flags)
         return TrackerState(q, velocity, jnp.concatenate(memory)), info
 
     def _correct(self, now: _Progress) -> _Progress:
@@ -168,15 +178,16 @@ class _Step:
         q = room.configuration(start)
         point = problem.at(q)
         gaps = ((fraction * bound - start)[active] for bound in (room.low, room.high))
-        correction = Correction(room.walls, tracker.damping, q, point.value - goal, point.jacobian, *gaps)
+        correction = Correction(room.walls, tracker.damping, q, point, goal, self._pace(self.dt / self.substeps), *gaps)
         left = jnp.where(self.reiterating, tracker.iterations, _CORRECTIONS) + 2 * (problem.levels - 1) - now.age
         levels = tuple(
-            correction.add(index, level, now.shortfall, (left > 2 * index).astype(q.dtype) if index else 1)
+            correction.add(index, level, now.shortfall, now.caution, (left > 2 * index).astype(q.dtype) if index else 1)
             for index, level in enumerate(now.levels)
         )
         step = jnp.zeros_like(start).at[active].set(correction.total)
         travel = room.confined(room.extended(start, step), fraction)
-        value = problem.kept(room.configuration(travel))
+        arrived = room.configuration(travel)
+        value = problem.kept(arrived)
         shortfall = lengths(problem, problem.violation(value - goal))
 
         scale = jnp.where(problem.tree.sliding, 1 / problem.size, 1)
@@ -184,16 +195,27 @@ class _Step:
         least = jnp.where(self.reiterating, tracker.precision, _SETTLED * way) + 16 * jnp.finfo(q.dtype).eps
         same = jnp.stack([new.same_pins(old) for new, old in zip(levels, now.levels, strict=True)]).all()
         done = (shortfall <= point.rounding / 4).all() | ((change <= least) & same) | (left <= 1) | ~(change < jnp.inf)
+        gaining = self.reiterating | (shortfall < 0.98 * lengths(problem, problem.violation(point.value - goal))).any()
         pinned = jnp.concatenate([x for level in levels for x in (level.sides != 0, level.cones)]).any()
         return _Progress(
             travel=travel,
             value=value,
             shortfall=shortfall,
             levels=jax.tree.map(
-                lambda first, new: jnp.where(done, first, new), (Level.first(room.walls),) * len(levels), levels
+                lambda first, new: jnp.where(done, first, new),
+                (Level.first(room.walls, arrived),) * len(levels),
+                levels,
             ),
+            step=jnp.where(done, 0, jnp.where(change > least, travel - start, now.step)),
+            caution=jnp.where(done, 1, now.caution * _adapted(now.step, travel - start, gaining)),
             substep=now.substep + done,
             age=jnp.where(done, 0, now.age + 1),
             limited=now.limited | (done & pinned),
             running=~done | (now.substep < self.substeps),
         )
+
+
+def _adapted(last: Array, step: Array, gaining: Array) -> Array:
+    """The damping rises if corrections swing to and fro, and falls if they crawl while `gaining` on a goal."""
+    turn, slow = (step * last).sum(), 4 * (step * step).sum() > (last * last).sum()
+    return jnp.where(slow & (turn < 0), 3, jnp.where(slow & (turn > 0) & gaining, 0.5, 1)).astype(step.dtype)

@@ -18,6 +18,8 @@ from jaxik.tasks.velocity import Command
 from jaxik.tracking.correction import lengths
 from jaxik.tracking.state import Memory
 
+_RESERVE = 999  # just above a Posture's default priority
+
 
 @pytree
 class Targets:
@@ -40,7 +42,14 @@ def pose_problem(model: Model, targets: Targets, q: Array, dt: Array, joints: An
         poses = chain.Chain(model, q, frames)
         kin = Kin(model, q, {frame: poses.pose(frame) for frame in frames}, None)
         tasks = tuple(task.after(kin, dt) if isinstance(task, Command) else task for task in tasks)
-    return Problem(model, tasks, q, joints)
+    return Problem(model, (*tasks, *_reserve(model)), q, joints)
+
+
+def _reserve(model: Model) -> list[Task]:
+    """The task that keeps reserve joints, such as a bone's stretch, at home unless the targets need them."""
+    names = [name for name, slot in model._tree.slots.items() if slot.joint.reserve]
+    weight = 1 / jnp.where(model.mobility > 0, model.mobility, jnp.inf)
+    return [Posture(model.home, joints=names, joint_weight=weight, priority=_RESERVE)] if names else []
 
 
 def _mounted(model: Model, base: Pose | None, dtype: np.dtype) -> Model:
