@@ -1,6 +1,6 @@
 """Fast, differentiable kinematics in JAX."""
 
-from jaxik import robots
+from jaxik import collision, robots, trajectory
 from jaxik.caching import keep_compiled
 from jaxik.calibration import calibrate
 from jaxik.errors import FileError, JaxikError, JaxikWarning
@@ -61,6 +61,7 @@ __all__ = [
     "broadcast",
     "calibrate",
     "center_of_mass",
+    "collision",
     "cost",
     "difference",
     "fk",
@@ -84,4 +85,5 @@ __all__ = [
     "solve_in_chunks",
     "solve_many",
     "solve_nearest",
+    "trajectory",
 ]
