@@ -1,0 +1,100 @@
+"""Building and changing models."""
+
+import jax
+import numpy as np
+import pytest
+from trees import random_tree
+
+import jaxik as jk
+from jaxik import Joint, Link, Mimic
+
+
+def matrices(model, q, frames):
+    return jk.fk(model, q, frames, backend="vmap").matrix()
+
+
+def test_models_compare_by_content():
+    model = random_tree(0)
+    assert model == random_tree(0) == jk.Model.from_links(model.links) and hash(model) == hash(random_tree(0))
+    assert model != random_tree(1) and model != model.with_limits(max_velocity=1.0)
+    assert jax.tree.structure(model) == jax.tree.structure(model.with_limits(upper=3.0))
+    with pytest.raises(ValueError, match="read-only"):
+        model.home[0] = 1
+
+
+def test_locking_keeps_the_pose():
+    model = random_tree(0)
+    q = np.asarray(jk.sample(model, 0))
+    locked = model.lock({name: q[slot.q].squeeze() for name, slot in model._tree.slots.items()})
+    assert locked.nq == 0
+    np.testing.assert_allclose(matrices(locked, [], None), matrices(model, q, None), atol=1e-5)
+
+
+def test_attaching_a_tool_and_a_floating_base():
+    arm, place, base = (
+        jk.Model.from_dh([0.4, 0.3], 0.3, 0.1),
+        jk.Pose([0, 0.1, 0], [0.6, 0.8, 0, 0]),
+        jk.Pose([1, 2, 3], [0, 0, 1, 0]),
+    )
+    both = arm.attach(arm, "tool", place, prefix="b_").with_frame("tip", "b_tool", place).with_floating_base()
+    q = both.configuration({"floating_base": base, "joint1": 0.5, "b_joint2": -1.0})
+    first, second = matrices(arm, [[0.5, 0], [0, -1]], "tool")
+    expected = base.matrix() @ first @ place.matrix() @ second @ place.matrix()
+    np.testing.assert_allclose(matrices(both, q, "tip"), expected, atol=1e-5)
+    with pytest.raises(jk.JaxikError, match="prefix="):
+        arm.attach(arm)
+
+
+@pytest.mark.parametrize("modified", [False, True])
+def test_denavit_hartenberg(modified):
+    a, alpha, d, theta, q = np.random.default_rng(0).normal(size=(5, 3))
+    expected = np.eye(4)
+    for i, (angle, slide) in enumerate(zip(theta + q * [1, 0, 1], d + q * [0, 1, 0], strict=True)):
+        c, s, ca, sa = np.cos(angle), np.sin(angle), np.cos(alpha[i]), np.sin(alpha[i])
+        along_z = np.array([[c, -s, 0, 0], [s, c, 0, 0], [0, 0, 1, slide], [0, 0, 0, 1]])
+        along_x = np.array([[1, 0, 0, a[i]], [0, ca, -sa, 0], [0, sa, ca, 0], [0, 0, 0, 1]])
+        expected = expected @ (along_x @ along_z if modified else along_z @ along_x)
+    model = jk.Model.from_dh(a, alpha, d, theta, kinds="RPR", modified=modified)
+    np.testing.assert_allclose(matrices(model, q, "tool"), expected, atol=1e-5)
+
+
+def test_geometry_as_data_batches_and_differentiates():
+    arm = jk.Model.from_dh([0.4, 0.3], 0, 0)
+
+    def reach(scale):
+        geometry = jk.Pose(scale[:, None, None] * arm.geometry.pos[None], arm.geometry.quat)
+        return jk.fk(arm.with_geometry(geometry), [0.0, 0.0], "tool").pos[:, 0]
+
+    np.testing.assert_allclose(reach(np.array([1.0, 2.0])), [0.7, 1.4], rtol=1e-6)
+    np.testing.assert_allclose(jax.jacrev(reach)(np.ones(2)), 0.7 * np.eye(2), rtol=1e-6)
+
+
+def test_a_mimics_limits_narrow_its_source():
+    follower = Joint("b", lower=-1, upper=0.5, velocity=1, mimic=Mimic("a", -2, 0.1))
+    model = jk.Model.from_links([Link("x", joint=Joint("a", lower=-2, upper=2, velocity=3)), Link("y", "x", follower)])
+    np.testing.assert_allclose([model.lower, model.upper, model.max_velocity], [[-0.2], [0.55], [0.5]])
+
+
+def test_clip_knows_cones_and_configuration_never_clips():
+    model = jk.Model.from_links([Link("x", joint=Joint("cone", "swing", lower=(-1, -0.5), upper=(2, 0.5)))])
+    np.testing.assert_allclose(
+        model.clip([[2, 0.5], [-3, 0], [0.1, 0.1]]), [[2**0.5, 0.125**0.5], [-1, 0], [0.1, 0.1]], rtol=1e-5
+    )
+    assert model.configuration({"cone": [9, 9]}).tolist() == [9, 9]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: [Link("a"), Link("a")], 'duplicate link "a"'),
+        (lambda: [Link("base"), Link("b", "bsae")], 'did you mean "base"'),
+        (lambda: [Link("a"), Link("b", "c"), Link("c", "b")], "cycle"),
+        (lambda: [Link("a", joint=Joint("j", "hinge"))], "joint kind"),
+        (lambda: [Link("a", joint=Joint("j", lower=1, upper=0))], "swap"),
+        (lambda: [Link("a", joint=Joint("j", axis=(0, 0, 0)))], "zero"),
+        (lambda: [Link("a", pos=(0, np.nan, 0))], "finite"),
+    ],
+)
+def test_bad_models_are_refused_with_their_cause(build, message):
+    with pytest.raises(jk.JaxikError, match=message):
+        jk.Model.from_links(build())
