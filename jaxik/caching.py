@@ -20,7 +20,7 @@ def keep_compiled(folder: str | os.PathLike[str] | None = None) -> Path:
     from jax.experimental.compilation_cache import compilation_cache
 
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "jaxik")
-    path = Path(folder or jax.config.jax_compilation_cache_dir or default).expanduser().absolute()
+    path = Path(folder or jax.config.values["jax_compilation_cache_dir"] or default).expanduser().absolute()
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

@@ -143,7 +143,7 @@ def _limits(limits: Any, of: str) -> tuple[tuple[float, ...] | None, ...]:
         if others := set(by_axis) - set(AXES):
             raise JaxikError(f"the limits {of}: {unknown('axis', min(others), AXES)}")
         limits = [by_axis.get(axis) for axis in AXES]
-    if not np.iterable(limits) or len(limits) != 3:
+    if not isinstance(limits, list | tuple | np.ndarray) or len(limits) != 3:
         raise JaxikError(f'give the limits {of} by axis, such as {{"z": (0, 2.5)}}')
     pairs = tuple(None if pair is None else _numbers(pair, 2, f"a limit {of}") for pair in limits)
     for lower, upper in filter(None, pairs):

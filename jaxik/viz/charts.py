@@ -1,4 +1,4 @@
-"""Flat charts: joint paths, errors, reach and contacts. Each draws in `ax`, or in a new figure, and returns its axes."""
+"""Flat charts: joint paths, errors, reach and contacts. Each draws in `ax` or a new figure, and returns its axes."""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -138,7 +138,11 @@ class Picture:
         solid = [(self.obstacles, OBSTACLE)]
         for rank, key in enumerate(keys, 1):
             poses, colour = self.poses[key], 1 - (1 - _rgb(ROBOT)) * (0.35 + 0.65 * rank / len(keys))
-            solid += [(poses[frame].apply(part), colour) for frame, part in self.skin.parts.items()]
+            for frame, part in self.skin.parts.items():
+                placed, last = poses[frame].apply(part), self.poses[keys[-1], frame].apply(part)
+                # Surfaces that coincide would be speckled, so only the last of them is drawn.
+                if key == keys[-1] or abs(_extent(placed) - _extent(last)).max() > self.size / 200:
+                    solid.append((placed, colour))
             if not self.skin.whole:
                 self._lines(ax, surfaces.bones(self.model, poses.pos), 0.8 * colour, 2.5)
                 ax.scatter(*poses.pos.T, color=0.5 * colour, s=8, depthshade=False, zorder=4)
@@ -196,6 +200,10 @@ def _goals(tasks: Iterable[Task]) -> Iterable[tuple[Pose, bool]]:
         if pos is not None and getattr(task, "relative_to", None) is None:
             goal = jax.device_get(Pose(pos) if quat is None else Pose(pos, rotations.normalize(quat)))[...]
             yield Pose(goal.pos.reshape(-1, 3), goal.quat.reshape(-1, 4)), quat is not None
+
+
+def _extent(triangles: np.ndarray) -> np.ndarray:
+    return np.stack([triangles.min((0, 1)), triangles.max((0, 1))])
 
 
 def _names(names: str | Sequence[str]) -> Sequence[str]:

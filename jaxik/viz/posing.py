@@ -1,6 +1,5 @@
 """The viewer's controls for posing: targets to drag, the tracker's settings, and a slider for each joint."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from jaxik import display
 from jaxik.model import Model
 from jaxik.model.parts import KINDS
-from jaxik.pytrees import Array
+from jaxik.pytrees import Array, replace
 from jaxik.solver import Status, solve
 from jaxik.spatial import Pose, rotations
 from jaxik.tasks import Reach, Task
@@ -56,15 +55,17 @@ def holding(stage: Stage, frames: Sequence[str], q: Array) -> list[Task]:
 
 
 class Posing:
-    """A tracker that follows the page's targets. `listen(action)` makes the callback that has the viewer do `action`."""
+    """A tracker that follows the page's targets. `listen(action)` is a callback that has the viewer do `action`."""
 
     def __init__(
         self, stage: Stage, listen: Listen, q: Array, tasks: Sequence[Task], tracker: Tracker, solver: Mapping[str, Any]
     ) -> None:
         self.stage, self.model, self.tasks, self.tracker, self.solver = stage, stage.model, list(tasks), tracker, solver
-        self.q, self._state, self._shown = np.array(q, float), None, np.full(len(q), np.nan)
+        self.q, self._shown = np.array(q, float), np.full(len(q), np.nan)
+        self._state: Any = None
+        self._handles: dict[int, tuple[Any, Any]] = {}  # by task: its arrows, and its numbers in the panel
         gui = stage.server.gui
-        self._status, self._handles = gui.add_html(""), {}
+        self._status = gui.add_html("")
         if tasks:
             with gui.add_folder("Targets"):
                 self._add_targets(listen)
@@ -114,18 +115,22 @@ class Posing:
                 position=poses.pos[self.model._tree.index(str(frame))] if pos is None else np.asarray(pos),
                 wxyz=(1, 0, 0, 0) if quat is None else rotations.normalize(np.asarray(quat, float)),
             )
-            box = server.gui.add_vector3(frame or task.label(), handle.position, step=0.01, disabled=pos is None)
+            box = server.gui.add_vector3(frame or task.label(), _tidy(handle.position), step=0.01, disabled=pos is None)
             self._handles[i] = handle, box
-            handle.on_update(listen(lambda i=i, h=handle: self._aim(i, Pose(h.position, h.wxyz), False)))  # type: ignore[misc]
-            box.on_update(listen(lambda i=i, h=handle, b=box: self._aim(i, Pose(b.value, h.wxyz), True)))  # type: ignore[misc]
+            handle.on_update(listen(functools.partial(self._moved, i, typed=False)))
+            box.on_update(listen(functools.partial(self._moved, i, typed=True)))
+
+    def _moved(self, i: int, *, typed: bool) -> None:
+        handle, box = self._handles[i]
+        self._aim(i, Pose(box.value if typed else handle.position, handle.wxyz), move_handle=typed)
 
     def _aim(self, i: int, goal: Pose, move_handle: bool) -> None:
         task, (handle, box) = self.tasks[i], self._handles[i]
         fields = [name for name in ("pos", "quat") if getattr(task, name, None) is not None]
-        self.tasks[i] = dataclasses.replace(task, **{name: np.array(getattr(goal, name), float) for name in fields})
+        self.tasks[i] = replace(task, **{name: np.array(getattr(goal, name), float) for name in fields})
         if move_handle:
             handle.position, handle.wxyz = goal.pos, goal.quat
-        box.value = tuple(np.round(goal.pos.astype(float), 4).tolist())
+        box.value = _tidy(goal.pos)
 
     def _add_setting(self, listen: Listen, name: str, label: str) -> None:
         value = getattr(self.tracker, name)
@@ -133,7 +138,7 @@ class Posing:
         slider = self.stage.server.gui.add_slider(label, 0, max(100, value), 0.1, value)
 
         def change() -> None:
-            self.tracker = dataclasses.replace(self.tracker, **{name: float(slider.value)})
+            self.tracker = replace(self.tracker, **{name: float(slider.value)})
 
         slider.on_update(listen(change))
 
@@ -175,6 +180,10 @@ class Posing:
         result = solve(self.model, self.tasks, self.q, **options)
         if result.status != Status.INVALID:
             self.q, self._state = np.array(result.q, float), None
+
+
+def _tidy(pos: Array) -> tuple[float, ...]:
+    return tuple((np.round(np.asarray(pos, float), 4) + 0.0).tolist())
 
 
 def note(content: str) -> str:

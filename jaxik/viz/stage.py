@@ -53,7 +53,7 @@ class Stage:
         """Add the ground and the obstacles, and aim the camera at `points` (..., 3)."""
         points, upright = points.reshape(-1, 3), rotations.between([0, 0, 1], up)
         bounds = np.stack([points.min(0) - self.size, points.max(0) + self.size])
-        middle, extent = bounds.mean(0), max(np.linalg.norm(np.ptp(points, axis=0)), self.size)
+        middle, extent = bounds.mean(0), max(float(np.linalg.norm(np.ptp(points, axis=0))), self.size)
         self.server.scene.set_up_direction(tuple(up))
         camera = self.server.initial_camera
         camera.up, camera.look_at, camera.far = up, middle, 100 * extent

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import collections
 import contextlib
 import io
@@ -36,7 +37,7 @@ class Viewer:
 
     Args:
         subject: A `Model`, a `Clip`, a `Setup`, or a `Reloader`, whose file is then followed.
-        tasks: What the model tracks; each goal in the world can be dragged. By default a set-up's, or those of `frames`.
+        tasks: What the model tracks; each goal in the world can be dragged. By default a set-up's, or see `frames`.
         frames: The frames that get a target where they are; by default the end of each limb.
         q: The configuration (nq,) to start from.
         scene: Obstacles to show. To keep clear of them, add an `Avoid` to the tasks.
@@ -113,12 +114,14 @@ class Viewer:
         """`run` in the background. A notebook shows the result as the page itself."""
         if self._thread.ident is None:
             self._thread.start()
+            atexit.register(self.close)  # a thread that is cut off inside JAX aborts the process
         return self
 
     def close(self) -> None:
         """Stop, and free the port."""
         if not self._closed.is_set():
             self._closed.set()
+            atexit.unregister(self.close)
             if self._thread.is_alive():
                 self._thread.join()
             with contextlib.redirect_stdout(io.StringIO()):
@@ -148,6 +151,7 @@ class Viewer:
         self.server.scene.reset()
         gui.reset()
         gui.configure_theme(control_width="large", show_logo=False, show_share_button=False)
+        gui.main_panel.dock_right()
         gui.set_panel_label(model.name)
         stage, self._error = Stage(self.server, model), gui.add_html("")
         if stage.missing:

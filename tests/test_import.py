@@ -1,0 +1,67 @@
+"""What `import jaxik` may and may not do, and keeping compiled programs. Both need a fresh process."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import jaxik as jk
+
+IMPORT = """
+import json, os, sys
+import jax
+from jax._src import xla_bridge
+
+settings, environment, modules = dict(jax.config.values), dict(os.environ), set(sys.modules)
+import jaxik
+
+print(json.dumps({
+    "settings": [name for name, value in settings.items() if jax.config.values[name] != value],
+    "environment": dict(os.environ) != environment,
+    "device": xla_bridge.backends_are_initialized(),
+    "packages": sorted({name.partition(".")[0] for name in sys.modules} - modules - sys.stdlib_module_names),
+}))
+"""
+CACHED = """
+import json, sys
+import jax
+import jaxik as jk
+
+events = []
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event.rpartition("/")[2]))
+jax.numpy.ones(2) + 1  # JAX has compiled something already
+jk.keep_compiled(sys.argv[1])
+x = jk.fk(jk.Model.from_dh(a=[0.5, 0.25], alpha=0, d=0), [[0.0, 0.0]] * 100, "tool").pos.tolist()[0][0]
+print(json.dumps([x, events.count("cache_hits"), events.count("cache_misses")]))
+"""
+
+
+def fresh(code, *arguments):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    command = [sys.executable, "-W", "error", "-c", code, *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_importing_touches_no_device_changes_no_setting_and_loads_no_other_package():
+    assert fresh(IMPORT) == {"settings": [], "environment": False, "device": False, "packages": ["jaxik"]}
+
+
+def test_a_second_run_compiles_nothing(tmp_path):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*") if path.is_file()}
+
+    x, hits, misses = fresh(CACHED, str(tmp_path / "new"))
+    assert (x, hits) == (0.75, 0) and misses > 0
+    kept = files()
+    assert fresh(CACHED, str(tmp_path / "new")) == [0.75, misses, 0]
+    assert files() == kept
+
+
+def test_a_folder_that_cannot_be_made_is_explained(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(jk.FileError, match="name another folder"):
+        jk.keep_compiled(tmp_path / "file" / "cache")
