@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 # A JAX or NumPy array. Fields also take lists and Python numbers, which no static type describes well.
 Array = Any
+_ARRAYS = (np.ndarray, float, int, np.generic, jax.Array)
 
 
 def data(*core: int | None, default: Any = dataclasses.MISSING, kw_only: bool = False, tuples: bool = False) -> Any:
@@ -42,10 +43,12 @@ def pytree(cls: type[T]) -> type[T]:
 
     def post_init(self: Any) -> None:
         for name, core in cores.items():
-            value, what = getattr(self, name), f"{cls.__name__}'s {name}"
+            if (value := getattr(self, name)) is None:
+                continue
+            what = f"{cls.__name__}'s {name}"
             if name in tupled and isinstance(value, tuple):
                 self.__dict__[name] = tuple(as_array(part, core, what) for part in value)
-            elif value is not None:
+            else:
                 self.__dict__[name] = as_array(value, core, what)
         if hasattr(self, "check"):
             self.check()
@@ -84,14 +87,15 @@ def replace(tree: T, **changes: Any) -> T:
 
 def as_array(value: Any, core: tuple[int | None, ...], what: str) -> Array:
     """`value` as an array that ends in the shape `core`. Python numbers stay as they are, and no device is touched."""
-    if not isinstance(value, np.ndarray | jax.Array | float | int | np.generic):
+    if not isinstance(value, _ARRAYS):
         try:
             traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
             value = jnp.asarray(value) if traced else np.asarray(value, dtype=float)
         except (TypeError, ValueError) as error:
             raise JaxikError(f"{what} must be an array of numbers, not {value!r:.80}") from error
-    shape = np.shape(value)
-    tail = shape[len(shape) - len(core) :]
+    shape = getattr(value, "shape", ())
+    if (tail := shape[len(shape) - len(core) :]) == core:
+        return value
     if len(shape) < len(core) or any(want not in (None, have) for want, have in zip(core, tail, strict=True)):
         wanted = ", ".join("n" if size is None else str(size) for size in core)
         raise JaxikError(f"{what} must have shape (..., {wanted}), not {shape}")

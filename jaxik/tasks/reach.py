@@ -15,6 +15,7 @@ from jaxik.tasks.kin import Kin
 from jaxik.tasks.task import Task, Term, located, per_axis
 
 _AXES = ("world", "target", "frame")
+_ALL = (True, True, True)
 
 
 @pytree
@@ -44,8 +45,8 @@ class Reach(Task):
     pos_weight: Array = data(default=None, kw_only=True)
     rot_weight: Array = data(default=None, kw_only=True)
     axes: str = static(default="world", kw_only=True)
-    pos_mask: Any = static(default=(True, True, True), kw_only=True)
-    rot_mask: Any = static(default=(True, True, True), kw_only=True)
+    pos_mask: Any = static(default=_ALL, kw_only=True)
+    rot_mask: Any = static(default=_ALL, kw_only=True)
 
     def check(self) -> None:
         Task.check(self)
@@ -59,7 +60,7 @@ class Reach(Task):
         if self.axes not in _AXES:
             raise unknown("axes", self.axes, _AXES)
         for name in "pos_mask", "rot_mask":
-            if np.shape(values[name]) != (3,):
+            if values[name] is not _ALL and np.shape(values[name]) != (3,):
                 raise JaxikError(f"{name} must be three booleans; for a batch of masks, use per-axis weights")
             values[name] = tuple(map(bool, values[name]))
         for name in "pos_weight", "rot_weight":
