@@ -10,7 +10,8 @@ from jaxik.io import read_srdf
 from jaxik.robots import panda
 
 URDF = """<robot name="r"><link name="base"/>
-<link name="arm"><collision><origin xyz="0 0 1"/><geometry><mesh filename="{}" scale="2 1 1"/></geometry></collision></link>
+<link name="arm">
+<collision><origin xyz="0 0 1"/><geometry><mesh filename="{}" scale="2 1 1"/></geometry></collision></link>
 <joint name="j" type="continuous"><parent link="base"/><child link="arm"/></joint></robot>"""
 LINK = jk.Model.from_links([jk.Link("arm", None, jk.Joint("j"))])
 

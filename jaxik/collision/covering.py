@@ -55,7 +55,7 @@ def _fewest(excess: np.ndarray, count: int, tolerance: float) -> np.ndarray:
     """The rows of `excess` (candidates, targets) that reach every target with the least excess, by greedy set cover."""
 
     def cover(allowed: float) -> list[int] | None:
-        reaches, chosen = excess <= allowed, []
+        reaches, chosen = excess <= allowed, list[int]()
         while reaches.size and len(chosen) < count:
             chosen.append(int(np.count_nonzero(reaches, 1).argmax()))
             reaches = reaches[:, ~reaches[chosen[-1]]]

@@ -45,7 +45,7 @@ class Grid:
 
 @pytree
 class Scene:
-    """Obstacles in the world. Make one with `Scene.of`, from `sphere`, `capsule`, `box`, `cylinder`, `plane` and `grid`.
+    """Obstacles in the world. `sphere`, `capsule`, `box`, `cylinder`, `plane` and `grid` make one; `of` joins them.
 
     Only its capacity and the shapes of its grids are compiled in. Batch axes hold different scenes. Solids are numbered
     in the order given, and grids from `capacity` on.

@@ -1,8 +1,8 @@
 """The distances of a body at one configuration, to a scene and to itself.
 
 It goes in two steps. `search` finds the nearest pair of shapes for each of the body's checks, and is never
-differentiated. `measure` then gives the distance of just those pairs, so derivatives of any order cost little however
-large the scene is.
+differentiated. `measure` then gives the distance of just those pairs, so derivatives cost little however large the
+scene is.
 """
 
 import functools

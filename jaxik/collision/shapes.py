@@ -36,11 +36,13 @@ def fit(shapes: Sequence[Shape], fitting: Fitting) -> tuple[np.ndarray, float]:
             radius, length = shape.size
             ends = pose.apply([[0, 0, -length / 2], [0, 0, length / 2]])
             # URDF has no capsule, so people write a cylinder with a sphere at each end.
-            caps = np.array([abs(balls - [*end, *end, radius]).max(1) < 1e-4 * radius for end in ends])
-            exact = shape.kind == "capsule" or caps.any(1).all()
-            if exact or length >= 2 * radius:
-                rows.append(np.array([[*ends.ravel(), radius]]))
-                errors.append(0.0 if exact else radius)
+            off = np.array([np.linalg.norm(balls[:, :3] - end, axis=1) + abs(balls[:, 6] - radius) for end in ends])
+            caps = off < 0.01 * radius
+            capped = shape.kind == "capsule" or caps.any(1).all()
+            if capped or length >= 2 * radius:
+                slack = off[caps].max(initial=0)
+                rows.append(np.array([[*ends.ravel(), radius + slack]]))
+                errors.append(2 * slack + (0 if capped else radius))
                 balls = balls[~caps.any(0)]
                 continue
         spheres, error = covering_spheres(_triangles(shape, fitting), fitting.spheres, fitting.tolerance)

@@ -1,7 +1,7 @@
 """Signed distances from points and segments to convex solids, and between segments.
 
 One row of numbers describes any solid: its kind, pose, half extents and the radius by which it is rounded. A sphere is
-a rounded box of no extent, and a capsule one with extent along z alone, so a single formula serves all without a branch.
+a rounded box of no extent, and a capsule one with extent along z alone, so one formula serves all without a branch.
 """
 
 import jax
@@ -46,20 +46,18 @@ def to_segment(solid: Array, start: Array, end: Array) -> Array:
     def along(solid: Array, start: Array, end: Array, t: Array) -> Array:
         return to_point(solid, start + t[..., None] * (end - start))
 
-    def slope(t: Array) -> Array:
-        return jax.jvp(lambda t: along(*fixed, t), (t,), (jnp.ones_like(t),))[1]
-
-    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bracket
+    def halve(_: Array, bracket: tuple[Array, ...]) -> tuple[Array, ...]:
+        low, high, falling, rising = bracket
         middle = (low + high) / 2
-        rising = slope(middle) > 0
-        return jnp.where(rising, low, middle), jnp.where(rising, middle, high)
+        slope = jax.jvp(lambda t: along(*fixed, t), (middle,), (jnp.ones_like(middle),))[1]
+        sides = zip((low, middle, falling, slope), (middle, high, -slope, rising), strict=True)
+        return tuple(jnp.where(slope > 0, *side) for side in sides)
 
     # The distance to a convex solid is convex along a line, so bisection finds its minimum.
     fixed, zero = jax.lax.stop_gradient((solid, start, end)), jnp.zeros(start.shape[:-1], start.dtype)
-    low, high = jax.lax.fori_loop(0, 20 if start.dtype == jnp.float32 else 40, halve, (zero, zero + 1))
+    halvings = 20 if start.dtype == jnp.float32 else 40
+    low, high, falling, rising = jax.lax.fori_loop(0, halvings, halve, (zero, zero + 1, zero, zero))
     # Inside, the minimum lies on a crease. Mixing its two sides so that their slopes cancel gives the true derivative.
-    falling, rising = jnp.maximum(-slope(low), 0), jnp.maximum(slope(high), 0)
     share = falling / jnp.maximum(falling + rising, jnp.finfo(start.dtype).tiny)
     return (1 - share) * along(solid, start, end, low) + share * along(solid, start, end, high)
 
@@ -85,4 +83,5 @@ def between_segments(a_start: Array, a_end: Array, b_start: Array, b_end: Array)
     s = fraction(dot(rotations.cross(offset, b), normal), jnp.where(skew, square, 0))
     t = fraction(dot(s[..., None] * a - offset, b), dot(b, b))
     s = fraction(dot(t[..., None] * b + offset, a), dot(a, a))
+    s, t = jax.lax.stop_gradient((s, t))  # at a minimum they add nothing to the first derivative
     return rotations.norm(offset + t[..., None] * b - s[..., None] * a)

@@ -56,14 +56,14 @@ def follow(
     if len(shape) != 1 or shape[0] < 2:
         raise JaxikError(f"the tasks need one batch axis, of two or more waypoints, but their batch shape is {shape}")
     start, pace = (
-        None if start is None else as_array(start, (model.nq,), "start"),
+        None if start is None else problems.configuration(model, start, "start"),
         Pace.of(model, max_velocity, max_acceleration),
     )
     if np.ndim(start) > 1 or batch_shape(jax.tree.leaves((rules, pace)), core_ranks((rules, pace))):
         raise JaxikError("follow takes one start, model and scene; for a batch, use jax.vmap")
     deviation = as_array(deviation, (2,), "deviation, in metres and radians,")
     settings = shape[0], max(1, -(-spans // (shape[0] - 1))), problems.moving(model, joints)
-    return _follow(*settings, start, tasks, rules, pace, deviation, seed)
+    return _follow(*settings, start, tasks, rules, pace, deviation, problems.seed(seed))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -99,7 +99,8 @@ def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any)
     blamed = fault[best].any() & (verdict.outcome != Outcome.COLLISION.value)
     verdict = failed(verdict, blamed, fault[best, at], at / (4 * spans), culprit[best, at])
     verdict = failed(failed(verdict, ~reached, Outcome.UNREACHABLE, 0.0), ~valid, Outcome.INVALID_INPUT)
-    return Plan(*pace.run(rules.model, points[best], verdict), jnp.int32(1), steps[best])
+    trajectory, verdict = pace.run(rules.model, points[best], verdict)
+    return Plan(trajectory, verdict, jnp.int32(1), steps[best])
 
 
 def _track(rules: Rules, tasks: tuple[Task, ...], count: int, per_leg: int, firsts: Array) -> tuple[Array, Array]:
@@ -131,4 +132,6 @@ def _between(tasks: tuple[Task, ...], count: int, place: Array) -> tuple[Task, .
         return jnp.where(a == b, a, a + share * (b - a)) if jnp.issubdtype(a.dtype, jnp.floating) else a
 
     leaves, structure = jax.tree.flatten_with_path(tasks)
-    return structure.unflatten([mixed(*leaf, rank) for leaf, rank in zip(leaves, core_ranks(tasks), strict=True)])
+    return jax.tree.unflatten(
+        structure, [mixed(path, leaf, rank) for (path, leaf), rank in zip(leaves, core_ranks(tasks), strict=True)]
+    )

@@ -1,15 +1,14 @@
 """From tasks to the free configurations that meet them."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxik.collision import Avoid
-from jaxik.kinematics import sample
+from jaxik.kinematics import space
 from jaxik.pytrees import Array
 from jaxik.solver import solve
 from jaxik.tasks import Task
-from jaxik.trajectory import holding
+from jaxik.trajectory import chance, holding
 from jaxik.trajectory.problems import Rules
 from jaxik.trajectory.sweep import ROUNDING
 
@@ -25,10 +24,12 @@ def meeting(rules: Rules, tasks: tuple[Task, ...], near: Array, comfort: Array, 
     """
     model, tasks, room = rules.model, (*tasks, *rules.hold), _ROOM.astype(near.dtype)
     scattered = (np.arange(len(room)) % 8 > 0)[:, None] & holding.driving(model, tasks, near)[None]
-    starts = jnp.where(scattered, sample(model, jax.random.key(seed), len(room), dtype=near.dtype), near[None])
+    low, high = (x[None] for x in space.sampling_box(model, model.lower, model.upper, near, 1.0))
+    anywhere = low + (high - low) * chance.uniform(chance.mixed(0, seed), scattered.shape, near.dtype)
+    starts = jnp.where(scattered, anywhere, near[None])
     if rules.body is not None:
         tasks += (Avoid(rules.body, rules.scene, rules.margin + 2 * ROUNDING + room * comfort, priority=0),)
-    seeds = jnp.uint32(seed) * len(room) + np.arange(len(room), dtype=np.uint32)
+    seeds = chance.mixed(seed, np.arange(len(room)))
     found = solve(model, tasks, starts, restarts=6, seed=seeds, iterations=60)
 
     turned = found.q + 2 * np.pi * jnp.round((near[None] - found.q) / (2 * np.pi))

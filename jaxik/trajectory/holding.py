@@ -17,7 +17,7 @@ _INTERPOLATION = 2e-3  # [m or rad] of a tolerance that is left for what a splin
 
 @jax.jit
 def excess(model: Model, q: Array, tasks: tuple[Task, ...], slack: Array = (0.0, 0.0)) -> Array:
-    """By how much (..., tasks) each task's error at `q` (..., nq) is above its tolerance plus `slack` (metres, radians).
+    """How far (..., tasks) each task's error at `q` (..., nq) is above its tolerance plus `slack` [m, rad].
 
     A closed loop counts as a further task.
     """
@@ -27,7 +27,7 @@ def excess(model: Model, q: Array, tasks: tuple[Task, ...], slack: Array = (0.0,
 
 @jax.jit
 def project(model: Model, q: Array, tasks: tuple[Task, ...]) -> Array:
-    """`q` (m, nq) moved until `tasks` hold with room to spare. Only the motion that they leave free is differentiated."""
+    """`q` (m, nq) moved until `tasks` hold with room to spare. The derivative is the motion they leave free."""
     model, fixed, tasks = jax.lax.stop_gradient((model, q, prepared(model, tasks, q.dtype)))
     moved, freedom = lanes.apply(_project, model, fixed, tasks, rank=(None, 1, None))
     return moved + (freedom * (q - fixed)[:, None]).sum(-1)

@@ -37,16 +37,26 @@ def default_optimizer(steps: int) -> Any:
 
 
 def optimise(
-    assess: Callable[[Array], Candidate], seeds: Array, optimizer: Any, steps: Array
+    assess: Callable[[Array], Candidate], seeds: Array, spans: int, optimizer: Any, steps: Array
 ) -> tuple[Candidate, Array]:
-    """The best that each of `seeds` (starts, n, nq) becomes within `steps`, and the steps taken. Their ends stay put."""
+    """The best that each of `seeds` (starts, n, nq) becomes within `steps`, and the steps taken.
+
+    A seed is made of legs of so many `spans`, whose ends stay put.
+    """
     import optax
 
-    optimizer, modes = optax.with_extra_args_support(optimizer), _modes(seeds.shape[1]).astype(seeds.dtype)
+    optimizer, modes = optax.with_extra_args_support(optimizer), _modes(spans).astype(seeds.dtype)
+    legs, nq = seeds.shape[1] // spans, seeds.shape[2]
+
+    def bent(seed: Array, amounts: Array) -> Array:
+        # The shorter a leg, the more sharply its length grows with a bend.
+        lengths = jnp.linalg.norm(jnp.diff(seed, axis=0), axis=-1).reshape(legs, spans).sum(1)
+        shifts = jnp.einsum("sm,lmq->lsq", modes, amounts, precision="highest")
+        return seed.at[:-1].add((shifts * jnp.sqrt(jnp.minimum(lengths / 2, 1))[:, None, None]).reshape(-1, nq))
 
     def improve(seed: Array, amounts: Array, state: Any, best: Candidate) -> tuple[Array, Any, Candidate]:
         def cost(amounts: Array) -> tuple[Array, Candidate]:
-            found = assess(seed + jnp.matmul(modes, amounts, precision="highest"))
+            found = assess(bent(seed, amounts))
             return found.cost, found
 
         (value, found), slope = jax.value_and_grad(cost, has_aux=True)(amounts)
@@ -65,20 +75,19 @@ def optimise(
     def going(state: _State) -> Array:
         return (state.steps < steps) & ((state.record == jnp.inf) | (state.steps - state.record_step <= _PATIENCE))
 
-    amounts, unknown, zero = jnp.zeros_like(seeds[:, 1:-1]), jnp.full(len(seeds), jnp.inf, seeds.dtype), jnp.int32(0)
+    amounts = jnp.zeros((len(seeds), legs, spans - 1, nq), seeds.dtype)
+    unknown, zero = jnp.full(len(seeds), jnp.inf, seeds.dtype), jnp.int32(0)
     best = Candidate(seeds, unknown, jnp.zeros(len(seeds), bool))
     state = _State(zero, amounts, jax.vmap(optimizer.init)(amounts), best, unknown[0], zero)
     state = jax.lax.while_loop(going, step, state)
     return state.best, state.steps
 
 
-def _modes(count: int) -> np.ndarray:
-    """The shapes (count, count - 2) by which a path is bent: sine waves, the shorter ones the weaker.
+def _modes(spans: int) -> np.ndarray:
+    """The shapes (spans, spans - 1) by which a leg is bent: sine waves, the shorter ones the weaker.
 
     The optimiser chooses their amounts. A push at one place then moves its surroundings smoothly, as in CHOMP (Ratliff
     and others, 2009), and the cost of length is about equally stiff in every variable.
     """
-    waves = np.arange(1, count - 1)
-    modes = np.sin(np.pi * np.linspace(0, 1, count)[:, None] * waves) / waves**1.25
-    modes[-1] = 0
-    return modes
+    waves = np.arange(1, spans)
+    return np.sin(np.pi * np.arange(spans)[:, None] / spans * waves) / waves**1.25

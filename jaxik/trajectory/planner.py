@@ -11,18 +11,18 @@ import numpy as np
 from jaxik.collision import Body, Scene, contact
 from jaxik.errors import JaxikError
 from jaxik.model import Model, limits
-from jaxik.pytrees import Array, as_array, data, pytree, replace
+from jaxik.pytrees import Array, data, pytree, replace
 from jaxik.solver.problem import checked
 from jaxik.spatial import Pose
 from jaxik.tasks import Task
-from jaxik.trajectory import holding, problems
+from jaxik.trajectory import chance, holding, problems
 from jaxik.trajectory.goals import meeting
 from jaxik.trajectory.problems import Rules
 from jaxik.trajectory.search import Effort, Search
 from jaxik.trajectory.sweep import ROUNDING
 from jaxik.trajectory.timing import fastest_rates
 from jaxik.trajectory.trajectory import Trajectory, joint_limit
-from jaxik.trajectory.verdict import Outcome, Verdict, failed
+from jaxik.trajectory.verdict import Outcome, Verdict, failed, no_contact, passed
 
 
 @pytree
@@ -119,7 +119,7 @@ def plan(
 
     Args:
         goal: A configuration (..., nq), or a task or list of tasks to meet at the end.
-        body, scene: The robot's collision model, and what it must avoid besides itself. Without a body nothing collides.
+        body, scene: The robot's collision model, and what it avoids besides itself. Without a body nothing collides.
         via: Places to pass through in order, without stopping. Each is given like the goal.
         hold: Tasks to keep within their tolerances all the way, which the start and the goal must meet too.
         costs: Functions from one untimed `Trajectory` to a number, which add to its length [rad]. A function's identity
@@ -150,10 +150,10 @@ def plan(
         raise JaxikError("each of costs must be a function from a Trajectory to a number")
     extra = tuple(cost if isinstance(cost, jax.tree_util.Partial) else jax.tree_util.Partial(cost) for cost in costs)
     stops = (*(_stop(model, place, "each via point") for place in via), _stop(model, goal, "goal"))
-    request = _Request(as_array(start, (model.nq,), f'start for model "{model.name}"'), stops, comfort, extra)
+    request = _Request(problems.configuration(model, start, "start"), stops, comfort, extra)
     rules, pace = problems.rules(model, body, scene, margin, hold), Pace.of(model, max_velocity, max_acceleration)
     effort = Effort(optimizer, starts, steps, rounds, spans)
-    return _plan(effort, problems.moving(model, joints), request, rules, pace, seed)
+    return _plan(effort, problems.moving(model, joints), request, rules, pace, problems.seed(seed))
 
 
 def _stop(model: Model, place: Any, what: str) -> _Stop:
@@ -161,7 +161,7 @@ def _stop(model: Model, place: Any, what: str) -> _Stop:
         return _Stop(None, checked(model, place))
     if isinstance(place, Pose):
         raise JaxikError(f"{what} must be a configuration or tasks; for a pose, pass jaxik.Reach(frame, pose=...)")
-    return _Stop(as_array(place, (model.nq,), f'{what} for model "{model.name}"'), ())
+    return _Stop(problems.configuration(model, place, what), ())
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -173,42 +173,46 @@ def _plan(effort: Effort, moving: tuple[bool, ...], request: _Request, rules: Ru
 def _plan_one(
     effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, pace: Pace
 ) -> Plan:
-    rules = rules.pinned(moving, request.start)
-    model, places, reached = rules.model, [request.start[None]], [jnp.bool_(True)]
+    rules, legs = rules.pinned(moving, request.start), len(request.stops)
+    options, reached = [request.start[None]], [jnp.bool_(True)]
     for stop in request.stops:
-        options, found = (
-            (stop.q[None], jnp.bool_(True))
-            if stop.q is not None
-            else meeting(rules, stop.tasks, places[-1][0], request.comfort, seed)
-        )
-        places.append(options)
+        if stop.q is None:
+            choices, found = meeting(rules, stop.tasks, options[-1][0], request.comfort, seed)
+        else:
+            choices, found = stop.q[None], jnp.bool_(True)
+        options.append(choices)
         reached.append(found)
-    visited = snapped(model, jnp.concatenate([*(options[:1] for options in places[:-1]), places[-1]]))
-    stops, goals = visited[: len(request.stops)], visited[len(request.stops) :]
+    # One row for the start and for each via point, then all the choices for the goal.
+    places = snapped(rules.model, jnp.concatenate([*(choices[:1] for choices in options[:-1]), options[-1]]))
+    fault, room = _at_places(rules, places, jnp.stack(reached))
+    fault = failed(fault, ~problems.finite(request), Outcome.INVALID_INPUT)
 
-    # What is wrong at a place that must be visited, no path can mend.
-    at, room, nearest = visited[: len(places)], jnp.asarray(jnp.inf, visited.dtype), None
-    faults = jnp.where(((at >= model.lower[None]) & (at <= model.upper[None])).all(1), 0, Outcome.JOINT_LIMIT.value)
-    if rules.holds:
-        faults = jnp.where((holding.excess(model, at, rules.hold) <= 0).all(1), faults, Outcome.TASK_MISSED.value)
+    search = Search(rules, places[:legs], places[legs:], room, request.comfort, request.costs, effort)
+    path = search.run(chance.mixed(0, seed), fault.success)
+    verdict = jax.tree.map(functools.partial(jnp.where, fault.success), path.verdict, fault)
+    return Plan(*pace.run(rules.model, path.points, verdict), path.rounds, path.steps)
+
+
+def _at_places(rules: Rules, places: Array, reached: Array) -> tuple[Verdict, Array]:
+    """The first fault at a place that must be visited, which no path can mend, and the least clearance at any."""
+    model, count = rules.model, len(reached)
+    nearest = no_contact(len(places), places.dtype)
     if rules.body is not None:
-        nearest = contact(model, visited, rules.body, rules.scene)
-        kind = np.where(np.arange(len(at)) == 0, Outcome.START_COLLIDES, Outcome.GOAL_COLLIDES)
-        faults = jnp.where(nearest.distance[: len(at)] >= rules.margin + ROUNDING, faults, kind)
-        room = nearest.distance.min()
-    faults = jnp.where(jnp.stack(reached), faults, Outcome.UNREACHABLE.value)
+        nearest = contact(model, places, rules.body, rules.scene)
+    missed = holding.excess(model, places, rules.hold) if rules.holds else jnp.zeros_like(places)
+    beyond = jnp.maximum(model.lower[None] - places, places - model.upper[None])
 
-    search = Search(rules, stops, goals, room, request.comfort, request.costs, effort)
-    found, first = search.run(jax.random.key(seed), ~faults.any()), (faults != 0).argmax()
-    blamed = ~np.isin(range(len(Outcome)), [Outcome.SUCCESS, Outcome.JOINT_LIMIT, Outcome.TASK_MISSED])
-    blamed = jnp.asarray(blamed)[faults[first]] & (found.verdict.outcome != Outcome.INVALID_INPUT.value)
-    verdict = failed(found.verdict, blamed, faults[first], first / len(stops))
-    verdict = failed(verdict, ~problems.finite(request), Outcome.INVALID_INPUT)
-    if nearest is not None:
-        verdict = replace(
-            verdict, contact=jax.tree.map(lambda x, old: jnp.where(blamed, x[first], old), nearest, verdict.contact)
-        )
-    return Plan(*pace.run(model, found.points, verdict), found.rounds, found.steps)
+    def at(k: Array) -> Verdict:
+        verdict = passed(model, jax.tree.map(lambda x: x[k], nearest), k.astype(places.dtype) / (count - 1))
+        verdict = failed(verdict, missed[k].max() > 0, Outcome.TASK_MISSED, culprit=missed[k].argmax())
+        collides = jnp.where(k == 0, Outcome.START_COLLIDES.value, Outcome.GOAL_COLLIDES.value)
+        verdict = failed(verdict, verdict.clearance < rules.margin + ROUNDING, collides)
+        verdict = failed(verdict, beyond[k].max() > 0, Outcome.JOINT_LIMIT, culprit=beyond[k].argmax())
+        verdict = failed(verdict, ~reached[k], Outcome.UNREACHABLE)
+        return failed(verdict, ~jnp.isfinite(places[k]).all() | jnp.isnan(verdict.clearance), Outcome.INVALID_INPUT)
+
+    verdicts = jax.vmap(at)(jnp.arange(count))
+    return jax.tree.map(lambda x: x[verdicts.success.argmin()], verdicts), nearest.distance.min()
 
 
 def snapped(model: Model, q: Array) -> Array:

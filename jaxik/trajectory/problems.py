@@ -13,7 +13,7 @@ from jaxik.collision.obstacles import as_scene
 from jaxik.collision.queries import nearest, require_body
 from jaxik.errors import JaxikError
 from jaxik.model import Model
-from jaxik.pytrees import Array, batch_shape, cast, core_ranks, data, float_dtype, pytree, replace
+from jaxik.pytrees import Array, as_array, batch_shape, cast, core_ranks, data, float_dtype, pytree, replace
 from jaxik.solver.problem import checked
 from jaxik.tasks import Task
 
@@ -55,6 +55,23 @@ def moving(model: Model, joints: Sequence[str] | None) -> tuple[bool, ...]:
     return tuple(k in chosen for k in range(model.nq))
 
 
+def configuration(model: Model, q: Array, what: str) -> Array:
+    """`q` (..., nq) as floats."""
+    if isinstance(q, dict):
+        raise JaxikError(f"{what} must be an array; make one from names with model.configuration({{...}})")
+    q = as_array(q, (model.nq,), f'{what} for model "{model.name}"')
+    return q if jnp.issubdtype(q.dtype, jnp.floating) else q * 1.0
+
+
+def seed(value: Any) -> Array:
+    """An integer or a JAX random key, as one uint32."""
+    if jax.dtypes.issubdtype(getattr(value, "dtype", int), jax.dtypes.prng_key):
+        value = jax.random.key_data(value).sum(dtype="uint32")
+    if np.ndim(value) or not jnp.issubdtype(getattr(value, "dtype", type(value)), jnp.integer):
+        raise JaxikError("seed must be one integer, or a JAX random key")
+    return np.uint32(value % 2**32) if isinstance(value, int) else value.astype("uint32")
+
+
 def finite(tasks: Any) -> Array:
     """Whether no number in these tasks is NaN."""
     return ~jnp.stack([jnp.bool_(False), *(jnp.isnan(leaf).any() for leaf in jax.tree.leaves(tasks))]).any()
@@ -86,12 +103,12 @@ def each(function: Callable[..., Any], like: Array, *trees: Any) -> Any:
     ranks, (leaves, structure) = core_ranks(trees), jax.tree.flatten(cast(trees, float_dtype(like)))
     shape = batch_shape(leaves, ranks)
     if not shape:
-        return function(*structure.unflatten(leaves))
+        return function(*jax.tree.unflatten(structure, leaves))
 
     def one(index: Array) -> Any:
         where = jnp.unravel_index(index, shape)
         own = [x[where] if np.ndim(x) > rank else x for x, rank in zip(spread, ranks, strict=True)]
-        return function(*structure.unflatten(own))
+        return function(*jax.tree.unflatten(structure, own))
 
     spread = [
         jnp.broadcast_to(x, shape + x.shape[x.ndim - rank :]) if np.ndim(x) > rank else x

@@ -10,7 +10,8 @@ import numpy as np
 from jaxik.collision import distances
 from jaxik.kinematics import space
 from jaxik.pytrees import Array
-from jaxik.trajectory import costs, holding, sampling, spline
+from jaxik.spatial import rotations
+from jaxik.trajectory import chance, costs, holding, sampling, spline
 from jaxik.trajectory.optimise import Candidate, default_optimizer, optimise
 from jaxik.trajectory.problems import Rules
 from jaxik.trajectory.trajectory import Trajectory
@@ -82,8 +83,8 @@ class Search:
         optimizer = default_optimizer(effort.steps) if effort.optimizer is None else effort.optimizer
 
         def attempt(found: Found) -> Found:
-            seeds = self._seeds(found.rounds, jax.random.fold_in(key, found.rounds))
-            best, steps = optimise(self._assess, seeds, optimizer, jnp.where(hopeful, effort.steps, 0))
+            seeds = self._seeds(found.rounds, chance.mixed(key, found.rounds))
+            best, steps = optimise(self._assess, seeds, effort.spans, optimizer, jnp.where(hopeful, effort.steps, 0))
             order = jnp.lexsort((best.cost, ~best.acceptable))
 
             def judged(state: tuple[Array, Array, Verdict]) -> tuple[Array, Array, Verdict]:
@@ -105,8 +106,11 @@ class Search:
 
     def _assess(self, points: Array) -> Candidate:
         rules, path = self.rules, Trajectory(self._held(self._constrained(points)))
-        length, acceptable = costs.stretching(path), jnp.bool_(True)
-        cost = length + _BENDING * costs.bending(path) / (length + 0.1) / len(self.stops) ** 2
+        # Each leg is costed by itself: their lengths differ, and so must the spacing of their control points.
+        spans = self.effort.spans
+        legs = Trajectory(path.points[spans * np.arange(len(self.stops))[:, None] + np.arange(spans + 1)])
+        lengths, acceptable = costs.stretching(legs), jnp.bool_(True)
+        cost = (lengths + _BENDING * costs.bending(legs) / (lengths + 0.1)).sum()
         if rules.body is not None:
             within = rules.margin + self.comfort
             found = distances(rules.model, costs.samples(path), rules.body, rules.scene, cutoff=within)
@@ -124,9 +128,13 @@ class Search:
         """`points` within the limits, and such that the path passes exactly through each via point."""
         lower, upper, vias = self.lower[None], self.upper[None], self.stops[1:]
         points = points.at[1:-1].set(jnp.clip(points[1:-1], lower, upper))
-        # A spline passes a control point that lies midway between its neighbours.
+        if not len(vias):
+            return points
+        # A spline passes a control point that lies midway between its neighbours. The shorter leg sets their distance.
         at, room = self.effort.spans * np.arange(1, len(self.stops)), jnp.minimum(vias - lower, upper - vias)
-        heading = jnp.clip((points[at + 1] - points[at - 1]) / 2, -room, room)
+        sides = jnp.stack([vias - points[at - 2], points[at + 2] - vias])
+        reach = rotations.norm(sides)[..., None] + 1e-9
+        heading = jnp.clip((sides / reach).sum(0) * reach.min(0) / 4, -room, room)
         return points.at[np.concatenate([at - 1, at, at + 1])].set(
             jnp.concatenate([vias - heading, vias, vias + heading])
         )
@@ -150,7 +158,7 @@ class Search:
 
     def _seeds(self, number: Array, key: Array) -> Array:
         """Paths (starts, n, nq) to optimise. After the first round, they come from sampling."""
-        starts, spans, (key, noise_key) = self.effort.starts, self.effort.spans, jax.random.split(key)
+        starts, spans = self.effort.starts, self.effort.spans
         ends = jnp.concatenate([jnp.repeat(self.stops[1:, None], len(self.goals), 1), self.goals[None]])
 
         def direct() -> tuple[Array, Array]:
@@ -158,21 +166,27 @@ class Search:
             # A path to a goal that is not new is bent at random.
             repeated = jnp.tril((own[-1, :, None] == own[-1, None]).all(-1), -1).any(1)
             lines = jnp.linspace(jnp.broadcast_to(self.stops[:, None], own.shape), own, spans + 1, axis=2)
-            return lines, jnp.where(repeated, 0.5, 0).astype(own.dtype)
+            return lines, jnp.where(repeated, 0.9, 0).astype(own.dtype)
 
         def sampled() -> tuple[Array, Array]:
             def leg(route: tuple[Array, Array, Array]) -> Array:
-                rough = sampling.connect(self.space, *route)
-                shorter = sampling.shorten(self.space, rough)
-                versions = sampling.shorten(self.space, shorter), shorter, rough
-                return jnp.stack([spline.resample(version, spans + 1) for version in versions])[np.arange(starts) % 3]
+                rough = spline.resample(sampling.connect(self.space, *route), 4 * spans + 1)
+                _, versions = jax.lax.scan(shortened, rough, length=2)
+                return jnp.concatenate([versions[::-1], rough[None]])[np.arange(starts) % 3, ::4]
 
-            legs = jax.lax.map(leg, (self.stops, ends, jax.random.split(key, len(ends))))
-            return legs, jnp.where(np.arange(starts) < 3, 0, 0.2).astype(legs.dtype)
+            def shortened(polyline: Array, _: None) -> tuple[Array, Array]:
+                shorter = spline.resample(sampling.shorten(self.space, polyline), len(polyline))
+                return shorter, shorter
+
+            legs = jax.lax.map(leg, (self.stops, ends, chance.mixed(key, 1 + np.arange(len(ends)))))
+            return legs, jnp.where(np.arange(starts) < 3, 0, 0.35).astype(legs.dtype)
 
         obstructed = self.rules.body is not None or self.rules.holds
         legs, spread = jax.lax.cond(number == 0, direct, sampled) if obstructed else direct()
         s = np.linspace(0, 1, spans + 1, dtype=legs.dtype)[None, None, :, None]
-        noise = jax.random.normal(noise_key, legs[:, :, :1].shape, legs.dtype) * spread[None, :, None, None]
+        noise = (2 * chance.uniform(chance.mixed(key, 0), legs[:, :, :1].shape, legs.dtype) - 1) * spread[
+            None, :, None, None
+        ]
+        noise *= jnp.minimum(rotations.norm(legs[:, :, -1:] - legs[:, :, :1]) / 2, 1)[..., None]
         legs += 4 * s * (1 - s) * noise * jnp.minimum((self.space.high - self.space.low) / 4, 1)[None, None, None]
         return jax.vmap(self._constrained)(jnp.concatenate([legs[0, :, :1], *legs[:, :, 1:]], 1))

@@ -66,7 +66,7 @@ def through(waypoints: Array) -> Array:
 
 
 def fitting(count: int, s: np.ndarray) -> np.ndarray:
-    """The matrix (count, m) that turns shifts of the path at `s` (m,) into the best shifts of its inner control points."""
+    """The matrix (count, m) from shifts of the path at `s` (m,) to the best shifts of its inner control points."""
     with jax.ensure_compile_time_eval():
         basis = np.asarray(evaluate(jnp.eye(count), s), float)
     return np.pad(np.linalg.pinv(basis[:, 1:-1]), ((1, 1), (0, 0)))
@@ -74,7 +74,10 @@ def fitting(count: int, s: np.ndarray) -> np.ndarray:
 
 def resample(polyline: Array, count: int) -> Array:
     """`count` points (count, nq) at equal distances along a polyline (m, nq), whose vertices may repeat."""
-    travelled = jnp.cumsum(jnp.linalg.norm(jnp.diff(polyline, axis=0, prepend=polyline[:1]), axis=-1))
-    wanted = travelled[-1] * np.linspace(0, 1, count, dtype=polyline.dtype)[1:-1]
-    inner = jax.vmap(lambda column: jnp.interp(wanted, travelled, column), 1, 1)(polyline)
-    return jnp.concatenate([polyline[:1], inner, polyline[-1:]])
+    steps = jnp.diff(polyline, axis=0)
+    lengths = jnp.linalg.norm(steps, axis=-1)
+    wanted = lengths.sum() * np.linspace(0, 1, count, dtype=polyline.dtype)[1:-1, None]
+    covered = jnp.clip((wanted - (jnp.cumsum(lengths) - lengths)[None]) / jnp.maximum(lengths, 1e-12)[None], 0, 1)
+    return jnp.concatenate(
+        [polyline[:1], polyline[:1] + jnp.matmul(covered, steps, precision="highest"), polyline[-1:]]
+    )

@@ -59,8 +59,8 @@ class Trajectory:
     @staticmethod
     def line(start: Array, goal: Array, points: int = 24) -> Trajectory:
         """The straight path between configurations (..., nq), with this many control points to optimise."""
-        ends = jnp.broadcast_arrays(as_array(start, (None,), "start"), as_array(goal, (None,), "goal"))
-        return Trajectory(jnp.linspace(*ends, points, axis=-2))
+        start, goal = jnp.broadcast_arrays(as_array(start, (None,), "start"), as_array(goal, (None,), "goal"))
+        return Trajectory(jnp.linspace(start, goal, points, axis=-2))
 
     @property
     def duration(self) -> Array:

@@ -121,12 +121,11 @@ def _verify(trajectory: Trajectory, rules: problems.Rules) -> Verdict:
 @jax.jit
 def judge(rules: problems.Rules, points: Array) -> Verdict:
     """The verdict on one path (n, nq), whose time is still its progress."""
-    model, zero = rules.model, jnp.zeros((), points.dtype)
-    contact, progress, finished = Contact(zero + jnp.inf, jnp.int32(-1), jnp.int32(-1), ()), zero, jnp.bool_(True)
+    model, progress = rules.model, jnp.zeros((), points.dtype)
+    contact, finished = no_contact((), points.dtype), jnp.bool_(True)
     if rules.body is not None:
         contact, progress, finished = least_clearance(model, points, rules.body, rules.scene, rules.margin)
-    coordinates = tuple(name for name, slot in model._tree.slots.items() for _ in slot.q)
-    verdict = Verdict(jnp.int32(Outcome.SUCCESS), progress, progress, jnp.int32(-1), contact, coordinates)
+    verdict = passed(model, contact, progress)
     verdict = failed(verdict, ~finished, Outcome.UNPROVEN)
     if rules.holds:
         s = spline.grid(points, 8)
@@ -143,6 +142,17 @@ def judge(rules: problems.Rules, points: Array) -> Verdict:
     invalid = ~jnp.isfinite(points).all() | jnp.isnan(contact.distance) | ~jnp.isfinite(rules.margin)
     invalid |= ~problems.finite(rules.hold)
     return failed(verdict, invalid, Outcome.INVALID_INPUT)
+
+
+def no_contact(shape: Any, dtype: np.dtype) -> Contact:
+    """What is found without a body."""
+    return Contact(jnp.full(shape, jnp.inf, dtype), jnp.full(shape, -1, jnp.int32), jnp.full(shape, -1, jnp.int32), ())
+
+
+def passed(model: Model, contact: Contact, progress: Array) -> Verdict:
+    """A success, with its closest contact at this progress."""
+    coordinates = tuple(name for name, slot in model._tree.slots.items() for _ in slot.q)
+    return Verdict(jnp.int32(Outcome.SUCCESS), progress, progress, jnp.int32(-1), contact, coordinates)
 
 
 def failed(verdict: Verdict, when: Array, outcome: Array, progress: Array = None, culprit: Array = -1) -> Verdict:
