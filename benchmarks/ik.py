@@ -90,7 +90,8 @@ def compare(name: str) -> None:
             answers.append(answer if len(answer) == model.nq else model.home)
         means[label], medians[label] = np.mean(times), np.median(times)
         print(
-            f"  {label:8} success {right(np.array(answers)).mean():8.3%}  mean {1e6 * means[label]:7.1f} us  median {1e6 * medians[label]:6.1f} us"
+            f"  {label:8} success {right(np.array(answers)).mean():8.3%}  "
+            f"mean {1e6 * means[label]:7.1f} us  median {1e6 * medians[label]:6.1f} us"
         )
     faster = min(means, key=means.get)
 
@@ -99,7 +100,8 @@ def compare(name: str) -> None:
     each = typical(lambda: jk.solve(model, jk.Reach(frame, pose=on_device))) / GOALS
     verdicts, claimed = right(result.q), np.asarray(result.success)
     print(
-        f"  jaxik    success {(verdicts & claimed).mean():8.3%}  mean {1e6 * each:7.3f} us  false successes {(claimed & ~verdicts).sum()}"
+        f"  jaxik    success {(verdicts & claimed).mean():8.3%}  "
+        f"mean {1e6 * each:7.3f} us  false successes {(claimed & ~verdicts).sum()}"
     )
     print(
         f"           {result.iterations.mean():.1f} steps a goal; {means[faster] / each:.0f} times as fast as {faster}"
@@ -117,7 +119,8 @@ def compare(name: str) -> None:
     ]:
         median = np.median([timed(function, pose)[0] for pose in poses])
         print(
-            f"           {label}: median {1e6 * median:.0f} us, {medians[faster] / median:.1f} times as fast as {faster}'s"
+            f"           {label}: median {1e6 * median:.0f} us, "
+            f"{medians[faster] / median:.1f} times as fast as {faster}'s"
         )
 
 

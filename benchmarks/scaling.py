@@ -1,4 +1,4 @@
-"""How the speed holds up: over cores, batch sizes and lengths of chain; and batched kinematics beside Pinocchio and frax.
+"""Speed over cores, batch sizes and lengths of chain; and batched kinematics beside Pinocchio and frax.
 
 python benchmarks/scaling.py [cores] [batches] [chains] [kinematics]
 """
@@ -46,7 +46,8 @@ def chains() -> None:
         first, result = timed(jk.solve, snake, goals)
         each = typical(jk.solve, snake, goals, repeats=3) / 10_000
         print(
-            f"{joints:3} joints: success {result.success.mean():.2%}, {1e6 * each:6.2f} us a goal, first solve {first:.1f} s"
+            f"{joints:3} joints: success {result.success.mean():.2%}, "
+            f"{1e6 * each:6.2f} us a goal, first solve {first:.1f} s"
         )
 
 

@@ -107,7 +107,8 @@ def compare(name: str, case: Case) -> None:
     mean, median = np.mean(times, where=solved), np.median(np.array(times)[solved])
     print(f"\n{name}: {model.nv} coordinates")
     print(
-        f"  pink   success {solved.mean():8.2%}  over its successes: mean {1e3 * mean:.2f} ms, median {1e3 * median:.2f} ms"
+        f"  pink   success {solved.mean():8.2%}  "
+        f"over its successes: mean {1e3 * mean:.2f} ms, median {1e3 * median:.2f} ms"
     )
 
     goals = jk.Pose.from_matrix(matrices)
@@ -118,10 +119,12 @@ def compare(name: str, case: Case) -> None:
     single = jax.jit(lambda goals, centre: jk.solve(model, tasks_for(case, goals, centre)).q)
     alone = np.median([timed(single, *jax.device_put((goals[i], centres[i])))[0] for i in range(PEER_GOALS)])
     print(
-        f"  jaxik  success {(verdicts & claimed).mean():8.2%}  false successes {(claimed & ~verdicts).sum()}  {result.iterations.mean():.1f} steps a goal"
+        f"  jaxik  success {(verdicts & claimed).mean():8.2%}  "
+        f"false successes {(claimed & ~verdicts).sum()}  {result.iterations.mean():.1f} steps a goal"
     )
     print(
-        f"         in a batch {1e6 * each:.1f} us, {mean / each:.0f} times pink; alone {1e6 * alone:.0f} us, {median / alone:.0f} times; first solve {first:.1f} s"
+        f"         in a batch {1e6 * each:.1f} us, {mean / each:.0f} times pink; "
+        f"alone {1e6 * alone:.0f} us, {median / alone:.0f} times; first solve {first:.1f} s"
     )
 
 

@@ -147,7 +147,9 @@ def broadcast(tree: T) -> T:
     ranks = core_ranks(tree)
     shape = batch_shape(leaves, ranks)
     cores = [np.shape(leaf)[np.ndim(leaf) - rank :] for leaf, rank in zip(leaves, ranks, strict=True)]
-    return structure.unflatten([jnp.broadcast_to(x, shape + core) for x, core in zip(leaves, cores, strict=True)])
+    return jax.tree.unflatten(
+        structure, [jnp.broadcast_to(x, shape + core) for x, core in zip(leaves, cores, strict=True)]
+    )
 
 
 def float_dtype(*trees: Any) -> np.dtype:

@@ -117,7 +117,7 @@ class Chain:
 
     @cached_property
     def _twists(self) -> tuple[np.ndarray, np.ndarray, Array, Array]:
-        """One entry for each way that a joint moves: its frame, its column, and its world twist at that frame's origin."""
+        """For each way that a joint moves: its frame, its column, and its world twist at that frame's origin."""
         entries = [(row, *way) for row, kind in enumerate(self.kinds) for way in enumerate(_ways(kind, self.axes[row]))]
         rows = np.array([row for row, _, _ in entries], int)
         carriers = self.frames[rows]

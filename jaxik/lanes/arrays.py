@@ -59,7 +59,12 @@ def nodes(graph: Graph, value: Value) -> np.ndarray:
     return pack([graph.node("lookup", value.dtype, (place,), value.operand) for place in places], value.shape)
 
 
-def rearranged(value: Value, move: Callable[[np.ndarray], Any]) -> Value:
+def scalar(graph: Graph, value: Value) -> Node:
+    """The one node of `value`."""
+    return nodes(graph, value).item()
+
+
+def rearranged(value: Value, move: Callable[[Any], Any]) -> Value:
     """`value` after a NumPy function that only moves elements."""
     if isinstance(value, Stored):
         return dataclasses.replace(value, offsets=np.asarray(move(value.offsets)))
@@ -144,5 +149,5 @@ def write(
         here = allowed
         for start, at in zip(starts, corner, strict=True):
             here = graph.both(here, graph.apply("equal", start, graph.const(at, "int32")))
-        place = (*(slice(at, at + size) for at, size in zip(corner, block.shape, strict=True)), ...)
+        place: Any = (*(slice(at, at + size) for at, size in zip(corner, block.shape, strict=True)), ...)
         array[place] = each(functools.partial(graph.where, here), each(combine, array[place], block), array[place])

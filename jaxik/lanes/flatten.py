@@ -30,12 +30,13 @@ def evaluate(graph: Graph, closed: Any, *operands: Value) -> list[Value]:
     """The results of a jaxpr, closed or not."""
     jaxpr = getattr(closed, "jaxpr", closed)
     values: dict[Any, Value] = dict(zip(jaxpr.invars, operands, strict=True))
+    variable: Any
     for variable, const in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
-        arrays.dtype_name(variable.aval.dtype)
         values[variable] = arrays.constant(graph, const, variable.aval.dtype)
 
     def read(atom: Any) -> Value:
-        return arrays.constant(graph, atom.val, atom.aval.dtype) if type(atom) is Literal else values[atom]
+        literal: bool = type(atom) is Literal
+        return arrays.constant(graph, atom.val, atom.aval.dtype) if literal else values[atom]
 
     for equation in _needed(jaxpr):
         name, args, params = equation.primitive.name, map(read, equation.invars), equation.params
@@ -102,17 +103,17 @@ def _scan(graph: Graph, out: Any, *args: Value, jaxpr: Any, length: int, reverse
         return evaluate(graph, jaxpr, *consts, *carry, *(arrays.pick(graph, row, index) for row in rows))
 
     def counted(done: np.ndarray, *carry: Value) -> list[Value]:
-        return [arrays.pack([graph.add(done[()], graph.const(1, "int32"))], ()), *step(done[()], *carry)]
+        return [arrays.pack([graph.add(done.item(), graph.const(1, "int32"))], ()), *step(done.item(), *carry)]
+
+    def unfinished(done: np.ndarray, *_: Value) -> Node:
+        return graph.apply("less", done.item(), graph.const(length, "int32"))
 
     may_loop, outputs = len(jaxpr.out_avals) == carried and not _updates_in_place(jaxpr.jaxpr), []
     for done in range(length):
         size = graph.size
         results = step(graph.const(done, "int32"), *carry)
         if may_loop and done < 2 < length and (graph.size - size) * length > _UNROLLED:
-            first, total = arrays.constant(graph, 0, "int32"), graph.const(length, "int32")
-            return _loop(
-                graph, lambda i, *_: graph.apply("less", i[()], total), counted, [first, *args[fixed:][:carried]]
-            )[1:]
+            return _loop(graph, unfinished, counted, [arrays.constant(graph, 0, "int32"), *args[fixed:][:carried]])[1:]
         carry = tuple(results[:carried])
         outputs.append(results[carried:])
     outputs = outputs[::-1] if reverse else outputs
@@ -138,7 +139,7 @@ def _updates_in_place(jaxpr: Any) -> bool:
 def _cond(graph: Graph, out: Any, index: Value, *args: Value, branches: Sequence[Any], **p: Any) -> list[Value]:
     if p.get("branches_platforms"):
         raise Unsupported("it depends on the platform")
-    which, avals = nodes(graph, index)[()], branches[0].out_avals
+    which, avals = arrays.scalar(graph, index), branches[0].out_avals
     if which.op == "const":
         return evaluate(graph, branches[min(max(int(which.value), 0), len(branches) - 1)], *args)
     small, large = [], []
@@ -171,7 +172,7 @@ def _lanes(graph: Graph, out: Any, *args: Value, program: Any, **_: Any) -> list
     batch = out.shape[: out.ndim - avals[0].ndim]
 
     def item(position: tuple[int, ...], value: Value, core: tuple[int, ...]) -> Value:
-        return rearranged(value, lambda x: np.broadcast_to(x, batch + core)[(*position, ...)])
+        return rearranged(value, lambda x: np.broadcast_to(x, batch + core)[position])
 
     rows = [evaluate(graph, program.jaxpr, *map(functools.partial(item, at), args, cores)) for at in np.ndindex(batch)]
     return [arrays.pack(_scalars(graph, [row[i] for row in rows]), batch + aval.shape) for i, aval in enumerate(avals)]

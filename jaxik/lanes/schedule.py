@@ -33,7 +33,8 @@ class Schedule:
         self.entries = {region: sorted(indices) for region, indices in entries.items()}
         self.body: dict[Region | None, list[Node | Region]] = defaultdict(list)
         operations = [node for node in self.uses if node.args]
-        for item in sorted([*operations, *self.entries], key=lambda item: item.id):
+        items: list[Node | Region] = [*operations, *self.entries]
+        for item in sorted(items, key=lambda item: item.id):
             self.body[item.region if isinstance(item, Node) else item.parent].append(item)
         self.size = len(operations)
 

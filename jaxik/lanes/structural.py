@@ -24,7 +24,7 @@ def _broadcast(x: np.ndarray, shape: tuple[int, ...], params: dict[str, Any]) ->
     return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
-def _slice(x: np.ndarray, _: Any, p: dict[str, Any]) -> np.ndarray:
+def _slice(x: Any, _: Any, p: dict[str, Any]) -> np.ndarray:
     return x[(*map(slice, p["start_indices"], p["limit_indices"], p["strides"] or [1] * x.ndim), ...)]
 
 
@@ -155,14 +155,14 @@ def _dot(graph: Graph, out: Any, *operands: Value, dimension_numbers: Any, **_: 
 
 @_rule("dynamic_slice")
 def _dynamic_slice(graph: Graph, out: Any, x: Value, *starts: Value, **_: Any) -> Value:
-    corner = arrays.clamped(graph, [nodes(graph, start)[()] for start in starts], x.shape, out.shape)
+    corner = arrays.clamped(graph, [arrays.scalar(graph, start) for start in starts], x.shape, out.shape)
     return arrays.window(graph, x, corner, out.shape)
 
 
 @_rule("dynamic_update_slice")
 def _dynamic_update_slice(graph: Graph, out: Any, x: Value, block: Value, *starts: Value) -> np.ndarray:
     result = nodes(graph, x).copy()
-    corner = arrays.clamped(graph, [nodes(graph, start)[()] for start in starts], x.shape, block.shape)
+    corner = arrays.clamped(graph, [arrays.scalar(graph, start) for start in starts], x.shape, block.shape)
     arrays.write(graph, result, corner, nodes(graph, block), _combiner(graph, "set"), graph.const(True, "bool"))
     return result
 

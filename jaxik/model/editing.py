@@ -44,7 +44,7 @@ def _motion(kind: str, axes: np.ndarray, value: np.ndarray) -> Pose:
 
 
 def floating(links: Sequence[Link], joint: str) -> list[Link]:
-    """`links` on a free joint: the root's own if it is the only one and rests at the world's origin, else a new link's."""
+    """`links` on a free joint: the root's own if it is the only one and rests at the origin, else a new link's."""
     root, *others = [link for link in links if link.parent is None]
     if not others and root.joint and root.joint.kind == "free":
         raise JaxikError(f'the base already floats, on joint "{root.joint.name}"')

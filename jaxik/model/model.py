@@ -156,7 +156,7 @@ class Model:
 
     @property
     def links(self) -> tuple[Link, ...]:
-        """The description of a single, concrete model, from which `from_links` builds it with its geometry compiled in."""
+        """The parts of one concrete model, from which `from_links` builds it with its geometry compiled in."""
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self)):
             raise JaxikError("a model's structure cannot be read or changed while it is traced; do that outside jit")
         if self._table.ndim > 2 or len(self.geometry.shape) > 1:
@@ -167,8 +167,12 @@ class Model:
             links = [editing.placed(link, origin) for link, origin in zip(links, origins, strict=True)]
         for joint, frame, q, v in self._tree.slots.values():
             plain = q[: KINDS[joint.kind][0]]
-            bounds = {"lower": table[LOWER, plain], "upper": table[UPPER, plain], "home": table[HOME, q]}
-            rates = {"velocity": table[VELOCITY, v], "mobility": table[MOBILITY, v]}
+            bounds: dict[str, Any] = {
+                "lower": table[LOWER, plain],
+                "upper": table[UPPER, plain],
+                "home": table[HOME, q],
+            }
+            rates: dict[str, Any] = {"velocity": table[VELOCITY, v], "mobility": table[MOBILITY, v]}
             if joint.kind == "continuous" and np.isfinite(table[[LOWER, UPPER], q[0]]).any():
                 joint = dataclasses.replace(joint, kind="revolute")
             links[frame] = dataclasses.replace(links[frame], joint=dataclasses.replace(joint, **bounds, **rates))

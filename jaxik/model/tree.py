@@ -97,8 +97,10 @@ class Tree:
         """For each moving frame, the independent joint that drives it, and the polynomial between the two."""
         joints = {link.joint.name: link.joint for link in self.links if link.joint}
         drives = {}
-        for i in np.flatnonzero(self.kinds != "fixed").tolist():
-            joint, law = joints[self.links[i].joint.name], (0.0, 1.0)
+        for i, joint in enumerate(link.joint for link in self.links):
+            if not joint or joint.kind == "fixed":
+                continue
+            law: tuple[Any, ...] = (0.0, 1.0)
             chain = [joint.name]
             while mimic := joint.mimic:
                 if mimic.source not in joints:

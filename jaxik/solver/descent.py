@@ -110,7 +110,8 @@ class _Level:
     def run(self) -> Descent:
         rows, zero, big = jnp.zeros_like(self.weight), jnp.int32(0), jnp.asarray(jnp.inf, self.problem.dtype)
         step, pinned = jnp.zeros_like(self.unit), jnp.zeros(self.walls.count, bool)
-        state = _State(self.above.q, step, rows, rows, pinned, *[big] * 4, *[zero] * 3, self.above, jnp.bool_(True))
+        scalars = big, big, big, big, zero, zero, zero
+        state = _State(self.above.q, step, rows, rows, pinned, *scalars, self.above, jnp.bool_(True))
         return jax.lax.while_loop(lambda state: state.running, self._advance, state).best
 
     def _advance(self, state: _State) -> _State:

@@ -43,7 +43,9 @@ def _item(tree: Any, shape: tuple[int, ...], index: tuple[int, ...]) -> Any:
     (leaves, structure), ranks = jax.tree.flatten(tree), core_ranks(tree)
     shape = np.broadcast_shapes(shape, batch_shape(leaves, ranks))
     cores = [np.shape(leaf)[np.ndim(leaf) - rank :] for leaf, rank in zip(leaves, ranks, strict=True)]
-    return structure.unflatten(np.broadcast_to(x, shape + core)[index] for x, core in zip(leaves, cores, strict=True))
+    return jax.tree.unflatten(
+        structure, [np.broadcast_to(x, shape + core)[index] for x, core in zip(leaves, cores, strict=True)]
+    )
 
 
 def _explain(solution: Solution, model: Model, tasks: tuple[Task, ...]) -> list[str]:

@@ -42,7 +42,7 @@ def nudged(walls: Walls, q: Array) -> Array:
 
 
 def _ranged(walls: Walls) -> Array:
-    """Which active coordinates (n,) have ends to their range: all but the angles that go full circle, and swings."""
+    """Which active coordinates (n,) have ends to their range: all but swings and full circles."""
     tree, active = walls.tree, walls.problem.active
     ends = (walls.upper - walls.lower)[walls.places] < 2 * np.pi
     return (ends & ~np.isin(active, tree.swings[1])) | tree.sliding[active]

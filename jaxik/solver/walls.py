@@ -60,7 +60,7 @@ class Walls:
         return q.at[self.places].set(jnp.where(pinned[:count], jnp.where(x - lower < upper - x, lower, upper), x))
 
     def along_cones(self, q: Array, matrix: Array, pinned: Array, unit: Array) -> Array:
-        """`matrix` (m, n) without its response to steps through the `pinned` cones, so that a swing slides on its rim."""
+        """`matrix` (m, n) without its response to steps through the `pinned` cones, so a swing slides on its rim."""
         if not len(self.cones):
             return matrix
         normals = jnp.where(pinned[len(unit) :, None], self._normals(q, unit), 0)[None]

@@ -106,7 +106,7 @@ def register(text: str, imports: Iterable[str]) -> str:
 
 def _cache_file(name: str) -> Path | None:
     """Kernels are kept beside JAX's own compiled programs, if it keeps those in a local folder."""
-    folder = jax.config.jax_compilation_cache_dir
+    folder = jax.config.values["jax_compilation_cache_dir"]
     return Path(folder, "jaxik", name) if folder and "://" not in str(folder) else None
 
 

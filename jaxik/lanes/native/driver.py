@@ -383,10 +383,8 @@ def _expand(lines: Sequence[str], width: int) -> list[str]:
             result.append(f"%c{i} = load ptr, ptr @HANDLER_{found[1]}")
             line = line.replace(found[0], f"%c{i}")
         if found := re.search(r"SPLAT\((%\w+)\)", line):
-            result += (
-                f"%short{i} = trunc i64 {found[1]} to i32",
-                f"%one{i} = insertelement {ints} poison, i32 %short{i}, i32 0",
-            )
+            result.append(f"%short{i} = trunc i64 {found[1]} to i32")
+            result.append(f"%one{i} = insertelement {ints} poison, i32 %short{i}, i32 0")
             line = line.replace(found[0], f"shufflevector {ints} %one{i}, {ints} poison, {ints} zeroinitializer")
         result.append(line)
     return result

@@ -78,7 +78,7 @@ def _coefficients(op: str, dtype: str) -> list[float]:
     table = [exact(u) for u in nodes]
     for order in range(1, count):
         table[order:] = [(table[i] - table[i - 1]) / (nodes[i] - nodes[i - order]) for i in range(order, count)]
-    powers = [table[-1]]
+    powers, zero = [table[-1]], Fraction(0)
     for node, difference in zip(nodes[-2::-1], table[-2::-1], strict=True):
-        powers = [lower - node * same for lower, same in zip([difference, *powers], [*powers, 0], strict=True)]
+        powers = [lower - node * same for lower, same in zip([difference, *powers], [*powers, zero], strict=True)]
     return [float(power) for power in powers]

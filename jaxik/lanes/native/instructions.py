@@ -76,9 +76,8 @@ class Instructions:
             case "convert":
                 return self._convert(given, dtype, args[0])
             case "abs" if family:
-                return self._extreme(
-                    "maximum", sources * 2, [args[0], self.operation("negative", dtype, sources, args)]
-                )  # type: ignore[operator]
+                negated = self.operation("negative", dtype, sources, args)
+                return self._extreme("maximum", [*sources, *sources], [args[0], negated])
             case "fused_subtract":  # a * b - c
                 return self.operation("fma", dtype, sources, [*args[:2], self.emit(f"fneg {vector} {args[2]}")])
             case "subtract_fused":  # c - a * b

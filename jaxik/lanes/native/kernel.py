@@ -120,7 +120,7 @@ class Kernel:
         operands: dict[int, list[Node]] = {}
         for node in self._own(x for x in reads if x.op == "input"):
             operands.setdefault(node.value[0], []).append(node)
-        slots, calls = {}, []
+        slots, calls = dict[Any, int](), []
         for operand, inputs in operands.items():
             size = self._module.sizes[operand] or 0
             if size <= 8 * len(inputs):  # else it is a table, of which the few elements are read one by one
