@@ -21,6 +21,7 @@ from jaxik.spatial import rotations
 from jaxik.tracking.room import HUGE, clip
 
 _LONGEST_STEP = 0.5  # [rad]
+_FLAT = 3e-3  # an error whose slope is below this share of the steepest may be on a saddle
 _BEND = 0.05  # [rad]
 _MET = 1e-4  # of the rig's size: a higher level that misses its goal by less is taken to meet it
 
@@ -91,7 +92,8 @@ class Correction:
         sliding = walls.along_cones(self.q, self.jacobian, pinned, walls.unit)
         free = walls.along_box(sliding, pinned)
         if index == 0:
-            step = self._solved(weight[:, None] * free, residual, damping, own)
+            self.system = weight, weight[:, None] * free, damping, own
+            step = self._solved(self.system[1], residual, damping, own)
         else:
             heavy = (stiffness + damping) * (3e3 if self.eps > 1e-10 else 1e6)
             scale = jnp.where(problem.angular, 0.3, 1 / problem.size)[problem.term]
@@ -103,7 +105,7 @@ class Correction:
 
         if problem.bounded[problem.term_level == index].any():
             error, slope = rotations.norm(jnp.where(own, residual, 0)), rotations.norm(lanes.dot(force, free))
-            stalled = (slope**2 < (16 * self.eps * error) ** 2 * stiffness) & (error**2 > _MET**2 * stiffness)
+            stalled = (slope**2 < (_FLAT * error) ** 2 * stiffness) & (error**2 > _MET**2 * stiffness)
             bend = functools.partial(self._bend, weight, free, own, stiffness)
             step = step + jax.lax.stop_gradient(jax.lax.cond(stalled, bend, lambda: jnp.zeros_like(step)))
         longest = jnp.where(problem.tree.sliding[problem.active], 0, abs(step)).max(initial=0)
@@ -120,6 +122,11 @@ class Correction:
             cones=jnp.where(level.cones, pressing[0][count:], pressing[1][count:]),
             engaged=(held & problem.inequality) & jnp.where(level.engaged, force > 0, blocking),
         )
+
+    def again(self, miss: Array) -> Array:
+        """The highest level's step (n,) [rad or m] for another `miss` (m,), from the system that it has solved."""
+        weight, matrix, damping, rows = self.system
+        return self.walls.unit * self._solved(matrix, weight * miss, damping, rows)
 
     def _damping(self, residual: Array, sizes: Array, shortfall: Array) -> Array:
         """Enough for the curvature that Gauss-Newton leaves out, which goes with the error that cannot be removed.
@@ -180,16 +187,18 @@ class Correction:
     def _bend(self, weight: Array, free: Array, own: np.ndarray, stiffness: Array) -> Array:
         """A small step that no row feels to first order, if it helps: a straight chain has no slope towards bending."""
         problem, matrix = self.problem, weight[:, None] * free
-        skew = jnp.where((matrix != 0).any(0), _BEND * (np.arange(1, 1 + matrix.shape[1]) * 0.618 % 1), 0)
+        skew = jnp.where((matrix != 0).any(0), np.arange(1, 1 + matrix.shape[1]) * 0.618 % 1 - 0.5, 0)
         skew = skew.astype(matrix.dtype)
         step = skew + damped_step(matrix, lanes.dot(matrix, skew), 1e-4 * stiffness, by_rows=False)
+        step = step * (_BEND / jnp.maximum(rotations.norm(step), 0.01))
         forth, back = ((clip(x, *self._gaps()) ** 2).sum() for x in (step, -step))
         step = jnp.where(back > forth, -step, step)
-        change = problem.kept(problem.moved(self.q, self.walls.unit * step)) - problem.kept(self.q)
-        slope = (jnp.where(own, weight**2, 0) * problem.violation(self.miss)) * change
-        return jnp.where(
-            slope.sum() < -64 * self.eps * problem.size * rotations.norm(weight**2 * own * self.miss), step, 0
+        before, after = (
+            problem.kept(self.walls.project(problem.moved(self.q, self.walls.unit * x))) for x in (0, step)
         )
+        after = after - lanes.dot(free, step)  # a slope is for the plain steps to follow
+        old, new = (rotations.norm(jnp.where(own, weight * problem.violation(x), 0)) for x in (before, after))
+        return jnp.where(new < old - _BEND**2 * jnp.sqrt(stiffness) / 1000 - 16 * self.eps * old, step, 0)
 
     def _solved(self, matrix: Array, residual: Array, damping: Array, rows: np.ndarray) -> Array:
         by_rows = damping.ndim == 0 and rows.sum() <= matrix.shape[1]

@@ -45,7 +45,7 @@ class Room:
         self.floor, self.ceiling = jnp.minimum(lower, q), jnp.maximum(upper, q)
         self.below, self.above = (clip(gap[places], -HUGE, HUGE) for gap in (q - lower, upper - q))
         # Leave room for the rounding of q, so that the bound holds for differences of configurations too.
-        farthest = jnp.maximum(speed * dt - jnp.finfo(q.dtype).eps * (abs(q[places]) + speed * dt), 0)
+        farthest = jnp.maximum(speed * dt - jnp.finfo(q.dtype).eps * (abs(q[places]) + 4 * speed * dt), 0)
         self.farthest = jnp.where(free, HUGE, farthest)
         self.low, self.high = self._box(self.farthest)
         if acceleration is not None and len(self.tree.swings[0]):

@@ -7,13 +7,14 @@ configuration where it is, by as many corrections as that takes.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxik.pytrees import Array
 from jaxik.solver.problem import Problem
+from jaxik.spatial import rotations
 from jaxik.tracking.correction import Correction, Level, lengths
 from jaxik.tracking.loop import repeat
 from jaxik.tracking.room import HUGE, Room
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 _CORRECTIONS = 10  # the most in a substep, for the lowest level; each level above has two more to recover in
 _SETTLED = 0.03  # a correction below this share of the substep's travel is the last: the next would be its square
+_CONVERGING = 0.1  # of a miss: a correction that leaves less has the linear model on its side
+_HELD = 1e-4  # of the rig's size: how far lower levels may push the highest from its goal in a substep
 _STRIDE = 0.1  # [rad] of motion in an automatic substep
 MOST_SUBSTEPS = 1000
 
@@ -53,7 +56,7 @@ def advance(
     memory = memory._replace(rows=jnp.where(reset, jnp.inf, memory.rows))
     held = TrackerState(state.q, jnp.where(dt <= 0, state.velocity, 0), jnp.concatenate(memory))
     refused = TrackerInfo.packed(jnp.full_like(info.errors, jnp.nan), True)
-    return jax.tree.map(lambda new, old: jnp.where(valid, new, old), (moved, info), (held, refused))
+    return _chosen(valid, (moved, info), (held, refused))
 
 
 def _valid(tracker: Tracker, problem: Problem, state: TrackerState, targets: Targets, dt: Array) -> Array:
@@ -65,15 +68,26 @@ def _valid(tracker: Tracker, problem: Problem, state: TrackerState, targets: Tar
     return jnp.stack(checks).all() & problem.valid & (dt > 0)
 
 
-class _Progress(NamedTuple):
+class _Trial(NamedTuple):
     travel: Array  # (nv,) since the step's start
     value: Array  # the rows there
-    shortfall: Array
+
+
+class _Substep(NamedTuple):
+    """What the corrections of one substep have learnt."""
+
     levels: tuple[Level, ...]
     step: Array  # the last correction (nv,) that did more than release a pin
     caution: Array  # a factor on the damping
+    age: Array
+
+
+class _Progress(NamedTuple):
+    travel: Array
+    shortfall: Array
+    best: _Trial
+    learnt: _Substep
     substep: Array  # counted from 1
-    age: Array  # corrections in this substep
     limited: Array
     running: Array
 
@@ -150,69 +164,94 @@ class _Step:
 
     def run(self) -> tuple[TrackerState, TrackerInfo]:
         problem, room = self.problem, self.room
+        still, shortfall = _Trial(jnp.zeros_like(room.low), self.value), self.memory.shortfall
         start = _Progress(
-            travel=jnp.zeros_like(room.low),
-            value=self.value,
-            shortfall=self.memory.shortfall,
-            levels=(Level.first(room.walls, room.start),) * problem.levels,
-            step=jnp.zeros_like(room.low),
-            caution=jnp.ones((), problem.dtype),
-            substep=jnp.int32(1),
-            age=jnp.int32(0),
-            limited=jnp.bool_(False),
-            running=self.valid,
+            still.travel, shortfall, still, self._begun(room.start), jnp.int32(1), jnp.bool_(False), self.valid
         )
         end = repeat(self._correct, start)
-        q, errors = room.configuration(end.travel), lengths(problem, problem.violation(end.value))
+        q, errors = room.configuration(end.travel), lengths(problem, problem.violation(end.best.value))
         exceeded = self.reiterating & room.exceeded_by(end.travel)
-        memory = Memory.of(problem, q, self.targets.base, end.value, end.shortfall, fresh=False)
+        memory = Memory.of(problem, q, self.targets.base, end.best.value, end.shortfall, fresh=False)
         velocity = jnp.where(exceeded, 0, end.travel / self.dt)
         flags = False, (errors <= problem.tolerance).all(), self.reiterating, exceeded, end.limited, self.substeps
         info = TrackerInfo.packed(problem.errors_by_task(errors)[: len(self.targets.tasks)], *flags)
         return TrackerState(q, velocity, jnp.concatenate(memory)), info
 
-    def _correct(self, now: _Progress) -> _Progress:
-        problem, room, tracker, active = self.problem, self.room, self.tracker, self.problem.active
-        fraction = now.substep.astype(problem.dtype) / self.substeps.astype(problem.dtype)
-        goal, start = self.goal(fraction), room.confined(now.travel, fraction)
-        q = room.configuration(start)
-        point = problem.at(q)
-        gaps = ((fraction * bound - start)[active] for bound in (room.low, room.high))
-        correction = Correction(room.walls, tracker.damping, q, point, goal, self._pace(self.dt / self.substeps), *gaps)
-        left = jnp.where(self.reiterating, tracker.iterations, _CORRECTIONS) + 2 * (problem.levels - 1) - now.age
-        levels = tuple(
-            correction.add(index, level, now.shortfall, now.caution, (left > 2 * index).astype(q.dtype) if index else 1)
-            for index, level in enumerate(now.levels)
-        )
-        step = jnp.zeros_like(start).at[active].set(correction.total)
-        travel = room.confined(room.extended(start, step), fraction)
-        arrived = room.configuration(travel)
-        value = problem.kept(arrived)
-        shortfall = lengths(problem, problem.violation(value - goal))
+    def _begun(self, q: Array) -> _Substep:
+        levels = (Level.first(self.room.walls, q),) * self.problem.levels
+        return _Substep(levels, jnp.zeros_like(self.room.low), jnp.ones((), q.dtype), jnp.int32(0))
 
-        scale = jnp.where(problem.tree.sliding, 1 / problem.size, 1)
-        change, way = (abs(x * scale).max(initial=0) for x in (travel - start, travel / now.substep.astype(q.dtype)))
-        least = jnp.where(self.reiterating, tracker.precision, _SETTLED * way) + 16 * jnp.finfo(q.dtype).eps
-        same = jnp.stack([new.same_pins(old) for new, old in zip(levels, now.levels, strict=True)]).all()
-        done = (shortfall <= point.rounding / 4).all() | ((change <= least) & same) | (left <= 1) | ~(change < jnp.inf)
-        gaining = self.reiterating | (shortfall < 0.98 * lengths(problem, problem.violation(point.value - goal))).any()
+    def _correct(self, now: _Progress) -> _Progress:
+        problem, room, tracker, learnt = self.problem, self.room, self.tracker, now.learnt
+        count = now.substep.astype(problem.dtype)
+        fraction = count / self.substeps.astype(problem.dtype)
+        goal, travel = self.goal(fraction), room.confined(now.travel, fraction)
+        point = problem.at(q := room.configuration(travel))
+        start = _Trial(travel, point.value)
+
+        def moved(trial: _Trial, step: Array) -> _Trial:
+            whole = jnp.zeros_like(trial.travel).at[problem.active].set(step)
+            travel = room.confined(room.extended(trial.travel, whole), fraction)
+            return _Trial(travel, problem.kept(room.configuration(travel)))
+
+        gaps = ((fraction * bound - travel)[problem.active] for bound in (room.low, room.high))
+        correction = Correction(room.walls, tracker.damping, q, point, goal, self._pace(self.dt / self.substeps), *gaps)
+        left = jnp.where(self.reiterating, tracker.iterations, _CORRECTIONS) + 2 * (problem.levels - 1) - learnt.age
+        levels = tuple(
+            correction.add(i, level, now.shortfall, learnt.caution, (left > 2 * i).astype(q.dtype) if i else 1)
+            for i, level in enumerate(learnt.levels)
+        )
+        end = last = moved(start, correction.total)
+        if problem.levels == 1 and tracker.damping is None:
+            # Where the step removed nearly all of the miss, its factors will do for the rest, at far less cost.
+            converging = self._miss(end, goal) < _CONVERGING * self._miss(start, goal)
+            end = moved(last, jnp.where(converging, correction.again(last.value - goal), 0))
+            last = _chosen(converging, last, start)
+        else:
+            last = start
+        shortfall = lengths(problem, problem.violation(end.value - goal))
+
+        # Limits can turn a correction uphill. The next may still lead further down, but a substep ends at its best.
+        best = _chosen(learnt.age == 0, start, now.best)
+        noise = rotations.norm(self._top * point.rounding[problem.term])
+        slack = noise if problem.levels == 1 else jnp.maximum(noise, _HELD * problem.size * self._top.max())
+        better = ~(self._miss(end, goal) > jnp.maximum(self._miss(best, goal) + noise, slack))
+        best = _chosen(better, end, best)
+
+        least = jnp.where(self.reiterating, tracker.precision, _SETTLED * self._longest(end.travel) / count)
+        small = self._longest(end.travel - last.travel) <= least + 16 * jnp.finfo(q.dtype).eps
+        same = jnp.stack([new.same_pins(old) for new, old in zip(levels, learnt.levels, strict=True)]).all()
+        done = (shortfall <= point.rounding / 4).all() | (small & same) | (left <= 1) | ~(shortfall.sum() < jnp.inf)
+        gaining = self.reiterating | (shortfall < 0.98 * lengths(problem, problem.violation(start.value - goal))).any()
+        step = end.travel - start.travel
+        caution = learnt.caution * _adapted(learnt.step, step, gaining)
+        learnt = _Substep(levels, jnp.where(small, learnt.step, step), caution, learnt.age + 1)
         pinned = jnp.concatenate([x for level in levels for x in (level.sides != 0, level.cones)]).any()
         return _Progress(
-            travel=travel,
-            value=value,
+            travel=jnp.where(done, best.travel, end.travel),
             shortfall=shortfall,
-            levels=jax.tree.map(
-                lambda first, new: jnp.where(done, first, new),
-                (Level.first(room.walls, arrived),) * len(levels),
-                levels,
-            ),
-            step=jnp.where(done, 0, jnp.where(change > least, travel - start, now.step)),
-            caution=jnp.where(done, 1, now.caution * _adapted(now.step, travel - start, gaining)),
+            best=best,
+            learnt=_chosen(done, self._begun(room.configuration(best.travel)), learnt),
             substep=now.substep + done,
-            age=jnp.where(done, 0, now.age + 1),
             limited=now.limited | (done & pinned),
             running=~done | (now.substep < self.substeps),
         )
+
+    @property
+    def _top(self) -> Array:
+        """The weights (m,) of the highest level, and zero for the rest."""
+        return jnp.where(self.problem.level == 0, abs(self.problem.weight), 0)
+
+    def _miss(self, trial: _Trial, goal: Array) -> Array:
+        return rotations.norm(self._top * self.problem.violation(trial.value - goal))
+
+    def _longest(self, travel: Array) -> Array:
+        """The largest coordinate [rad] of a travel, in which the rig's size counts as a radian."""
+        return abs(travel * jnp.where(self.problem.tree.sliding, 1 / self.problem.size, 1)).max(initial=0)
+
+
+def _chosen(condition: Array, first: Any, second: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
 
 
 def _adapted(last: Array, step: Array, gaining: Array) -> Array:
