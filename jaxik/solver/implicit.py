@@ -24,8 +24,9 @@ from jaxik.spatial import rotations
 from jaxik.tasks import Task
 
 Inputs = tuple[Model, tuple[Task, ...], Array]
+Columns = tuple[Array, ...]  # directions (n, n), one to a column, and then their images under some linear maps
 
-_REGULAR = 3e-5  # the least eigenvalue of J Jt, with lengths in units of the rig's size, that is safe in float32
+_REGULAR = 2e-6  # the least eigenvalue of J Jt, over its largest entry, that float32 can tell from zero
 _SMALL = 64  # a task's arrays up to this size are goals, which may be missing
 
 
@@ -52,8 +53,9 @@ def tangent(
     def still(changes: list[Array]) -> tuple[Array, Array]:
         return jnp.zeros_like(solution.q), jnp.zeros_like(solution.errors)
 
-    # A branch, unlike a mask, keeps an invalid item's NaN out of the sums over a batch.
-    q, errors = jax.lax.cond(settled, moved, still, list(moving.values()))
+    # A branch, unlike a mask, keeps an invalid item's NaN out of the sums over a batch. A checkpoint keeps reverse
+    # mode from splitting the branch in two, and passing every matrix between the halves.
+    q, errors = jax.lax.cond(settled, jax.checkpoint(moved), still, list(moving.values()))
     return replace(solution, q=q, errors=errors)
 
 
@@ -82,7 +84,7 @@ def _errors(near: Neighbourhood, change: Array) -> Array:
 
 def _step(near: Neighbourhood, changes: list[Array]) -> Array:
     """The step (n,) that keeps the solution one."""
-    problem, general = near.problem, functools.partial(_level_by_level, near)
+    problem, general = near.problem, jax.checkpoint(functools.partial(_level_by_level, near))
     if not len(problem.term) or not len(problem.active):
         return near.zero
     if problem.levels > 1 or len(problem.term) > len(problem.active) or not problem.bounded.all():
@@ -92,12 +94,15 @@ def _step(near: Neighbourhood, changes: list[Array]) -> Array:
     scale = jnp.where(problem.angular, 1, 1 / problem.size)[problem.term]
     matrix = scale[:, None] * lanes.dot(near.jacobian, near.freedom)
     gram = lanes.dot(matrix, matrix.T) + jnp.diag(jnp.where(near.binding, 0, 1).astype(matrix.dtype))
-    regular = _least_eigenvalue(jax.lax.stop_gradient(gram)) > _REGULAR + (2 * near.blur.max()) ** 2
+    regular = _least_eigenvalue(jax.lax.stop_gradient(gram)) > _REGULAR * gram.max() + (2 * near.blur.max()) ** 2
 
     def least_motion(changes: list[Array]) -> Array:
-        return -lanes.dot(lanes.solve_positive(gram, scale * near.change(near.zero, changes).value), matrix)
+        drift = scale * near.change(near.zero, changes).value
+        step = -lanes.dot(lanes.solve_positive(gram, drift), matrix)
+        # One refinement wins back the digits that forming J Jt lost.
+        return step - lanes.dot(lanes.solve_positive(gram, drift + lanes.dot(matrix, step)), matrix)
 
-    return jax.lax.cond(regular & ~near.missed.any(), least_motion, general, changes)
+    return jax.lax.cond(regular & ~near.missed.any(), jax.checkpoint(least_motion), general, changes)
 
 
 def _least_eigenvalue(matrix: Array) -> Array:
@@ -147,8 +152,8 @@ def _level_by_level(near: Neighbourhood, changes: list[Array]) -> Array:
         step += basis.newton(lanes.dot(pull, basis.images) + lanes.dot(bend(step, changes), basis.directions))
         freedom = basis.freedom()
         above.append(_Settled(rows, multipliers, basis))
-    rest = _conjugate(freedom, freedom, jnp.ones_like(step), jnp.zeros_like(freedom), jnp.finfo(step.dtype).eps)
-    return step + rest.newton(lanes.dot(step, rest.directions))
+    (directions,), compliance = _conjugate((freedom,), lambda a, b: (a[0] * b[0]).sum(0), jnp.finfo(step.dtype).eps)
+    return step - lanes.dot(directions, compliance * lanes.dot(step, directions))
 
 
 def _lagrangian(near: Neighbourhood, rows: np.ndarray, above: list[_Settled]) -> tuple[Callable[..., Array], Array]:
@@ -185,9 +190,9 @@ def _slope_along(near: Neighbourhood, level: _Settled, way: Array, step: Array, 
 def _curvatures(near: Neighbourhood, rows: np.ndarray, freedom: Array, bend: Callable[..., Array]) -> _Basis:
     """A level's basis on `freedom`. Its Hessian is the Gauss-Newton matrix plus the map `bend`."""
 
-    def add_column(bends: Array, chosen: Array) -> tuple[Array, None]:
+    def add_column(bends: Array, chosen: Array) -> Array:
         bent = bend(_column(freedom, chosen), list(map(jnp.zeros_like, near.inputs)))
-        return jnp.where(chosen[None], bent[:, None], bends), None
+        return jnp.where(chosen[None], bent[:, None], bends)
 
     bends = _for_each_column(add_column, jnp.zeros_like(freedom), len(freedom))
     stiffness, jacobian, eps = near.here.stiffness[rows], near.jacobian[rows], jnp.finfo(freedom.dtype).eps
@@ -196,35 +201,38 @@ def _curvatures(near: Neighbourhood, rows: np.ndarray, freedom: Array, bend: Cal
     floor = eps * (stiffness[:, None] * jacobian**2).sum(0).max()
     floor += eps**0.4 * abs(bends).max() + 10 * abs(lanes.dot(stiffness * near.here.value[rows], images)).max()
     floor += 4 * jnp.where(near.missed[rows], 0, stiffness * near.blur[rows] ** 2).max()
-    return _conjugate(freedom, images, stiffness, bends, floor)
+
+    def product(a: Columns, b: Columns) -> Array:
+        return (stiffness[:, None] * a[1] * b[1]).sum(0) + (a[2] * b[0]).sum(0)
+
+    (directions, images, _), compliance = _conjugate((freedom, images, bends), product, floor)
+    return _Basis(directions, images, compliance)
 
 
-def _conjugate(directions: Array, images: Array, stiffness: Array, bends: Array, floor: Array) -> _Basis:
-    """Gram-Schmidt with pivoting, under the Hessian `Jt diag(stiffness) J + S`, given `J` and `S` times `directions`.
+def _conjugate(columns: Columns, product: Callable[[Columns, Columns], Array], floor: Array) -> tuple[Columns, Array]:
+    """Gram-Schmidt with pivoting under the inner `product`: the new columns, and their compliances (n,).
 
-    It never forms the Hessian, which would square the condition number, and it finds the rank as it goes.
+    It never forms a Hessian, which would square the condition number, and it finds the rank as it goes: a direction
+    whose curvature is below `floor` is left free.
     """
 
-    def take_stiffest(state: tuple[Array, Array], _: Array) -> tuple[tuple[Array, Array], None]:
-        table, compliance = state
-        directions, bends, images = jnp.split(table, [count, 2 * count])
-        curvature = (stiffness[:, None] * images**2).sum(0) + (directions * bends).sum(0)
-        firm = (compliance == 0) & (curvature > floor * jnp.maximum((directions**2).sum(0), 1))
-        chosen = firm & (np.arange(count) == jnp.argmax(jnp.where(firm, curvature, 0)))
+    def take_stiffest(state: tuple[Columns, Array], _: Array) -> tuple[Columns, Array]:
+        columns, compliance = state
+        curvature = product(columns, columns)
+        firm = (compliance == 0) & (curvature > floor * jnp.maximum((columns[0] ** 2).sum(0), 1))
+        chosen = firm & (np.arange(len(firm)) == jnp.argmax(jnp.where(firm, curvature, 0)))
         inverse = jnp.where(firm.any(), 1 / jnp.where(firm.any(), _column(curvature, chosen), 1), 0)
-        pivot = _column(table, chosen)
-        overlap = lanes.dot(stiffness * pivot[2 * count :], images) + lanes.dot(pivot[count : 2 * count], directions)
-        compliance = jnp.where(chosen, inverse, compliance)
-        return (table - pivot[:, None] * jnp.where(compliance == 0, overlap * inverse, 0)[None], compliance), None
+        pivot, compliance = tuple(_column(x, chosen)[:, None] for x in columns), jnp.where(chosen, inverse, compliance)
+        overlap = jnp.where(compliance == 0, inverse * product(pivot, columns), 0)
+        return tuple(x - own * overlap[None] for x, own in zip(columns, pivot, strict=True)), compliance
 
-    count, table = len(directions), jnp.concatenate([directions, bends, images])
-    table, compliance = _for_each_column(take_stiffest, (table, jnp.zeros(count, table.dtype)), count)
-    return _Basis(table[:count], table[2 * count :], compliance)
+    return _for_each_column(take_stiffest, (columns, jnp.zeros_like(columns[0][0])), len(columns[0]))
 
 
-def _for_each_column(body: Callable[[Any, Array], tuple[Any, None]], state: Any, count: int) -> Any:
+def _for_each_column(body: Callable[[Any, Array], Any], state: Any, count: int) -> Any:
     """`state` after `body(state, mask)` for each column's mask. A scan stays a loop, yet can be differentiated again."""
-    return jax.lax.scan(lambda state, i: body(state, np.arange(count) == i), state, np.arange(count, dtype=np.int32))[0]
+    index = np.arange(count, dtype=np.int32)
+    return jax.lax.scan(lambda state, i: (body(state, index == i), None), state, index)[0]
 
 
 def _column(matrix: Array, chosen: Array) -> Array:
