@@ -1,5 +1,6 @@
 """Finding the parts of a biped, in a clip's skeleton or in a robot."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -40,9 +41,12 @@ def robot_roles(model: Model, rest: np.ndarray) -> Roles:
     if not legs:
         raise JaxikError(f'found no pair of legs in "{model.name}"; it must stand along z and face +x at home')
     arms = _outermost([path for path in paths if path not in low], rest, left)
-    limbs = []
+    # Fingers and toes fork from a limb's last joint.
+    steps = {step for path in paths for step in itertools.pairwise(path)}
+    forks, limbs = {a for a, b in steps for c, d in steps if a == c and b != d}, []
     for pair, middle, end, last in (legs, "knee|shin", "ankle|foot", -1), (arms, "elbow|forearm", "wrist|hand", 0):
         own = [[i for i in path if i not in other] for path, other in zip(pair, pair[::-1], strict=True)]
+        own = [path[: next((k for k, i in enumerate(path, 1) if k >= 3 and i in forks), None)] for path in own]
         limbs.append([_limb(tree, rest, path, middle, end, last) for path in own])
     return _roles(tree, *limbs)
 

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -20,7 +17,7 @@ from jaxik.character.walker import FeetInfo, Frame
 from jaxik.collision.terrain import Terrain
 from jaxik.errors import JaxikError
 from jaxik.model.clip import Clip
-from jaxik.pytrees import Array, as_array, cast, data, float_dtype, pytree, replace, static
+from jaxik.pytrees import Array, as_array, data, pytree, replace, static
 from jaxik.spatial import Pose, rotations
 
 

@@ -148,10 +148,14 @@ def nudged(aim: Aim, q: Array) -> Array:
 
 
 def _starts_bone(aim: Aim, frame: int) -> bool:
-    """Whether it is a joint at another place than the joint before it."""
-    tree = aim.model._tree
+    """Whether it is a joint at another place than the joint before it, and does more than twist its bone."""
+    tree, offsets = aim.model._tree, aim.model._tree.origins[0]
     before = [i for i in range(frame) if tree.kinds[i] != "fixed"]
-    return tree.kinds[frame] != "fixed" and (not before or tree.origins[0][before[-1] + 1 : frame + 1].any())
+    if tree.kinds[frame] == "fixed" or not before:
+        return tree.kinds[frame] != "fixed"
+    bone = offsets[frame + 1] if frame + 1 < len(offsets) else np.zeros(3)
+    twists = tree.kinds[frame] in HINGES and abs(bone @ tree.axes[frame, 2]) > 0.9999 * np.linalg.norm(bone)
+    return offsets[before[-1] + 1 : frame + 1].any() and not twists
 
 
 def _local(aim: Aim, q: Array, frame: int) -> Pose:

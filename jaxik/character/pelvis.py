@@ -16,11 +16,12 @@ _PROBES = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
 
 
 class Lie(NamedTuple):
-    """The lie of the land under a body: the mean `height`, the `slope` (2,), and the height at the `centre`."""
+    """The lie of the land under a body: the mean `height`, `slope` (2,), height at the `centre`, and if any is `found`."""
 
     height: Array
     slope: Array
     centre: Array
+    found: Array
 
 
 def survey(ground: Ground, place: Array, radius: Array) -> Lie:
@@ -28,7 +29,7 @@ def survey(ground: Ground, place: Array, radius: Array) -> Lie:
     probes = _PROBES.astype(place.dtype)
     patch = ground.under(place[None] + radius * probes)
     heights = jnp.where(patch.found, patch.point[:, 2], patch.point[0, 2])
-    return Lie(heights.mean(), dot(probes.T, heights[None]) / (2 * radius), heights[0])
+    return Lie(heights.mean(), dot(probes.T, heights[None]) / (2 * radius), heights[0], patch.found.any())
 
 
 def lean(settings: FootSettings, legs: int, slope: Array) -> Array:

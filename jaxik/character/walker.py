@@ -275,7 +275,7 @@ class Walker(NamedTuple):
         moment = Moment(dt, _by_speed(settings, pace, settings.half_lives), fresh, old.age == 1, trace)
         feet = Pose(now.feet.pos + cue.correction, now.feet.quat)
         soles = self.build.soles.at[:, gait.TIP].set(rotations.rotate(now.soles_turn, self.build.soles[:, gait.TIP]))
-        wanted = _by_speed(settings, pace, settings.weights) * grounded
+        wanted = _by_speed(settings, pace, settings.weights) * grounded * lie.found
         weight = mix(wanted, old.weight, decay(settings.release_half_life, dt) * ~fresh)
         age = jnp.where(old.age < 7, old.age + 1, 2)
         memory = Memory(age, placement, centre, pace, slope, old.height, old.rate, weight, now.feet.pos, old.strides)
