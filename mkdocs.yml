@@ -45,6 +45,12 @@ nav:
       - files.md
       - solving.md
       - rigs.md
+      - tracking.md
+      - gradients.md
+      - calibration.md
+      - collision.md
+      - trajectories.md
+      - characters.md
       - setups.md
       - command.md
   - Reference:

@@ -11,7 +11,7 @@ figure = plt.figure(figsize=(13, 4), layout="constrained")
 axes = [figure.add_subplot(1, 3, i + 1, projection="3d" if i else None) for i in range(3)]
 
 viz.plot_reach(arm, tool, quat=[0, 1, 0, 0], cells=150, ax=axes[0])
-axes[0].set_title("22,500 solves, with the tool pointing down")
+axes[0].set(title="22,500 solves, with the tool pointing down", ylim=(-0.5, 1.0))
 
 scene = [collision.plane(), collision.box([0.35, 0.06, 0.4], pos=[0.52, 0, 0.2])]
 start, end = jk.solve(arm, jk.Reach(tool, pos=[[0.45, -0.35, 0.12], [0.45, 0.35, 0.12]], quat=[0, 1, 0, 0])).q
@@ -31,4 +31,4 @@ axes[2].set_title("A flat walk, placed on stairs")
 for ax in axes[1:]:
     ax.set_axis_off()
     ax.set_box_aspect(ax.get_box_aspect(), zoom=1.2)
-figure.savefig("overview.png", dpi=100)
+figure.savefig("overview.png", dpi=100, bbox_inches="tight")

@@ -129,7 +129,7 @@ def test_a_setup_is_reloaded_and_a_broken_one_changes_nothing(tmp_path):
 
 
 def test_a_clip_climbs_the_stairs():
-    clip = character.walk(seconds=3)
+    clip = character.walk(seconds=3, rate=30)
     with Viewer(clip, terrain="stairs", port=0) as viewer:
         viewer.step(2.9)
         assert viewer.q[2] - clip.sample(2.9)[2] == pytest.approx(3 * 0.12, abs=0.06)

@@ -119,7 +119,7 @@ class Picture:
         return middle + np.array([[-1], [1]]) * (half + reach / 8)
 
     def set_stage(self, ax: Any) -> None:
-        """The axes, the ground and the traces."""
+        """The axes and the ground."""
         ax.computed_zorder = False
         names = ["xyz"[abs(axis).argmax()] if axis.max() > 0.999 else "" for axis in self.up.inverse().apply(np.eye(3))]
         for axis, limits, name in zip("xyz", self.bounds.T, names, strict=True):
@@ -130,8 +130,6 @@ class Picture:
         ax.view_init(elev=20)
         self._fill(ax, [(self.planes, GROUND)], 1)
         self._fill(ax, [(surfaces.refined(self.ground, self.size / 60), GROUND)], 2)
-        for frame in self.trace:
-            ax.plot(*self.poses.pos[:, frame].T, color=TARGET, linewidth=1.2, zorder=5)
 
     def show(self, ax: Any, keys: Sequence[int] | np.ndarray, goals: int | None) -> None:
         """The robot at these keys. Goals that have one entry for each key show that of the key `goals`, or all."""
@@ -150,6 +148,8 @@ class Picture:
             if self.feet:
                 self._feet(ax, jax.tree.map(lambda x, key=key: x[key], self.feet))
         self._fill(ax, solid, 3)
+        for frame in self.trace:
+            ax.plot(*self.poses.pos[:, frame].T, color=TARGET, linewidth=1.2, zorder=5)
         for goal, oriented in self.goals:
             shown = goal[goals, None] if goals is not None and goal.shape == (self.count,) else goal
             size = 40 if len(shown) < 20 else 4
@@ -158,7 +158,7 @@ class Picture:
                 self._axes(ax, shown)
 
     def _feet(self, ax: Any, feet: FeetInfo) -> None:
-        self._lines(ax, self.up.apply(feet.rays[:, :3].reshape(-1, 2, 3)), "#777777", 0.5)
+        self._lines(ax, self.up.apply(sole_rays(feet).reshape(-1, 2, 3)), "#777777", 0.5)
         for hits, found, contact in zip(self.up.apply(feet.hits[:, :3]), feet.found[:, :3], feet.contact, strict=True):
             ax.scatter(*hits[found].T, color=CONTACT if contact else TARGET, s=9, depthshade=False, zorder=6)
 
@@ -182,6 +182,12 @@ class Picture:
             faces = self.art.Poly3DCollection(triangles, facecolors=colours, edgecolors=colours, linewidths=0.3)
             faces.set(zorder=layer, rasterized=True)
             ax.add_collection(faces, autolim=False)
+
+
+def sole_rays(feet: FeetInfo) -> np.ndarray:
+    """The rays (legs, 3, 2, 3) under heel, ball and tip in one frame, each as far as its hit."""
+    starts, ends = feet.rays[:, :3, 0], np.where(feet.found[:, :3, None], feet.hits[:, :3], feet.rays[:, :3, 1])
+    return np.stack([starts, ends], -2)
 
 
 def configurations(model: Model, q: Array) -> np.ndarray:

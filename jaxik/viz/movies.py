@@ -67,7 +67,8 @@ def animate(
         canvas.restore_region(backdrop)
         picture.show(ax, [key], goals=key)
         for artist in sorted((x for x in ax.get_children() if x not in stage), key=lambda x: x.get_zorder()):
-            artist.do_3d_projection()
+            if hasattr(artist, "do_3d_projection"):  # a line projects itself
+                artist.do_3d_projection()
             ax.draw_artist(artist)
             artist.remove()
         pictures.append(image.fromarray(np.array(canvas.buffer_rgba())[..., :3]).quantize(method=image.FASTOCTREE))

@@ -11,7 +11,9 @@ from jaxik.model import Model
 from jaxik.pytrees import Array
 from jaxik.spatial import Pose, rotations
 from jaxik.viz import surfaces
-from jaxik.viz.drawing import GROUND, OBSTACLE, ROBOT
+from jaxik.viz.drawing import OBSTACLE, ROBOT
+
+_PLANES, _GROUND = "#a9a69c", "#94805f"
 
 
 def colour(code: str) -> tuple[int, ...]:
@@ -50,24 +52,30 @@ class Stage:
                 self._bones.points = surfaces.bones(self.model, poses.pos).astype(np.float32)
 
     def surround(self, points: np.ndarray, up: np.ndarray, scene: Scene, terrain: Terrain | None) -> None:
-        """Add the ground and the obstacles, and aim the camera at `points` (..., 3)."""
-        points, upright = points.reshape(-1, 3), rotations.between([0, 0, 1], up)
+        """Add the ground and the obstacles, and aim the camera at the frames' `points` (keys, frames, 3)."""
+        upright, way = rotations.between([0, 0, 1], up), (points[-1] - points[0]).mean(0)
+        points, side = points.reshape(-1, 3), rotations.rotate(upright, [0.8, -0.8, 0])
+        if np.linalg.norm(across := np.cross(way, up)) > self.size / 2:  # a walk is seen best from beside its way
+            side = 0.9 * rotations.normalize(across - 0.3 * way)
         bounds = np.stack([points.min(0) - self.size, points.max(0) + self.size])
         middle, extent = bounds.mean(0), max(float(np.linalg.norm(np.ptp(points, axis=0))), self.size)
         self.server.scene.set_up_direction(tuple(up))
         camera = self.server.initial_camera
         camera.up, camera.look_at, camera.far = up, middle, 100 * extent
-        camera.position = middle + extent * rotations.rotate(upright, [0.8, -0.8, 0.45])
-        planes, obstacles = surfaces.of_scene(scene, bounds)
-        ground = np.concatenate([planes, *(surfaces.of_terrain(terrain, bounds) if terrain else ())])
-        if len(obstacles):
-            self._mesh("/obstacles", obstacles, OBSTACLE)
-        if len(ground):
-            self._mesh("/ground", ground, GROUND)
-        else:
+        camera.position = middle + extent * (side + 0.45 * up)
+        walls, obstacles = surfaces.of_scene(scene, bounds)
+        floors, ground = surfaces.of_terrain(terrain, bounds) if terrain else (surfaces.NOTHING,) * 2
+        planes = np.concatenate([walls, floors])
+        for name, triangles, code in ("obstacles", obstacles, OBSTACLE), ("ground", ground, _GROUND):
+            if len(triangles):
+                self._mesh(f"/{name}", triangles, code)
+        if len(planes):
+            self._mesh("/planes", planes, _PLANES).cast_shadow = False
+        elif not len(ground):
             cell, width = 10 ** np.floor(np.log10(self.size / 3)), float(np.ceil(4 * extent))
+            sizes = {"cell_size": cell, "section_size": 10 * cell, "fade_distance": 20 * extent}
             pose = {"wxyz": upright, "position": up * min(0, (points @ up).min())}
-            self.server.scene.add_grid("/grid", width, width, cell_size=cell, section_size=10 * cell, **pose)
+            self.server.scene.add_grid("/grid", width, width, **sizes, **pose)
 
     def _mesh(self, name: str, triangles: np.ndarray, code: str) -> Any:
         vertices, faces = triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3)

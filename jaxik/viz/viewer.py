@@ -124,7 +124,7 @@ class Viewer:
             atexit.unregister(self.close)
             if self._thread.is_alive():
                 self._thread.join()
-            with contextlib.redirect_stdout(io.StringIO()):
+            with contextlib.redirect_stdout(io.StringIO()):  # viser announces it
                 self.server.stop()
 
     def __enter__(self) -> Viewer:
@@ -177,7 +177,7 @@ class Viewer:
             self._controls = Posing(stage, self._listen, q, tasks, tracker, setup.solver if setup else {})
             points = stage.poses(q).pos
             up = find_up(model, points[None]) if hasattr(model._tree.source, "space") else np.eye(3)[2]
-            stage.surround(points, up, self._scene, self._terrain)  # type: ignore[arg-type]
+            stage.surround(points[None], up, self._scene, self._terrain)  # type: ignore[arg-type]
         self._actions.clear()
         self._controls.step(1 / _RATE)
 
@@ -202,5 +202,5 @@ def _serve(host: str, port: int) -> Any:
         socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
         raise JaxikError(f'cannot listen on "{host}", port {port}: {error.strerror}') from error
-    with contextlib.redirect_stdout(io.StringIO()):
+    with require("rich", "viewer").get_console().capture():  # it prints a banner whatever it is told
         return viser.ViserServer(host, port, verbose=False)
