@@ -76,7 +76,7 @@ def median_ms(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> flo
 def chains() -> None:
     arm, rng = jk.robots.ur5(), np.random.default_rng(0)
     chain = BoneChain.of(arm, arm.frames[0], "tool0")
-    starts = np.float32([0, -1.2, 1.5, -1.9, -1.57, 0] + rng.uniform(-0.5, 0.5, (200, 12, 6)))
+    starts = np.float32(np.array([0, -1.2, 1.5, -1.9, -1.57, 0]) + rng.uniform(-0.5, 0.5, (200, 12, 6)))
     goals = jax.device_get(jk.fk(arm, starts + np.float32(rng.uniform(-0.3, 0.3, starts.shape)), "tool0"))
     solve, whole = jax.jit(lambda q, goal: chain.solve(q, goal).q), chain.solve(starts, goals)
     batches = [jax.device_put((q, goal)) for q, goal in zip(starts, goals, strict=True)]

@@ -15,7 +15,5 @@ arm = character.TwoBone.of(body, "left_upper_arm", "left_forearm", "left_hand")
 q = arm.solve(q, lamp, soften=0.9, keep="local", alpha=np.clip(clip.times - 3, 0, 1)).q
 look = character.Gaze.of(body, {"head": 0.7, "torso": 1}, eye=[0.09, 0, 0.15]).solve(q, lamp)
 
-print(
-    f"The pelvis dropped by at most {feet.drop.max():.2f} m; the lamp is in sight {look.success.mean():.0%} of the time."
-)
+print(f"The pelvis drops by up to {feet.drop.max():.2f} m; the lamp is seen {look.success.mean():.0%} of the time.")
 viz.draw(body, look.q, terrain=stairs, trace=["left_toe", "right_toe"]).figure.savefig("character.png")

@@ -148,9 +148,9 @@ def test_the_ray_from_the_eye_hits_the_point():
     eye, q = np.array([0.08, 0.03, 0.1]), animated()
     gaze = Gaze.of(RIG, {"tip": 0.5, "middle": 0.5, "upper": 1}, eye=eye)
     head = at(q)[:, TIP]
-    goal = head.apply(eye + [3, 0, 0] + rng.uniform(-1.5, 1.5, (N, 3)))
-    goal[:4] = head[:4].apply(np.array([eye / 2, [0, 0, 0], eye - [2, 0, 0], eye + [0, 3, 0]]))
-    goal[4] = head[4].apply(eye + [2, 0, 0])
+    goal = head.apply(eye + np.array([3, 0, 0]) + rng.uniform(-1.5, 1.5, (N, 3)))
+    goal[:4] = head[:4].apply(np.array([eye / 2, [0, 0, 0], eye - [2, 0, 0], eye + np.array([0, 3, 0])]))
+    goal[4] = head[4].apply(eye + np.array([2, 0, 0]))
     solution = gaze.solve(q, goal)
     after = at(solution.q)[:, TIP]
     seen = after.inverse().apply(goal) - eye

@@ -33,7 +33,7 @@ def skeleton_roles(model: Model, rest: np.ndarray, legs: Sequence[Sequence[int]]
 def robot_roles(model: Model, rest: np.ndarray) -> Roles:
     """The roles in a robot that stands along z and faces +x, with its frames at `rest` (frames, 3)."""
     tree, left = model._tree, np.eye(3)[1]
-    moving = np.flatnonzero(~np.isin(tree.kinds, ["fixed", "free"]))
+    moving = [i for i, kind in enumerate(tree.kinds) if kind not in ("fixed", "free")]
     paths = [[i for i in tree.lineage([last]) if i in moving] for last in moving]
     paths = [path for path in paths if len(path) >= 3 and not any(set(path) < set(other) for other in paths)]
     low = [path for path in paths if rest[path[-1], 2] < rest[:, 2].min() + 0.15 * np.ptp(rest[:, 2])]

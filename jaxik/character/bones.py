@@ -86,7 +86,8 @@ class Posed:
         self, turns: Mapping[int, Array], shifts: Mapping[int, Array] | None = None, *, within_limits: bool = False
     ) -> Array:
         """`q` with bones turned by quaternions, and free ones shifted, in their own axes; descendants follow."""
-        index, values = [], []
+        index: list[int] = []
+        values = []
         for bone, turn in turns.items():
             frames = joints_of(self.tree, bone)
             if self.tree.kinds[bone] in BALLS:
@@ -108,7 +109,7 @@ class Posed:
         return jnp.concatenate([self.q, *values])[order]
 
     def _hinge_angles(self, frames: list[int], turn: Array) -> Array:
-        """The changes of these hinges that make `turn`, or come near it (Davenport's angles, about the present axes)."""
+        """The changes of these hinges that make `turn`, or come near it: Davenport's angles about their axes."""
         own = self.tree.axes[frames, 2].astype(self.q.dtype)
         if len(frames) == 1:
             return twist_angle(turn, own[0])[None]

@@ -69,8 +69,8 @@ def calibrate(
 
     heights = joints.pos[:, :, TOE, 2]
     stances = contacts | (~contacts.any(0) & (heights <= np.percentile(heights, 10, axis=0)))
-    for leg in np.flatnonzero(~contacts.any(0)):
-        message = f'"{legs[leg].ankle}" never rests on the floor; check the up axis, or give contacts or a velocity'
+    for restless in np.flatnonzero(~contacts.any(0)).tolist():
+        message = f'"{legs[restless].ankle}" never rests; check the up axis, or give contacts or a velocity'
         warnings.warn(message, JaxikWarning, stacklevel=3)
     toed = np.array([leg.ball is not None for leg in legs])
     depth = settings.ball_height if toed.any() else 0.07

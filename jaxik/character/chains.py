@@ -189,7 +189,7 @@ def _iterate(chain: BoneChain, inputs: tuple[Array, Array, Goal, Array]) -> tupl
 def _tangent(args: Any, result: Any, changes: Any) -> Any:
     """The derivative of `_iterate` through its matrix, since a loop of unknown length runs only forwards."""
     leaves, structure = jax.tree.flatten(args[1])
-    matrices = jax.jacfwd(lambda leaves: _iterate(args[0], structure.unflatten(leaves))[:2])(leaves)
+    matrices = jax.jacfwd(lambda leaves: _iterate(args[0], jax.tree.unflatten(structure, leaves))[:2])(leaves)
 
     def change(row: list[Array]) -> Array:
         pairs = zip(row, jax.tree.leaves(changes[1]), strict=True)

@@ -100,7 +100,7 @@ class Feet:
 
     @property
     def soles(self) -> Array:
-        """The sole points (legs, 3, 3) from each ball joint: heel and ball in the ankle's axes, the tip in the toe's."""
+        """Sole points (legs, 3, 3) from each ball joint: heel and ball in the ankle's axes, the tip in the toe's."""
         return self._build.soles * self.size
 
     @property

@@ -40,7 +40,7 @@ class Cue(NamedTuple):
 
 
 def label(times: np.ndarray, balls: np.ndarray, pelvis: np.ndarray, settings: FootSettings, share: float) -> np.ndarray:
-    """Contacts (frames, legs): where the ball joints (frames, legs, 3) are low, and slower than a `share` of the pace."""
+    """Contacts (frames, legs): where ball joints (frames, legs, 3) are low, and slower than a `share` of the pace."""
     pace = np.linalg.norm(np.gradient(pelvis[:, :2], times, axis=0), axis=-1).mean()
     slow = np.linalg.norm(np.gradient(balls, times, axis=0), axis=-1) < max(settings.contact_speed, pace * share)
     # Two legs share their lowest height; the fore and hind feet of an animal have joints at different ones.
@@ -69,7 +69,7 @@ def belt_velocity(times: np.ndarray, balls: np.ndarray, pelvis: np.ndarray) -> n
 
 
 def level(points: np.ndarray, depth: float, sloping: bool) -> Pose:
-    """The motion that takes the floor to z = 0: a plane `depth` below `points` (n, 3), sloping only along their path."""
+    """What takes the floor to z = 0: a plane `depth` below `points` (n, 3), sloping only along their path."""
     centre = points.mean(0)
     path = np.linalg.svd((points - centre)[:, :2], full_matrices=False)[2][0]
     along = (points - centre)[:, :2] @ path

@@ -19,6 +19,8 @@ from jaxik.pytrees import Array, as_array, data, pytree, static
 from jaxik.solver import Solution, Status
 from jaxik.spatial import Pose, rotations
 
+_CONE = math.radians(70)
+
 
 @pytree
 class Gaze:
@@ -47,7 +49,7 @@ class Gaze:
         forward: Array = "x",
         up: Array = "z",
         eye: Array = (0.0, 0.0, 0.0),
-        cone: Array = math.radians(70),
+        cone: Array = _CONE,
     ) -> Gaze:
         """Find the bones by name, outside `jit`.
 

@@ -69,7 +69,7 @@ class Goal:
 
     def towards(self, other: Goal, dt: Array, half_life: Array = 0.1) -> Goal:
         """This goal after following `other` for `dt` [s]: smoothing, at any frame rate alike."""
-        if jax.tree.structure(self) != jax.tree.structure(other):
+        if len({jax.tree.structure(self), jax.tree.structure(other)}) > 1:
             raise JaxikError("a goal can follow only one with the same parts, given in the same space")
         own, end, share = self._pose(), other._pose(), 1 - decay(half_life, as_array(dt, (), "dt"))
         pos = poses.to_world(Pose(rotations.add(end.pos, -own.pos)), Pose(own.pos), share).pos

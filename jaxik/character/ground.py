@@ -1,4 +1,4 @@
-"""The terrain as feet see it: heights, edges and footholds, in the ground frame where z is up and a leg is 0.85 long."""
+"""The terrain as feet see it: heights, edges and footholds, in the ground frame (z up, legs 0.85 long)."""
 
 from __future__ import annotations
 

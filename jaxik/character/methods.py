@@ -155,7 +155,7 @@ def _starts_bone(aim: Aim, frame: int) -> bool:
         return tree.kinds[frame] != "fixed"
     bone = offsets[frame + 1] if frame + 1 < len(offsets) else np.zeros(3)
     twists = tree.kinds[frame] in HINGES and abs(bone @ tree.axes[frame, 2]) > 0.9999 * np.linalg.norm(bone)
-    return offsets[before[-1] + 1 : frame + 1].any() and not twists
+    return bool(offsets[before[-1] + 1 : frame + 1].any()) and not twists
 
 
 def _local(aim: Aim, q: Array, frame: int) -> Pose:

@@ -16,7 +16,7 @@ _PROBES = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
 
 
 class Lie(NamedTuple):
-    """The lie of the land under a body: the mean `height`, `slope` (2,), height at the `centre`, and if any is `found`."""
+    """The ground under a body: the mean `height`, `slope` (2,), height at the `centre`, and if any is `found`."""
 
     height: Array
     slope: Array
@@ -40,7 +40,7 @@ def lean(settings: FootSettings, legs: int, slope: Array) -> Array:
 
 
 def ceilings(level: Array, span: Array, easy: Array, animated: Array) -> tuple[Array, Array]:
-    """How far hips may rise with their ankles, `span` (..., 3) from them, in the larger extension; and how far they should.
+    """How far hips may rise with ankles at `span` (..., 3) within the larger extension, and how far they should.
 
     A knee that passes through straight has a cusp in its angle. So a pelvis that must drop below `level` anyway should
     drop faster, until the `easy` extension is enough.

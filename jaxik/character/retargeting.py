@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -182,7 +182,7 @@ def _plan(
     source: _Source, robot: Model, rest: Pose, pairs: dict[str, tuple[int, int]], corners: list[np.ndarray]
 ) -> tuple[_Plan, _Goals, np.ndarray, float]:
     """What to ask of the robot at each key; the middle of its hips in its pelvis; and the length of its legs."""
-    bones, frames = np.moveaxis([[pairs[f"{side}_{role}"] for role in LIMBS["leg"]] for side in SIDES], -1, 0)
+    bones, frames = np.array([[pairs[f"{side}_{role}"] for side in SIDES] for role in LIMBS["leg"]]).T
     length = _leg_length(rest.pos, frames)
     scale, trunk = length / source.leg_length, source.turn(pairs["pelvis"][0])
     hips, middle = source.poses.pos[:, bones[:, 0]] * scale, rest.pos[frames[:, 0]].mean(0)
@@ -234,7 +234,7 @@ _beneath = jax.jit(pelvis.beneath, static_argnums=1)
 
 
 @functools.cache
-def _pointing(segments: tuple[tuple[str, str], ...]) -> object:
+def _pointing(segments: tuple[tuple[str, str], ...]) -> Callable[..., Array]:
     """The residual of these segments' directions; the first two are the thighs."""
 
     def direction_errors(kin: Kin, goals: Array) -> Array:
@@ -254,14 +254,14 @@ def _play(plan: _Plan, robot: Model, goals: _Goals, centre: Array, length: Array
 
     def advance(last: Array, key: tuple[_Goals, Array]) -> tuple[Array, tuple[Array, Array]]:
         (feet, firmness, body, turns, directions, dt), first = key
-        loose = {"tolerance": jnp.inf}
+        loose: dict[str, Any] = {"tolerance": jnp.inf}
         tasks: list[Task] = [
             Reach(frame, pose=feet[i], pos_weight=firmness[i, 0], rot_weight=firmness[i, 1], **loose)
             for i, frame in enumerate(plan.feet)
         ]
         tasks += [Reach(plan.pelvis, pose=body, point=centre, pos_weight=_PELVIS / length, rot_weight=_TURN, **loose)]
         tasks += [Reach(frame, quat=turns[i], weight=_TURN, **loose) for i, frame in enumerate(plan.turned)]
-        tasks += [Residual(_pointing(plan.segments), directions, **loose)]  # type: ignore[arg-type]
+        tasks += [Residual(_pointing(plan.segments), directions, **loose)]
         tasks += [Posture(robot.home, joint_weight=hinges, weight=_HOME, priority=0)]
         tasks += [Posture(last, joint_weight=hinges, weight=jnp.where(first, 0, _STEADY / dt), priority=0)]
         reach = jnp.where(first, jnp.inf, speeds * dt)

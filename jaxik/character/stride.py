@@ -1,4 +1,4 @@
-"""One foot from frame to frame: where it is held, where it will land, and how it gets there. All in the ground frame."""
+"""One foot from frame to frame, in the ground frame: where it is held, where it lands, and how it gets there."""
 
 from __future__ import annotations
 
@@ -209,7 +209,9 @@ def _hull(ground: Ground, start: Array, end: Array, sole: Array) -> Array:
     ground_line = ground.profile(start, unit(end - start, np.array([1, 0], end.dtype)), length, SAMPLES)
     distance = ground_line.distance + jnp.where(ground_line.rise > 0, -front, back * -ground_line.rise)
     share = jnp.clip(distance / jnp.maximum(length, _NEAR), 0.04, 0.96)
-    excess = jnp.maximum(ground_line.height - mix(*ground_line.ends, share), 0) * ease(length / _NEAR - 1)
+    excess = jnp.maximum(ground_line.height - mix(ground_line.ends[0], ground_line.ends[1], share), 0) * ease(
+        length / _NEAR - 1
+    )
     left, middle, right = np.array(list(itertools.combinations(range(SAMPLES), 3))).T
     spans = (share[left] < share[middle]) & (share[middle] < share[right])
     along = (share[middle] - share[left]) / jnp.where(spans, share[right] - share[left], 1)

@@ -14,7 +14,7 @@ from jaxik.character.bones import Posed
 from jaxik.character.chains import BoneChain
 from jaxik.character.goals import Goal
 from jaxik.errors import JaxikError
-from jaxik.model import Model
+from jaxik.model import Link, Model
 from jaxik.pytrees import Array, as_array, cast, data, float_dtype, pytree, replace, static
 from jaxik.solver import Solution, Status, solve
 from jaxik.spatial import Pose
@@ -52,7 +52,8 @@ class Chains:
         model, tips = chains[0].model, tuple(chain._own.frames[-1] for chain in chains)
         if any(chain.model != model for chain in chains):
             raise JaxikError("chains that are solved together must be of one model")
-        every, tree, changed = model.links, model._tree, {}
+        every, tree = model.links, model._tree
+        changed: dict[str, Link] = {}
         for chain in chains:
             first, *rest = chain._own.links
             parent = every[tree.index(next(name for name in chain._own.frames if name in tree.frames))].parent

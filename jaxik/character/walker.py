@@ -92,7 +92,7 @@ class Memory(NamedTuple):
 
 
 class Goals(NamedTuple):
-    """What a frame asks of the body: how high the pelvis may and should be, its turn, and the feet's places and turns."""
+    """What a frame asks for: how high the pelvis may and should be, its turn, and the feet's places and turns."""
 
     ceiling: Array
     comfort: Array
@@ -102,7 +102,7 @@ class Goals(NamedTuple):
 
 
 class Situation(NamedTuple):
-    """A frame once the ground under the body is known: the memory but for feet and pelvis, and what the feet need."""
+    """A frame once the body's ground is known: the memory but for feet and pelvis, and what the feet need."""
 
     memory: Memory
     level: Array
@@ -129,7 +129,9 @@ def unpack(array: Array, legs: int) -> Memory:
     """The inverse of `pack`."""
     leaves, structure = jax.tree.flatten(blank(legs, array.dtype))
     parts = jnp.split(array, np.cumsum([x.size for x in leaves])[:-1])
-    return structure.unflatten([part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, leaves, strict=True)])
+    return jax.tree.unflatten(
+        structure, [p.reshape(x.shape).astype(x.dtype) for p, x in zip(parts, leaves, strict=True)]
+    )
 
 
 class Walker(NamedTuple):
@@ -150,14 +152,14 @@ class Walker(NamedTuple):
         hips = stances.joints.pos[:, :, HIP]
         cues = gait.cues(jnp, times, contacts, stances.feet, hips, self.build.soles, settings.lock, radius // 2)
 
-        def advance(old: Memory, frame: tuple[Pose, Stance, Cue, Array]) -> tuple[Memory, tuple[Memory, Array]]:
+        def advance(old: Memory, frame: tuple[Pose, Stance, Cue, Array]) -> tuple[Memory, Any]:
             situation = self._survey(old, *frame, 0.0, True)
             new = self._stride(situation, settings.predict)
             return new, (new, situation.level)
 
         dt = jnp.diff(times)
         frames = placement, stances, cues, jnp.concatenate([dt[:1], dt])
-        _, (memories, level) = jax.lax.scan(advance, blank(len(self.build.bones), q.dtype), frames)
+        memories, level = jax.lax.scan(advance, blank(len(self.build.bones), q.dtype), frames)[1]
         level = pelvis.smoothed(level, radius)
         goals = jax.vmap(self._goals)(stances, memories, level, cues)
         heights = level + pelvis.beneath(jnp.clip(goals.comfort - level, -settings.max_drop, 0), radius)
@@ -283,11 +285,11 @@ class Walker(NamedTuple):
 
     def _stride(self, situation: Situation, predict: bool) -> Memory:
         """Move each foot on by a frame."""
-        memory, _, moment, *legs = situation
+        memory, _, moment, feet, soles, cue = situation
         ground, shifts = self._ground(memory.centre, memory.placement.pos[2]), memory.strides.hold.shift
         others = (shifts.sum(0, keepdims=True) - shifts) / max(len(shifts) - 1, 1)
         advance = functools.partial(stride.advance, ground, moment, predict=predict)
-        return memory._replace(strides=jax.vmap(advance)(memory.strides, *legs, others))
+        return memory._replace(strides=jax.vmap(advance)(memory.strides, feet, soles, cue, others))
 
     @kernel
     def _goals(self, now: Stance, memory: Memory, level: Array, cue: Cue) -> Goals:
@@ -312,9 +314,11 @@ class Walker(NamedTuple):
         status = jnp.where(reached, int(Status.SUCCESS), int(Status.OUT_OF_REACH))
         patch = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), feet.under, feet.ahead)
         rays = jnp.repeat(patch.point[:, :, None], 2, 2).at[..., 2].set(patch.ray)
-        points = map(ground.to_world, (goals.ankles, joints, rays, patch.point))
-        heights = (memory.height - memory.placement.pos[2]) * ground.size, (level - memory.height) * ground.size
-        return q, FeetInfo(feet.contact, feet.locked, cue.phase, status, *points, patch.found, *heights, alpha)
+        goal, joints, rays, hits = map(ground.to_world, (goals.ankles, joints, rays, patch.point))
+        rise, drop = (memory.height - memory.placement.pos[2]) * ground.size, (level - memory.height) * ground.size
+        return q, FeetInfo(
+            feet.contact, feet.locked, cue.phase, status, goal, joints, rays, hits, patch.found, rise, drop, alpha
+        )
 
 
 def _by_speed(settings: FootSettings, speed: Array, values: Array) -> Array:

@@ -20,7 +20,7 @@ _LEAF = 2  # triangles in a leaf of a mesh's tree
 
 
 class Found(NamedTuple):
-    """The distance to the nearest face (`FAR` if there is none), that face's number, and whether the start is inside."""
+    """The distance to the nearest face (`FAR` for none), that face's number, and whether the start is inside."""
 
     distance: Array
     face: Array

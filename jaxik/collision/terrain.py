@@ -179,7 +179,8 @@ class _Ray:
 @functools.partial(jax.jit, static_argnums=0)
 def _raycast(backend: str, terrain: Terrain, ray: _Ray) -> Hit:
     dtype = float_dtype(ray.origin, ray.direction)
-    ray = _Ray(*(jnp.asarray(x, dtype) for x in (ray.origin, ray.direction, ray.length)), ray.mask)
+    origin, direction, length = (jnp.asarray(x, dtype) for x in (ray.origin, ray.direction, ray.length))
+    ray = _Ray(origin, direction, length, ray.mask)
     return lanes.apply(_first_hit, cast(terrain, dtype), ray, backend=backend)
 
 
