@@ -1,6 +1,6 @@
 """How large a chain is, and how far it can reach."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,21 @@ def size(model: Model, frames: Iterable[int], dtype: np.dtype) -> Array:
     xp = np if isinstance(lengths, np.ndarray) else jnp
     longest = xp.where(np.array(paths), lengths[None], 0).sum(-1).max()
     return jax.lax.stop_gradient(xp.where(longest > 1e-9, longest, 1).astype(dtype))
+
+
+def rounding(chain: Chain, frames: Sequence[int], size: Array) -> tuple[Array, float]:
+    """How far the positions [m] and orientations [rad] of `frames` may be from what exact arithmetic would give.
+
+    Errors add up along a chain like a random walk. They are in proportion to the largest coordinate and, more so, to
+    the levers that rotations act on: the links, and the travel of sliding joints that another joint carries.
+    """
+    tree = chain.tree
+    depth = max((len(tree.lineage([frame])) for frame in frames), default=0)
+    unit = float(jnp.finfo(chain.q.dtype).eps) * (1 + depth**0.5)
+    carried = [f for f in chain.frames if tree.coordinates(tree.lineage([tree.parents[f]])).any()]
+    travel = abs(chain.q[space.position_index(tree)[tree.coordinates(carried) & tree.sliding]]).sum()
+    farthest = abs(chain.pose(np.array(frames, int)).pos).max(initial=0)
+    return unit * (farthest + 3 * (size + travel)), 2 * unit
 
 
 def outside_shell(chain: Chain, frame: int, p_world: Array, goal: Array, moving: np.ndarray, margin: Array) -> Array:

@@ -122,7 +122,7 @@ class _Level:
         own, drift = self.weight * problem.violation(point.value), jnp.where(self.held, point.value - self.goal, 0)
         cost, pull = (own * own).sum(), self.weight * own + state.multipliers
         merit = cost + 2 * (state.multipliers * drift).sum()  # to first order, the cost once the drift is undone
-        noise = (abs(pull) * point.rounding[problem.term]).sum() / 2
+        noise = (abs(pull) * point.rounding[problem.term]).sum() / 3
 
         stiffness = (self.weight[:, None] ** 2 * jacobian**2).sum(0).max(initial=0)
         damping = self._damping(state, cost, merit - state.merit > noise, stiffness, pull, sliding)
@@ -150,6 +150,7 @@ class _Level:
             still &= (after * after).sum() >= (residual * residual).sum() / 2
 
         met = holds & ((problem.term_level != self.level) | (problem.within(point) & ~problem.preferences)).all()
+        met = met & (not self.options.thorough)
         better = (state.age == 0) | met | (holds & (merit <= state.lowest + noise))
         slight = jnp.maximum(noise, jnp.where(self.released, 1e-4, 1e-11) * cost)
         idle = jnp.where(holds, merit >= state.lowest - noise / 16, abs(state.merit - merit) < slight)

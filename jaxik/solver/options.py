@@ -14,7 +14,7 @@ class Options:
     """See `solve`. None is a default, which is then compiled in and costs a call nothing."""
 
     warm: bool = static(default=False)  # whether the start is the user's own
-    thorough: bool = static(default=False)  # whether to go on past the tolerances while that is quick
+    thorough: bool = static(default=False)  # for `solve_many`: wrap angles, and go on past the tolerances
     joints: tuple[str, ...] | None = static(default=None)
     restarts: Array = data(default=None)
     seed: Array = data(default=None)

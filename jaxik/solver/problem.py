@@ -108,11 +108,8 @@ class Problem:
         value = jnp.where(self.weight != 0, self._rows(value for value, _ in linear), 0)
         jacobian = jnp.where(self.weight[:, None] != 0, jacobian[:, self.active], 0)
         errors = jnp.sqrt(self.sum_by_term(self.violation(value) ** 2))
-        # Rounding errors add up along a chain like a random walk, in proportion to the largest coordinate.
-        depth = max((len(self.tree.lineage([frame])) for frame in self.frames), default=0)
-        farthest = abs(chain.pose(np.array(self.frames, int)).pos).max(initial=0)
-        unit = float(jnp.finfo(self.dtype).eps) * (1 + math.sqrt(depth))
-        return Point(value, jacobian, errors, unit * jnp.where(self.angular, 2, farthest + self.size))
+        linear, angular = extent.rounding(chain, self.frames, self.size)
+        return Point(value, jacobian, errors, jnp.where(self.angular, angular, linear))
 
     def values(self, q: Array) -> Array:
         """The unweighted rows (m,) at `q`, the removed ones too."""

@@ -75,7 +75,7 @@ def search(problem: Problem, start: Array, options: Options, only: Array = None)
         damping = jnp.where(warm, _WARM_DAMPING, _DAMPING).astype(q.dtype) * jnp.minimum(cost, 4) + _LEAST_DAMPING
         step = damped_step(matrix, residual, damping, by_rows=len(rows) < len(problem.active))
         moved = problem.moved(q, walls.unit * step)
-        moved = walls.project(jnp.where(warm, moved, _wrapped(walls, moved)))
+        moved = walls.project(jnp.where(warm & (not options.thorough), moved, _wrapped(walls, moved)))
 
         slow = state.slow + ~(cost < _PROGRESS * state.cost)
         spent = (slow >= jnp.where(warm, _WARM_PATIENCE, _PATIENCE)) | (state.age >= options.most_steps)
