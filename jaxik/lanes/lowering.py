@@ -21,7 +21,7 @@ from jaxik.lanes.schedule import Schedule
 from jaxik.pytrees import Array
 
 BACKENDS = ("auto", "native", "lanes", "vmap")
-_REPLAYED = 8000  # beyond this many operations, XLA takes longer to compile a replay than it saves
+_REPLAYED = 4000  # beyond this many operations, XLA takes longer to compile a replay than it saves
 _log = logging.getLogger("jaxik")
 
 # Takes operands (count, size), or (size,) where shared, and the count; gives the results that are not empty.
