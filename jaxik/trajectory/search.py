@@ -1,5 +1,6 @@
 """The search for one path: rounds of seeding, optimising and judging, until a path is proven or the rounds run out."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -84,7 +85,13 @@ class Search:
 
         def attempt(found: Found) -> Found:
             seeds = self._seeds(found.rounds, chance.mixed(key, found.rounds))
-            best, steps = optimise(self._assess, seeds, effort.spans, optimizer, jnp.where(hopeful, effort.steps, 0))
+            best, steps = optimise(
+                functools.partial(self._assess, found.rounds),
+                seeds,
+                effort.spans,
+                optimizer,
+                jnp.where(hopeful, effort.steps, 0),
+            )
             order = jnp.lexsort((best.cost, ~best.acceptable))
 
             def judged(state: tuple[Array, Array, Verdict]) -> tuple[Array, Array, Verdict]:
@@ -104,7 +111,8 @@ class Search:
         blank = jax.tree.map(jnp.zeros_like, judge.eval_shape(self.rules, points))
         return jax.lax.while_loop(going, attempt, Found(points, blank, jnp.int32(0), jnp.int32(0)))
 
-    def _assess(self, points: Array) -> Candidate:
+    def _assess(self, number: Array, points: Array) -> Candidate:
+        """A path's cost in the round of this `number`. The later that is, the more clearance counts against length."""
         rules, path = self.rules, Trajectory(self._held(self._constrained(points)))
         # Each leg is costed by itself: their lengths differ, and so must the spacing of their control points.
         spans = self.effort.spans
@@ -113,16 +121,25 @@ class Search:
         cost = (lengths + _BENDING * costs.bending(legs) / (lengths + 0.1)).sum()
         if rules.body is not None:
             within = rules.margin + self.comfort
-            found = distances(rules.model, costs.samples(path), rules.body, rules.scene, cutoff=within)
+            found = distances(rules.model, path.path(self._samples(number)), rules.body, rules.scene, cutoff=within)
             # The first term keeps a comfortable distance where there is room. The second stays steep down to contact.
             contact = jnp.maximum(rules.margin + 1.5 * _SPARE * self.comfort - found, 0).sum(-1).mean()
             near = _INTRUSION * costs.intrusion(found, within) / self.comfort**2 + _CONTACT * contact / self.comfort
-            cost, acceptable = cost + len(self.stops) * near, found.min() >= rules.margin + self.spare
+            cost, acceptable = (
+                cost + len(self.stops) * near * jnp.maximum(number, 1),
+                found.min() >= rules.margin + self.spare,
+            )
         if rules.holds:
             acceptable &= (holding.excess(rules.model, costs.samples(path), rules.hold) <= 0).all()
         for extra in self.extra:
             cost += jnp.asarray(extra(path), cost.dtype)
         return Candidate(path.points, cost, acceptable)
+
+    def _samples(self, number: Array) -> Array:
+        """The progress at which distances are taken. Rounds 2, 4 and so on look closer at the ends of each leg."""
+        count, turns = len(self.stops) * self.effort.spans * costs.PER_SPAN, 2 * np.pi * len(self.stops)
+        even = ((np.arange(count) + 0.5) / count).astype(self.stops.dtype)
+        return jnp.where((number > 0) & (number % 2 == 0), even - 0.7 * np.sin(turns * even) / turns, even)
 
     def _constrained(self, points: Array) -> Array:
         """`points` within the limits, and such that the path passes exactly through each via point."""
