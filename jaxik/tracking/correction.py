@@ -86,7 +86,9 @@ class Correction:
         residual, sizes = jnp.where(own, weight * self.miss, 0), lengths(problem, weight[:, None] * self.jacobian)
         damping = caution * self._damping(residual, sizes, shortfall)
         stiffness = (sizes * sizes).sum()
-        damping = damping + jnp.where(stiffness > 0, 32 * self.eps * stiffness, 1)
+        # Solved by columns, rounding would otherwise stir the directions that no row feels.
+        least = 2 if index == 0 and own.sum() <= len(walls.unit) else 32
+        damping = damping + jnp.where(stiffness > 0, least * self.eps * stiffness, 1)
 
         pinned = jnp.concatenate([(level.sides != 0) | self.needed, level.cones])
         sliding = walls.along_cones(self.q, self.jacobian, pinned, walls.unit)
@@ -104,7 +106,8 @@ class Correction:
         wish = -lanes.dot(force, self.jacobian)
 
         if problem.bounded[problem.term_level == index].any():
-            error, slope = rotations.norm(jnp.where(own, residual, 0)), rotations.norm(lanes.dot(force, free))
+            missed = jnp.where(own, residual, 0)
+            error, slope = rotations.norm(missed), rotations.norm(lanes.dot(weight * missed, free))
             stalled = (slope**2 < (_FLAT * error) ** 2 * stiffness) & (error**2 > _MET**2 * stiffness)
             bend = functools.partial(self._bend, weight, free, own, stiffness)
             step = step + jax.lax.stop_gradient(jax.lax.cond(stalled, bend, lambda: jnp.zeros_like(step)))

@@ -221,10 +221,13 @@ class _Step:
         least = jnp.where(self.reiterating, tracker.precision, _SETTLED * self._longest(end.travel) / count)
         small = self._longest(end.travel - last.travel) <= least + 16 * jnp.finfo(q.dtype).eps
         same = jnp.stack([new.same_pins(old) for new, old in zip(levels, learnt.levels, strict=True)]).all()
-        done = (shortfall <= point.rounding / 4).all() | (small & same) | (left <= 1) | ~(shortfall.sum() < jnp.inf)
-        gaining = self.reiterating | (shortfall < 0.98 * lengths(problem, problem.violation(start.value - goal))).any()
+        before = lengths(problem, problem.violation(start.value - goal))
+        # A small correction that still gains on a goal, though slowly, was only damped.
+        gaining = ((shortfall < 0.98 * before - point.rounding) & (shortfall > _CONVERGING * before)).any()
+        done = (shortfall <= point.rounding / 4).all() | (small & same & ~gaining) | (left <= 1)
+        done |= ~(shortfall.sum() < jnp.inf)
         step = end.travel - start.travel
-        caution = learnt.caution * _adapted(learnt.step, step, gaining)
+        caution = learnt.caution * _adapted(learnt.step, step, gaining | self.reiterating)
         learnt = _Substep(levels, jnp.where(small, learnt.step, step), caution, learnt.age + 1)
         pinned = jnp.concatenate([x for level in levels for x in (level.sides != 0, level.cones)]).any()
         return _Progress(

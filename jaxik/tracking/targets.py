@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -70,7 +71,8 @@ def motion(
     moved = jnp.zeros_like(value)
     if estimate:
         known = (memory.rows < jnp.inf) & ~reset
-        now, before = problem.violation(problem.kept(memory.q)), jnp.where(known, memory.rows, 0)
+        before, undisturbed = jnp.where(known, memory.rows, 0), _interchangeable(q, memory.q) > 0
+        now = jax.lax.cond(undisturbed, lambda: value, lambda: problem.violation(problem.kept(memory.q)))
         moved = jnp.where(known & (problem.weight != 0), _change(problem, before, now), 0)
 
     given = [i for i, velocity in enumerate(targets.velocities) if velocity is not None]
@@ -88,6 +90,15 @@ def motion(
     commands = [i for i, task in enumerate(targets.tasks) if isinstance(task, Command)]
     # A loop is closed at once, like a command, since it is no target that could lag.
     return jnp.where(np.isin(owner, commands) | (owner >= problem.count), value, moved)
+
+
+@jax.custom_jvp
+def _interchangeable(a: Array, b: Array) -> Array:
+    """1 if `a` can stand for `b`, else 0. Under differentiation it cannot: equal values may change unequally."""
+    return (a == b).all().astype(a.dtype)
+
+
+_interchangeable.defjvp(lambda primals, _: (jnp.zeros((), primals[0].dtype),) * 2)
 
 
 def _change(problem: Problem, before: Array, now: Array) -> Array:

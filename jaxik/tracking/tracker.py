@@ -42,9 +42,9 @@ class Tracker:
             array (..., nv) or (..., 1), or values by joint name. None leaves the model's alone.
         max_acceleration: The same for acceleration [rad/s^2 or m/s^2]. Joints then brake in time for their position
             limits and their targets. It gives way where a limit of position or velocity leaves no choice.
-        feedforward: Whether the motion of the targets and the base is estimated from the last step, and followed at once.
-        substeps: How many parts a step has; or "auto", for more the farther it has to go, each between `min_substep` and
-            `max_substep` [s] long. There are never more than 1,000.
+        feedforward: Whether the motion of the targets and the base is estimated from the last step, and followed.
+        substeps: How many parts a step has; or "auto", for more the farther it has to go, each between `min_substep`
+            and `max_substep` [s] long. There are never more than 1,000.
         reiterate: Which steps are solved to convergence, whatever the feedback and the rate limits: "never", "initial"
             (the first after `init`) or "always". They end once a correction is below `precision` [rad], or after
             `iterations`.
@@ -111,7 +111,7 @@ class Tracker:
         return dict.fromkeys(_RATES, 1)
 
     def init(self, q0: Array, tasks: Tasks, *, velocity: Array = None, base: Pose | None = None) -> TrackerState:
-        """The state at `q0` (..., nq), moving at `velocity` (..., nv), with the targets and the base where they now are.
+        """The state at `q0` (..., nq), moving at `velocity` (..., nv), with the targets and base where they now are.
 
         Nothing moves yet. `q0` may be None for `model.home`, or outside the limits, to which the steps then return as
         fast as the rate limits allow. The state has the dtype of `q0`.
@@ -141,7 +141,7 @@ class Tracker:
                 (..., 6), linear then angular, in the axes that the goal is given in; (..., 3) will do for a position.
                 For a `Posture` it is (..., nv).
             base: The pose in the world of the base that carries the model, at the step's end.
-            reset: Where this (...) is true, the last targets are forgotten, so that a new goal is not read as a velocity.
+            reset: Where this (...) is true, the last targets are forgotten, so a new goal is not read as a velocity.
         """
         return _step(self, self._state(state), self._targets(tasks, velocities, base), *_timing(dt, reset))
 
@@ -157,8 +157,8 @@ class Tracker:
     ) -> tuple[TrackerState, TrackerInfo]:
         """`step` through a sequence, as one scan: the state and the info after each frame, along a new first axis.
 
-        The batch axes of `tasks`, `velocities` and `base` broadcast, and the first of them is time. `dt` and `reset` are
-        single values, or have time as their first axis. Running on from `states[k]` repeats the later frames exactly.
+        The batch axes of `tasks`, `velocities` and `base` broadcast, and the first of them is time. `dt` and `reset`
+        are single values, or have time first too. Running on from `states[k]` repeats the later frames exactly.
         """
         return _run(self, self._state(state), self._targets(tasks, velocities, base), *_timing(dt, reset))
 
@@ -251,29 +251,31 @@ def _step(*arguments: Any) -> tuple[TrackerState, TrackerInfo]:
 @jax.jit
 def _run(*arguments: Any) -> tuple[TrackerState, TrackerInfo]:
     tracker, state, targets, dt, reset = _inputs(*arguments)
-    ranks, leaves = core_ranks(targets), jax.tree.leaves(targets)
-    axes = len(batch_shape(leaves, ranks))
-    timed = [axes > 0 and leaf.ndim - rank == axes for leaf, rank in zip(map(jnp.asarray, leaves), ranks, strict=True)]
-    timed += [x.ndim > 0 for x in jax.tree.leaves((dt, reset))]
     leaves, structure = jax.tree.flatten((targets, dt, reset))
-    counts = {len(leaf) for leaf in select(timed, leaves)}
-    if not counts or len(counts - {1}) > 1:
-        found = "there is none" if not counts else f"these have {' and '.join(map(str, sorted(counts - {1})))} frames"
+    timed = _timed(targets, dt, reset)
+    counts = sorted({len(leaf) for leaf in select(timed, leaves)})
+    if not counts or len(set(counts) - {1}) > 1:
+        found = f"these have {' and '.join(map(str, counts))} frames" if counts else "there is none"
         raise JaxikError(
             f"run needs one axis of time, first in the targets or in dt, but {found}; a batch of targets that do not "
             "move has the shape (1, robots, ...)"
         )
-    count = min(counts - {1}, default=1)
-    leaves = [leaf[0] if has and len(leaf) != count else leaf for leaf, has in zip(leaves, timed, strict=True)]
-    timed = [
-        has and np.ndim(leaf) == np.ndim(old)
-        for has, leaf, old in zip(timed, leaves, jax.tree.leaves((targets, dt, reset)), strict=True)
-    ]
+    count = min(set(counts) - {1}, default=1)
+    moving = [has and len(leaf) == count for leaf, has in zip(leaves, timed, strict=True)]
+    fixed = [leaf[0] if has else leaf for leaf, has, moves in zip(leaves, timed, moving, strict=True) if not moves]
 
     def frame(state: TrackerState, now: list[Array]) -> tuple[TrackerState, Any]:
-        state, info = _advanced(tracker, state, *structure.unflatten(merge(timed, now, select(timed, leaves, False))))
+        state, info = _advanced(tracker, state, *structure.unflatten(merge(moving, now, fixed)))
         return state, (state, info)
 
-    frames = select(timed, leaves)
+    frames = select(moving, leaves)
     shapes = jax.eval_shape(frame, state, [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in frames])[0]
     return jax.lax.scan(frame, jax.tree.map(lambda x, to: jnp.broadcast_to(x, to.shape), state, shapes), frames)[1]
+
+
+def _timed(targets: Targets, *timing: Array) -> list[bool]:
+    """For each leaf, whether its first axis is time."""
+    leaves, ranks = jax.tree.leaves(targets), core_ranks(targets)
+    axes = len(batch_shape(leaves, ranks))
+    own = [np.ndim(leaf) - rank for leaf, rank in zip(leaves, ranks, strict=True)]
+    return [count == axes > 0 for count in own] + [x.ndim > 0 for x in jax.tree.leaves(timing)]
