@@ -28,7 +28,7 @@ plugins:
           options:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             docstring_section_style: list
-            extensions: [docs/reference/doctests.py]
+            extensions: [docs/reference/docstrings.py]
             filters: ["!^_", "!^(check|field_ranks|for_model|beyond_reach)$"]
             members_order: source
             show_root_toc_entry: false
