@@ -16,6 +16,7 @@ from jaxik.spatial import Pose, rotations
 
 HEEL, BALL, TIP = range(3)
 _SHORTEST = 0.04  # [s]: a shorter contact or gap, two frames at 60 Hz, is noise
+_LENIENCE = 1.1  # on the thresholds of contact, since a foot held a frame too long shows less than one that floats
 _ROLL = 0.004  # [m] over which weight passes from heel to ball
 _SETTLE = 0.06  # [s] in which a switch's jump in velocity dies away
 
@@ -42,10 +43,12 @@ class Cue(NamedTuple):
 def label(times: np.ndarray, balls: np.ndarray, pelvis: np.ndarray, settings: FootSettings, share: float) -> np.ndarray:
     """Contacts (frames, legs): where ball joints (frames, legs, 3) are low, and slower than a `share` of the pace."""
     pace = np.linalg.norm(np.gradient(pelvis[:, :2], times, axis=0), axis=-1).mean()
-    slow = np.linalg.norm(np.gradient(balls, times, axis=0), axis=-1) < max(settings.contact_speed, pace * share)
+    slow = np.linalg.norm(np.gradient(balls, times, axis=0), axis=-1) < max(
+        _LENIENCE * settings.contact_speed, pace * share
+    )
     # Two legs share their lowest height; the fore and hind feet of an animal have joints at different ones.
     lowest = np.percentile(balls[..., 2], 5, axis=None if balls.shape[1] <= 2 else 0)
-    contacts = slow & (balls[..., 2] < lowest + settings.contact_height)
+    contacts = slow & (balls[..., 2] < lowest + _LENIENCE * settings.contact_height)
     shortest = _SHORTEST / np.median(np.diff(times))
     for column in contacts.T:
         for start, stop in runs(~column):
