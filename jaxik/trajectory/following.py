@@ -12,8 +12,8 @@ from jaxik.collision import Avoid, Body, Scene
 from jaxik.errors import JaxikError
 from jaxik.model import Model
 from jaxik.pytrees import Array, as_array, batch_shape, cast, core_ranks, float_dtype, replace
-from jaxik.solver import solve
 from jaxik.solver.problem import checked
+from jaxik.solver.solve import solve
 from jaxik.spatial import rotations
 from jaxik.tasks import Task
 from jaxik.trajectory import goals, holding, problems, spline

@@ -6,7 +6,7 @@ import numpy as np
 from jaxik.collision import Avoid
 from jaxik.kinematics import space
 from jaxik.pytrees import Array
-from jaxik.solver import solve
+from jaxik.solver.solve import solve
 from jaxik.tasks import Task
 from jaxik.trajectory import chance, holding
 from jaxik.trajectory.problems import Rules
