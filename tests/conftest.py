@@ -4,6 +4,7 @@ import jax
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_disable_most_optimizations", True)  # compiling, not running, is most of the tests' time
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

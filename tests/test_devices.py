@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import jaxik as jk
+from jaxik import character, collision, trajectory
 
 ARM = jk.Model.from_dh([0, 0.4, 0.3], [np.pi / 2, 0, 0], [0.2, 0, 0], lower=-2.5, upper=2.5, velocity=2)
 SET_UP = """
@@ -108,9 +109,35 @@ def tracking(q):
     return tracker.step(tracker.init(q, goal), goal, 0.01)
 
 
-@pytest.mark.parametrize("function", [kinematics, solving, choosing, tracking])
-def test_lowers_for_accelerators_in_full_precision(function):
-    text = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(np.zeros((4, 3), np.float32)).mlir_module()
+def planning():
+    body = collision.Body.from_shapes(ARM, {"tool": [jk.Shape("sphere", [0.04])]})
+
+    def function(q):
+        scene, goals = [collision.box([0.1, 0.1, 0.1], pos=q[0])], jk.Reach("tool", pos=q)
+        plan, followed = trajectory.plan(ARM, q[1], q[2], body, scene), trajectory.follow(ARM, q[1], goals)
+        avoiding = jk.solve(ARM, [goals, collision.Avoid(body, scene)], backend="vmap")
+        return plan, plan.trajectory.at(0.1), followed, avoiding, collision.distances(ARM, q, body, scene)
+
+    return function
+
+
+def animating():
+    clip = character.walk(seconds=2)
+    body, feet, terrain = clip.model, character.Feet.of(clip), collision.Terrain.stairs(rise=0.1, run=0.4, steps=2)
+    arm = character.TwoBone.of(body, "left_upper_arm", "left_forearm", "left_hand")
+    tools = arm, character.Gaze.of(body, {"head": 1}), character.BoneChain.of(body, "torso", "right_hand")
+
+    def function(goals):
+        stepped = feet.step(feet.init(4), body.home, terrain, 0.01, time=goals[:, 0])
+        return stepped, [tool.solve(body.home, goals) for tool in tools], terrain.raycast(goals, [0, 0, -1], 1.0)
+
+    return function
+
+
+@pytest.mark.parametrize("part", [kinematics, solving, choosing, tracking, planning, animating])
+def test_lowers_for_accelerators_in_full_precision(part):
+    function = jax.jit(part() if part in (planning, animating) else part)
+    text = jax.export.export(function, platforms=["cuda", "tpu"])(np.zeros((4, 3), np.float32)).mlir_module()
     assert not re.search(r"custom_call @(jaxik|\w*callback)", text)
     products = [line for line in text.splitlines() if "stablehlo.dot" in line and "xf32" in line]
     assert all("HIGHEST" in line for line in products)
