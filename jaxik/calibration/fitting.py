@@ -20,7 +20,7 @@ LOSSES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], ...]] = {
 
 
 class Fit(NamedTuple):
-    """The best `values` (p,), the `noise` (kinds,), and the `information` (rows, p): the whitened, weighted Jacobian."""
+    """The best `values` (p,), the `noise` (kinds,), and the `information` (rows, p): the whitened Jacobian."""
 
     values: np.ndarray
     noise: np.ndarray

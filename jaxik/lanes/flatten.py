@@ -190,6 +190,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(
         ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"), _call
     ),
+    "eval_jaxpr": _call,
     "while": _while,
     "scan": _scan,
     "cond": _cond,

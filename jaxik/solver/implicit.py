@@ -230,7 +230,7 @@ def _conjugate(columns: Columns, product: Callable[[Columns, Columns], Array], f
 
 
 def _for_each_column(body: Callable[[Any, Array], Any], state: Any, count: int) -> Any:
-    """`state` after `body(state, mask)` for each column's mask. A scan stays a loop, yet can be differentiated again."""
+    """`state` after `body(state, mask)` for each column's mask. A scan stays a loop, and has derivatives."""
     index = np.arange(count, dtype=np.int32)
     return jax.lax.scan(lambda state, i: (body(state, index == i), None), state, index)[0]
 

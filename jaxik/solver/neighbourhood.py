@@ -40,7 +40,9 @@ class Neighbourhood:
         freedom: Columns (n, n) that span the steps along the limits.
     """
 
-    def __init__(self, build: Callable[..., tuple[Problem, Array]], inputs: list[Array], q: Array, precision: Array):
+    def __init__(
+        self, build: Callable[..., tuple[Problem, Array]], inputs: list[Array], q: Array, precision: Array
+    ) -> None:
         self._build, self.inputs, self._q = build, inputs, q
         self.problem, self._start = problem, start = build(inputs)
         self.walls = walls = Walls(problem)
