@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.kinematics.chain import Chain
 from jaxik.pytrees import Array
 from jaxik.solver.damping import GAIN, damped_step
 from jaxik.solver.problem import Point, Problem
@@ -71,7 +72,8 @@ class Correction:
     ) -> None:
         self.problem, self.walls, self.method, self.q = walls.problem, walls, method, q
         self.miss, self.jacobian, self.low, self.high = point.value - goal, point.jacobian * walls.unit[None], low, high
-        self.errors, self.pace = lengths(self.problem, self.problem.violation(point.value)), pace
+        self.value, self.pace = point.value, pace
+        self.errors = lengths(self.problem, self.problem.violation(point.value))
         self.needed = jnp.zeros(len(walls.unit), bool)
         self.total, self.eps = jnp.zeros_like(walls.unit), float(jnp.finfo(q.dtype).eps)
 
@@ -105,7 +107,7 @@ class Correction:
         force = weight * (residual + weight * lanes.dot(free, step))
         wish = -lanes.dot(force, self.jacobian)
 
-        if problem.bounded[problem.term_level == index].any():
+        if problem.bounded[(problem.term_level == index) & ~problem.inequalities].any():
             missed = jnp.where(own, residual, 0)
             error, slope = rotations.norm(missed), rotations.norm(lanes.dot(weight * missed, free))
             stalled = (slope**2 < (_FLAT * error) ** 2 * stiffness) & (error**2 > _MET**2 * stiffness)
@@ -168,18 +170,22 @@ class Correction:
                 shifted += jnp.where(held, lanes.dot(matrix, self._solved(matrix, shifted, damping[None], rows)), 0)
             return self._solved(matrix, shifted, damping[None], rows), shifted
 
-        weight, left = jnp.where(held, problem.weight**2, 0), problem.violation(self.miss)
+        pulling = held & ~problem.inequality
+        weight, left = jnp.where(pulling, problem.weight**2, 0), problem.violation(self.miss)
         force = weight / jnp.maximum(weight.max(), 1 / HUGE**2) * left / problem.size**2
         force = force * self._lasting(lengths(problem, left))[problem.term]
         depends = np.array([problem.readers[task].coordinates[problem.active] for task in problem.task])
         strain = jnp.where(depends, lengths(problem, force)[:, None], 0).sum(0)
         plain = solved(damping * jnp.ones_like(strain))
 
+        if not pulling.any():
+            return plain
+
         def stiffened() -> tuple[Array, Array]:
             step, zero, one = plain[0], jnp.zeros_like(damping), jnp.ones_like(damping)
 
             def work(t: Array) -> Array:
-                return (force * problem.kept(problem.moved(self.q, t * self.walls.unit * step))).sum()
+                return (force * self._rows_at(problem.moved(self.q, t * self.walls.unit * step), pulling)).sum()
 
             curvature = jax.jvp(lambda t: jax.jvp(work, (t,), (one,))[1], (zero,), (one,))[1]
             share = jax.lax.stop_gradient(strain * abs(curvature) / ((strain * step * step).sum() + 1 / HUGE**2))
@@ -196,12 +202,18 @@ class Correction:
         step = step * (_BEND / jnp.maximum(rotations.norm(step), 0.01))
         forth, back = ((clip(x, *self._gaps()) ** 2).sum() for x in (step, -step))
         step = jnp.where(back > forth, -step, step)
-        before, after = (
-            problem.kept(self.walls.project(problem.moved(self.q, self.walls.unit * x))) for x in (0, step)
-        )
-        after = after - lanes.dot(free, step)  # a slope is for the plain steps to follow
-        old, new = (rotations.norm(jnp.where(own, weight * problem.violation(x), 0)) for x in (before, after))
+        bent = self.walls.project(problem.moved(self.q, self.walls.unit * step))
+        after = self._rows_at(bent, own) - lanes.dot(free, step)  # a slope is for the plain steps to follow
+        old, new = (rotations.norm(jnp.where(own, weight * problem.violation(x), 0)) for x in (self.value, after))
         return jnp.where(new < old - _BEND**2 * jnp.sqrt(stiffness) / 1000 - 16 * self.eps * old, step, 0)
+
+    def _rows_at(self, q: Array, wanted: np.ndarray) -> Array:
+        """The `wanted` rows (m,) at `q`. Tasks that have none are left out of the program."""
+        problem, owners = self.problem, self.problem.task[self.problem.term]
+        chain, rows = Chain(problem.model, q, problem.frames), jnp.zeros_like(self.miss)
+        for task in np.unique(owners[wanted]):
+            rows = rows.at[np.flatnonzero(owners == task)].set(problem.readers[task].value(chain))
+        return jnp.where(problem.weight != 0, rows, 0)
 
     def _solved(self, matrix: Array, residual: Array, damping: Array, rows: np.ndarray) -> Array:
         by_rows = damping.ndim == 0 and rows.sum() <= matrix.shape[1]

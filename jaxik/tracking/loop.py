@@ -20,6 +20,7 @@ Arrays = list[Array]
 
 def repeat(body: Callable[[State], State], state: State) -> State:
     """Apply `body` to `state`, a named tuple, for as long as its field `running` is true."""
+    structure: Any
     leaves, structure = jax.tree.flatten(state)
     jaxpr, constants, _ = trace(lambda *flat: body(structure.unflatten(flat)), leaves)
     # What the body closes over rides along unchanged, so that it has derivatives too.

@@ -48,8 +48,10 @@ def advance(
     problem = pose_problem(tracker.model, targets, state.q, dt, tracker.joints)
     valid = _valid(tracker, problem, state, targets, dt)
     # Bad input must not reach the derivatives either, where a zero would not cancel it.
-    gated = jax.tree.map(lambda x: jnp.where(valid, x, jax.lax.stop_gradient(x)), (tracker, state, targets, dt))
-    moved, info = _Step(*gated, reset, valid).run()
+    tracker, gated, targets, dt = jax.tree.map(
+        lambda x: jnp.where(valid, x, jax.lax.stop_gradient(x)), (tracker, state, targets, dt)
+    )
+    moved, info = _Step(tracker, gated, targets, dt, reset, valid).run()
     valid &= jnp.isfinite(moved.q).all() & jnp.isfinite(info.errors).all()
 
     memory = Memory.unpacked(problem, state.memory)
@@ -112,7 +114,7 @@ class _Step:
         self.room = Room(problem, q, state.velocity, dt, speed, acceleration, self.reiterating)
 
         self.value = problem.kept(q)
-        self.moved = motion(model, problem, targets, self.memory, q, dt, tracker.feedforward, reset)
+        self.moved = motion(model, problem, targets, self.memory, q, self.value, dt, tracker.feedforward, reset)
         self.error = problem.violation(self.value) - self.moved
         self.feedback = jnp.minimum(tracker.feedback, HUGE) * jnp.ones(problem.levels, q.dtype)
         if acceleration is not None and len(problem.active):

@@ -39,7 +39,7 @@ def pose_problem(model: Model, targets: Targets, q: Array, dt: Array, joints: An
     model, tasks = _mounted(model, targets.base, q.dtype), targets.tasks
     if any(isinstance(task, Command) for task in tasks):
         named = {getattr(task, field, None) for task in tasks for field in ("frame", "relative_to")}
-        frames = sorted(model._tree.index(name) for name in named - {None})
+        frames = sorted(model._tree.index(name) for name in named if name is not None)
         poses = chain.Chain(model, q, frames)
         kin = Kin(model, q, {frame: poses.pose(frame) for frame in frames}, None)
         tasks = tuple(task.after(kin, dt) if isinstance(task, Command) else task for task in tasks)
@@ -64,10 +64,18 @@ def _mounted(model: Model, base: Pose | None, dtype: np.dtype) -> Model:
 
 
 def motion(
-    model: Model, problem: Problem, targets: Targets, memory: Memory, q: Array, dt: Array, estimate: bool, reset: Array
+    model: Model,
+    problem: Problem,
+    targets: Targets,
+    memory: Memory,
+    q: Array,
+    value: Array,
+    dt: Array,
+    estimate: bool,
+    reset: Array,
 ) -> Array:
-    """How much the rows (m,) have changed in this step through the motion of the targets and the base alone."""
-    value, owner = problem.violation(problem.kept(q)), problem.task[problem.term]
+    """How much of the rows' `value` (m,) at `q` is due to the motion of the targets and the base in this step."""
+    value, owner = problem.violation(value), problem.task[problem.term]
     moved = jnp.zeros_like(value)
     if estimate:
         known = (memory.rows < jnp.inf) & ~reset

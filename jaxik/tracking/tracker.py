@@ -251,6 +251,7 @@ def _step(*arguments: Any) -> tuple[TrackerState, TrackerInfo]:
 @jax.jit
 def _run(*arguments: Any) -> tuple[TrackerState, TrackerInfo]:
     tracker, state, targets, dt, reset = _inputs(*arguments)
+    structure: Any
     leaves, structure = jax.tree.flatten((targets, dt, reset))
     timed = _timed(targets, dt, reset)
     counts = sorted({len(leaf) for leaf in select(timed, leaves)})
