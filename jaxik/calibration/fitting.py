@@ -75,7 +75,8 @@ class Regression:
 
         It is Gram-Schmidt with threshold pivoting: among those with much effect left, the earliest goes first.
         """
-        columns, found = np.linalg.qr(fit.information * self.prior, mode="r").T, np.zeros(len(self.prior), bool)
+        columns = np.transpose(np.linalg.qr(fit.information * self.prior, mode="r"))
+        found = np.zeros(len(columns), bool)
         least = np.maximum(np.sqrt(3), 1e-7 * np.linalg.norm(columns, axis=-1))
         while ((lengths := np.linalg.norm(columns, axis=-1) * ~found) > least).any():
             i = np.argmax((lengths > least) & (lengths >= 0.3 * lengths[lengths > least].max()))

@@ -42,8 +42,10 @@ def parameters(model: Model, frames: Sequence[int], groups: Collection[str] | No
             )
 
     offsets, others, axial = [], [], []
-    for frame in (frame for frame in lineage if frame in tree.drives):
-        name, axes, kind = tree.links[frame].joint.name, tree.axes[frame], tree.kinds[frame]
+    for frame in lineage:
+        if not (joint := tree.links[frame].joint) or joint.kind == "fixed":
+            continue
+        name, axes, kind = joint.name, tree.axes[frame], joint.kind
         six = _six(name, frame, axes, "origins")
         if kind in SCALAR_KINDS:
             own = six.pop(2 if kind == "prismatic" else 5)

@@ -21,7 +21,7 @@ def linear_map(forward: Map, backward: Map | None, like: Any) -> Map:
 
     def traced(function: Map, like: Any) -> tuple[Any, list[Array], Any]:
         leaves, structure = jax.tree.flatten(like)
-        return trace(lambda *leaves: function(structure.unflatten(leaves)), leaves)
+        return trace(lambda *leaves: function(jax.tree.unflatten(structure, leaves)), leaves)
 
     jaxpr, constants, outputs = first = traced(forward, like)
     transposed, others, _ = first if backward is None else traced(backward, outputs.unflatten(jaxpr.out_avals))

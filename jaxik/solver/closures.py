@@ -27,7 +27,7 @@ def hoisted(task: Task, model: Model, dtype: np.dtype) -> Task:
     massive: list[int] = []
 
     def survey(q: Array, *leaves: Array) -> Any:
-        model, args = structure.unflatten(leaves)
+        model, args = jax.tree.unflatten(structure, leaves)
         result = task.function(kin := Survey(model, q), *args)
         asked.extend((model.frames[frame], None if base is None else model.frames[base]) for frame, base in kin.asked)
         massive.extend(kin.massive)
@@ -38,7 +38,7 @@ def hoisted(task: Task, model: Model, dtype: np.dtype) -> Task:
         return task
 
     def flat(q: Array, center: Array, *rest: Array) -> Any:
-        model, args = structure.unflatten(rest[2 * len(asked) :])
+        model, args = jax.tree.unflatten(structure, rest[2 * len(asked) :])
         poses = {pair: Pose(*rest[2 * i : 2 * i + 2]) for i, pair in enumerate(asked)}
         return task.function(_Recorded(model, q, poses, center), *args)
 

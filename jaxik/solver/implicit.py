@@ -42,7 +42,7 @@ def tangent(
 
     def build(values: list[Array]) -> tuple[Problem, Array]:
         given = dict(zip(moving, values, strict=True))
-        model, tasks, q0 = structure.unflatten([given.get(i, leaf) for i, leaf in enumerate(leaves)])
+        model, tasks, q0 = jax.tree.unflatten(structure, [given.get(i, leaf) for i, leaf in enumerate(leaves)])
         return begin(model, tuple(map(_defused, tasks)), q0)[:2]
 
     def moved(changes: list[Array]) -> tuple[Array, Array]:
