@@ -8,11 +8,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from jaxik.pytrees import Array
 
-_FOLDED = 4096  # a constant of more elements than this is passed as an operand
+_FOLDED = 4096  # a constant with more non-zero elements than this is passed as an operand
 
 
 class Program:
@@ -86,7 +87,7 @@ def trace(function: Callable[..., Any], avals: Sequence[Any]) -> tuple[Any, list
     """
     specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*specs)
-    lifted = [isinstance(x, jax.core.Tracer) or jnp.size(x) > _FOLDED for x in closed.consts]
+    lifted = [isinstance(x, jax.core.Tracer) or _is_table(x) for x in closed.consts]
     constants = select(lifted, closed.consts)
     if constants:
         opened, inside = closed.jaxpr, select(lifted, closed.consts, False)
@@ -96,6 +97,11 @@ def trace(function: Callable[..., Any], avals: Sequence[Any]) -> tuple[Any, list
 
         closed = jax.make_jaxpr(with_constants)(*specs, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in constants))
     return closed, constants, jax.tree.structure(shapes)
+
+
+def _is_table(constant: Array) -> bool:
+    size = np.size(constant)
+    return size > _FOLDED and (size > 100 * _FOLDED or bool(np.count_nonzero(np.asarray(constant)) > _FOLDED))
 
 
 def select(mask: Sequence[bool], items: Sequence[Any], wanted: bool = True) -> list[Any]:

@@ -56,7 +56,7 @@ class Reader:
 
         zero = jnp.zeros(len(moves), q.dtype)
         along = jax.vmap(lambda change: jax.jvp(rows, (zero,), (change,)), out_axes=(None, 1))
-        value, slopes = along(jnp.eye(len(moves), dtype=q.dtype))  # a large NumPy constant would not fold
+        value, slopes = along(jnp.eye(len(moves), dtype=q.dtype))
         return value, jnp.where(self.coordinates[None], lanes.dot(slopes, moves), 0)
 
     @functools.cached_property
