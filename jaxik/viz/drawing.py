@@ -1,5 +1,6 @@
 """A robot or skeleton in three dimensions, with its frames, targets, obstacles and terrain."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -101,7 +102,9 @@ class Picture:
         self.bounds = self._bounds(self.up.apply(surfaces.of_scene(scene, everywhere)[1]))
         self.size = float(np.ptp(self.bounds, axis=0).max())
         around = self.up.inverse().apply(self.bounds.mean(0)) + np.array([[-1], [1]]) * self.size
-        grounds = surfaces.of_terrain(terrain, around) if terrain else (surfaces.NOTHING,) * 2
+        inner = self.bounds + np.array([[1], [-1]]) * 1e-4 * self.size
+        hull = self.up.inverse().apply(np.array(list(itertools.product(*inner.T))))
+        grounds = surfaces.of_terrain(terrain, around, hull) if terrain else (surfaces.NOTHING,) * 2
         walls, self.obstacles, floors, self.ground = (
             surfaces.cut(self.up.apply(x), self.bounds) for x in (*surfaces.of_scene(scene, around), *grounds)
         )

@@ -117,8 +117,11 @@ def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(planes), np.concatenate(others)
 
 
-def of_terrain(terrain: Terrain, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The triangles of a terrain's planes, and those of its other parts."""
+def of_terrain(terrain: Terrain, bounds: np.ndarray, hull: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The triangles of a terrain's planes, and those of its other parts.
+
+    Boxes shrink to the extent of the points `hull` (n, 3), and so stay closed where `cut` would open them.
+    """
     planes, others = [NOTHING], [NOTHING]
     terrain = jax.device_get(terrain)
     if terrain._parts.ndim > 2:
@@ -134,7 +137,11 @@ def of_terrain(terrain: Terrain, bounds: np.ndarray) -> tuple[np.ndarray, np.nda
         elif part[terrains._LOWER][2] < -FAR / 2:
             planes.append(_plane(pose, bounds))
         else:
-            others.append(pose.apply(_box(part[terrains._LOWER], part[terrains._UPPER])))
+            corners = np.stack([part[terrains._LOWER], part[terrains._UPPER]])
+            if hull is not None:
+                local = pose.inverse().apply(hull)
+                corners = np.clip(corners, local.min(0), local.max(0))
+            others.append(pose.apply(_box(*corners)) if np.ptp(corners, axis=0).all() else NOTHING)
     return np.concatenate(planes), np.concatenate(others)
 
 
