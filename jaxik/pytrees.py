@@ -55,7 +55,7 @@ def pytree(cls: type[T]) -> type[T]:
 
     def flatten(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
         values = self.__dict__
-        return [values[name] for name in children], tuple([values[name] for name in statics])
+        return [_fresh(values[name]) for name in children], tuple([values[name] for name in statics])
 
     def flatten_with_keys(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
         values, aux = flatten(self)
@@ -76,6 +76,11 @@ def pytree(cls: type[T]) -> type[T]:
     tupled = {f.name for f in fields if f.metadata.get("tuples")}
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
     return cls
+
+
+def _fresh(value: Any) -> Any:
+    """A new view of a NumPy array. JAX remembers the type that it gave an array, even after `enable_x64` changes."""
+    return value.view() if type(value) is np.ndarray else value
 
 
 def replace(tree: T, **changes: Any) -> T:

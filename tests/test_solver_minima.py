@@ -91,6 +91,18 @@ def test_a_posture_is_the_constrained_minimum(x64):
         np.testing.assert_allclose(result.q[i], found.x, atol=1e-5)
 
 
+def test_a_posture_slides_along_a_sphere_that_it_must_stay_outside():
+    q = jk.sample(PANDA, 4, 300)
+    elbows = jk.fk(PANDA, np.stack([q, np.broadcast_to(PANDA.home, q.shape)]), "panda_link4").pos
+    radius = np.linalg.norm(elbows[0] - elbows[1], axis=-1) / 2
+    result = jk.solve(
+        PANDA, [jk.Distance("panda_link4", elbows[1], radius=radius, mode="outside"), jk.Posture(PANDA.home)], q
+    )
+    assert result.success.mean() > 0.98
+    gaps = np.linalg.norm(jk.fk(PANDA, result.q, "panda_link4").pos - elbows[1], axis=-1) - radius
+    assert abs(gaps[result.success]).max() < 1e-4
+
+
 @pytest.mark.parametrize("distance", [1, 4])
 def test_a_lower_priority_leaves_a_higher_ones_error(distance):
     first, second = (jk.fk(PANDA, q) for q in jk.sample(PANDA, 3, (2, 300)))

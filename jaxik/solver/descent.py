@@ -54,6 +54,7 @@ class _State(NamedTuple):
     penalty: Array  # the square of the held rows' weight
     merit: Array  # at the last point, with the present multipliers
     lowest: Array
+    shortest: Array  # of the steps so far
     stalled: Array
     closing: Array
     age: Array
@@ -110,7 +111,7 @@ class _Level:
     def run(self) -> Descent:
         rows, zero, big = jnp.zeros_like(self.weight), jnp.int32(0), jnp.asarray(jnp.inf, self.problem.dtype)
         step, pinned = jnp.zeros_like(self.unit), jnp.zeros(self.walls.count, bool)
-        scalars = big, big, big, big, zero, zero, zero
+        scalars = big, big, big, big, big, zero, zero, zero
         state = _State(self.above.q, step, rows, rows, pinned, *scalars, self.above, jnp.bool_(True))
         return jax.lax.while_loop(lambda state: state.running, self._advance, state).best
 
@@ -133,8 +134,9 @@ class _Level:
         heavy = self.scale * jnp.sqrt(penalty)
         shifted = jnp.where(self.held, drift + state.multipliers / heavy**2, point.value)
         weight = jnp.where(self.held, heavy, jnp.where(closing, 0, self.weight))
-        weight = jnp.where(problem.inequality & (shifted <= 0), 0, weight)
-        residual = weight * problem.violation(shifted)
+        # A step along a curved boundary leaves it, so an inequality stays in for as long as it pushes.
+        slack = problem.inequality & (shifted <= 0) & (state.multipliers == 0)
+        weight, residual = jnp.where(slack, 0, weight), jnp.where(slack, 0, weight * shifted)
         step = self._step(weight[:, None] * walls.along_box(sliding, state.pinned), residual, damping)
         after = residual + weight * lanes.dot(sliding, step)
         longest = jnp.where(problem.tree.sliding[problem.active], 0, abs(step)).max(initial=0)
@@ -145,15 +147,19 @@ class _Level:
         # A joint that runs into a wall is pinned there, until the rows would rather have it back.
         wish = -lanes.dot(weight * after, jacobian)
         pinned = jnp.where(state.pinned, walls.pressed(moved, wish, self.unit), walls.pressed(moved, step, self.unit))
-        still = (abs(step).max(initial=0) <= self.options.least_step(q.dtype)) & (pinned == state.pinned).all()
+        stride = abs(step).max(initial=0)
+        still = (stride <= self.options.least_step(q.dtype)) & (pinned == state.pinned).all()
         if self.options.precision is not None:  # a step that removes most of the cost is no sign of a compromise
             still &= (after * after).sum() >= (residual * residual).sum() / 2
 
         met = holds & ((problem.term_level != self.level) | (problem.within(point) & ~problem.preferences)).all()
         met = met & (not self.options.thorough)
-        better = (state.age == 0) | met | (holds & (merit <= state.lowest + noise))
+        worth = cost + 2 * (state.multipliers * problem.violation(drift)).sum()  # room to spare earns nothing yet
+        better = (state.age == 0) | met | (holds & (worth <= state.lowest + noise))
         slight = jnp.maximum(noise, jnp.where(self.released, 1e-4, 1e-11) * cost)
-        idle = jnp.where(holds, merit >= state.lowest - noise / 16, abs(state.merit - merit) < slight)
+        idle = jnp.where(holds, worth >= state.lowest - noise / 16, abs(state.merit - merit) < slight)
+        shrinks = holds & (stride < 0.7 * state.shortest)  # steps keep converging after the cost can no longer tell
+        idle &= ~shrinks
         stalled = jnp.where(idle, state.stalled + 1, jnp.where(holds | self.released, 0, state.stalled))
         settled = met | still | (stalled >= _STALL)
         ending = closing | settled | (state.age >= self.options.most_steps) | ~(cost < jnp.inf)
@@ -171,7 +177,8 @@ class _Level:
             damping=damping,
             penalty=penalty,
             merit=cost + 2 * (multipliers * drift).sum(),
-            lowest=jnp.where(better, jnp.minimum(merit, state.lowest), state.lowest),
+            lowest=jnp.where(better, jnp.minimum(worth, state.lowest), state.lowest),
+            shortest=jnp.where(idle, state.shortest, stride),
             stalled=stalled,
             closing=state.closing + ending,
             age=state.age + 1,
