@@ -7,7 +7,6 @@ import json
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 import replay_blender
@@ -20,14 +19,6 @@ RUNS = {
     for run in json.loads(path.read_text())["runs"]
     if run["solver"]["mode"] == "ANIMATION"
 }
-
-
-@pytest.fixture(autouse=True, scope="module")
-def quick_compiles():
-    """Each of these many small programs runs for a moment, so optimising them is wasted."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def named(*prefixes, compare="measure"):

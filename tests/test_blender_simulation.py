@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import replay_blender
 from scipy.spatial.transform import Rotation
-from test_blender_animation import FOLDER, local_turns, offset, quick_compiles, turn  # noqa: F401
+from test_blender_animation import FOLDER, local_turns, offset, turn
 
 RUNS = {
     f"{path.stem}/{run['name']}": run

@@ -155,7 +155,7 @@ class Mesh:
 
         def visit(state: tuple[Array, Found]) -> tuple[Array, Found]:
             node, best = state
-            enter, leave = slabs(*self.boxes[node], origin, direction)
+            enter, leave = slabs(self.boxes[node, 0], self.boxes[node, 1], origin, direction)
             near = jnp.maximum(enter.max(), 0) <= jnp.minimum(leave.min() * (1 + 1e-6), best.distance)
             best = jax.lax.cond(near & (node >= first_leaf), test_leaf, lambda _, best: best, node, best)
             return jnp.where(near & (node < first_leaf), 2 * node, self.skips[node]), best

@@ -35,7 +35,7 @@ def rounding(chain: Chain, frames: Sequence[int], size: Array) -> tuple[Array, f
     tree = chain.tree
     depth = max((len(tree.lineage([frame])) for frame in frames), default=0)
     unit = float(jnp.finfo(chain.q.dtype).eps) * (1 + depth**0.5)
-    carried = [f for f in chain.frames if tree.coordinates(tree.lineage([tree.parents[f]])).any()]
+    carried = [f for f in chain.frames if tree.coordinates(tree.lineage([int(tree.parents[f])])).any()]
     travel = abs(chain.q[space.position_index(tree)[tree.coordinates(carried) & tree.sliding]]).sum()
     farthest = abs(chain.pose(np.array(frames, int)).pos).max(initial=0)
     return unit * (farthest + 3 * (size + travel)), 2 * unit

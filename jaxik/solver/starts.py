@@ -35,7 +35,7 @@ def restart(walls: Walls, start: Array, seed: Array, attempt: Array) -> Array:
 
 
 def nudged(walls: Walls, q: Array) -> Array:
-    """`q` moved a little, unevenly, and away from its nearer limits. It frees a straight chain from its saddle point."""
+    """`q` moved a little, unevenly, and away from its nearer limits. That frees a straight chain."""
     x, lower, upper = q[walls.places], walls.lower[walls.places], walls.upper[walls.places]
     sizes = (0.02 + 0.03 * (np.arange(len(x)) * 0.618 % 1)).astype(q.dtype)
     return walls.project(walls.problem.moved(q, walls.unit * jnp.where(upper - x < x - lower, -sizes, sizes)))

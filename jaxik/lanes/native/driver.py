@@ -402,7 +402,7 @@ def lane_moves(moves: Sequence[tuple[int, int, int]]) -> list[str]:
 
 
 def transposition(way: str, size: int, lane_size: int, width: int, stride: int) -> list[str]:
-    """As `way` says, read or write each lane's row of a buffer, whose elements have `size` bytes, and `lane_size` in a slot."""
+    """Read or write each lane's row of a buffer, whose elements have `size` bytes, and `lane_size` in a slot."""
     element, kept = f"i{8 * size}", f"i{8 * lane_size}"
     lines = ["entry:", "%base = load ptr, ptr AT(%job, %pointer)", "%numbers = getelementptr i8, ptr %f, i64 %items"]
     lines.append("%slots = getelementptr i8, ptr %f, i64 %first")
