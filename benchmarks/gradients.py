@@ -42,7 +42,7 @@ def compare(name: str, solve: Callable[[jk.Pose], jk.Solution], goals: jk.Pose) 
 def check(arm: jk.Model, tool: str, solution: jk.Solution, gradient: np.ndarray) -> None:
     """Compare the gradient by position with the least-motion one, on the joints that are off their limits."""
     q = np.asarray(solution.q, float)
-    free = (q > arm.lower + 1e-5) & (q < arm.upper - 1e-5)
+    free = (q > arm.lower + 2e-6) & (q < arm.upper - 2e-6)  # limits are rounded inward by about half that
     with jax.enable_x64():
         jacobian = np.asarray(jk.jacobian(jax.tree.map(np.array, arm), q, tool)) * free[:, None]
     expected = np.einsum("nj,nji->ni", q, np.linalg.pinv(jacobian))[:, :3]
