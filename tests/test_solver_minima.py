@@ -91,6 +91,16 @@ def test_a_posture_is_the_constrained_minimum(x64):
         np.testing.assert_allclose(result.q[i], found.x, atol=1e-5)
 
 
+def test_a_warm_posture_follows_a_goal_that_moved_within_tolerance():
+    goals, shift = jk.fk(PANDA, jk.sample(PANDA, 2, 300), TOOL), np.float32([[6e-5, 0, 6e-5]])
+
+    def solved(pos, q0):
+        return jk.solve(PANDA, [jk.Reach(TOOL, pos, goals.quat), jk.Posture(PANDA.home)], q0)
+
+    moved = solved(goals.pos + shift, solved(goals.pos, jk.sample(PANDA, 2, 300)).q)
+    assert np.quantile(moved.errors[:, 0, 0], 0.95) < 1e-5
+
+
 def test_a_posture_slides_along_a_sphere_that_it_must_stay_outside():
     q = jk.sample(PANDA, 4, 300)
     elbows = jk.fk(PANDA, np.stack([q, np.broadcast_to(PANDA.home, q.shape)]), "panda_link4").pos

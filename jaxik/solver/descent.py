@@ -168,6 +168,8 @@ class _Level:
 
         multipliers = jnp.where(problem.inequality, jnp.maximum(weight * after, 0), weight * after)
         multipliers = jnp.where(self.held & ~ending, multipliers, 0)
+        # Where the multipliers are still changing, as at the start, a drift may have bought more than `worth` shows.
+        doubt = 4 * abs((multipliers - state.multipliers) * problem.violation(drift)).sum()
         return _State(
             q=moved,
             step=taken,
@@ -177,7 +179,7 @@ class _Level:
             damping=damping,
             penalty=penalty,
             merit=cost + 2 * (multipliers * drift).sum(),
-            lowest=jnp.where(better, jnp.minimum(worth, state.lowest), state.lowest),
+            lowest=jnp.where(better, jnp.minimum(worth + doubt, state.lowest), state.lowest),
             shortest=jnp.where(idle, state.shortest, stride),
             stalled=stalled,
             closing=state.closing + ending,
