@@ -68,11 +68,11 @@ class Tracker:
     max_acceleration: Any = dataclasses.field(default=None, kw_only=True)
     feedforward: bool = static(default=True, kw_only=True)
     substeps: int | str = static(default="auto", kw_only=True)
-    min_substep: float = static(default=0.01, kw_only=True)
-    max_substep: float = static(default=0.06, kw_only=True)
+    min_substep: float = data(default=0.01, kw_only=True)
+    max_substep: float = data(default=0.06, kw_only=True)
     reiterate: str = static(default="initial", kw_only=True)
-    precision: float = static(default=1e-5, kw_only=True)
-    iterations: int = static(default=100, kw_only=True)
+    precision: float = data(default=1e-5, kw_only=True)
+    iterations: float = data(default=100, kw_only=True)
     damping: DLS | SDLS | None = dataclasses.field(default=None, kw_only=True)
     joints: Any = static(default=None, kw_only=True)
     backend: str = static(default="auto", kw_only=True)
@@ -95,8 +95,11 @@ class Tracker:
             _within(self.min_substep, int | float, 1e-9) and _within(self.max_substep, int | float, self.min_substep)
         ):
             raise JaxikError("min_substep and max_substep must be plain, positive numbers of seconds, the lesser first")
-        if not (_within(self.precision, int | float, 0) and _within(self.iterations, int | np.integer, 1, 10**6)):
+        if not (
+            _within(self.precision, int | float, 0) and _within(self.iterations, int | float | np.integer, 1, 10**6)
+        ):
             raise JaxikError("precision must be a plain number, zero or more, and iterations one from 1 to a million")
+        values["iterations"] = float(self.iterations)  # so that a whole tracker can be differentiated
         if self.reiterate not in _REITERATE:
             raise unknown("reiterate", self.reiterate, _REITERATE)
         if not isinstance(self.damping, DLS | SDLS | None):
