@@ -297,3 +297,9 @@ def test_bad_arguments_are_explained():
     for message, mistake in mistakes.items():
         with pytest.raises((jk.JaxikError, TypeError), match=message):
             mistake()
+
+
+def test_numeric_settings_are_data():
+    arm = jk.Model.from_dh([0.4, 0.3], 0, 0)
+    other = jk.Tracker(arm, feedback=3.0, min_substep=0.002, max_substep=0.1, precision=1e-3, iterations=7)
+    assert jax.tree.structure(other) == jax.tree.structure(jk.Tracker(arm))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxik import progress
 from jaxik.collision.shapes import Fitting, fit
 from jaxik.errors import JaxikError, JaxikWarning, unknown
 from jaxik.kinematics import fk, sample
@@ -176,7 +177,7 @@ def _build(
     fitting: Fitting,
 ) -> Body:
     tree, body = model._tree, Body(np.zeros((0, 7)), np.zeros((0, 4)), np.zeros(0), (), (), ())
-    for frame in sorted(shapes, key=tree.index):
+    for frame in progress.bar(sorted(shapes, key=tree.index), label="fitting shapes", unit="link"):
         own = shapes[frame]
         body = body._with(frame, frame, *fit([own] if isinstance(own, Shape) else own, fitting))
     if not body.parts:
