@@ -168,8 +168,10 @@ class _Level:
 
         multipliers = jnp.where(problem.inequality, jnp.maximum(weight * after, 0), weight * after)
         multipliers = jnp.where(self.held & ~ending, multipliers, 0)
-        # Where the multipliers are still changing, as at the start, a drift may have bought more than `worth` shows.
+        # While the multipliers change, a drift may have bought more than `worth` shows; at the start, any amount more.
         doubt = 4 * abs((multipliers - state.multipliers) * problem.violation(drift)).sum()
+        adrift = (abs(problem.violation(drift)) > point.rounding[problem.term]).any()
+        doubt = jnp.where((state.age == 0) & adrift & jnp.logical_not(self.released), jnp.inf, doubt)
         return _State(
             q=moved,
             step=taken,
