@@ -24,6 +24,11 @@ UPPER, MIDDLE, TIP = 1, 3, 4
 rng = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order():
+    rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def animated(bend=None):
     bend = rng.uniform(0.3, 2.4, N) if bend is None else np.full(N, bend)
     turns = {name: rotations.exp(rng.normal(0, 0.5, (N, 3))) for name in ("upper", "tip", "other")}
