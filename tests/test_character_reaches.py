@@ -74,7 +74,8 @@ def test_blending_is_exact_at_its_ends_and_takes_the_short_arc():
 
 
 @pytest.mark.parametrize("bend", [None, 0.0, np.pi])
-def test_two_bone_is_exact_and_never_reverses(bend):
+def test_two_bone_is_exact_and_never_reverses(bend, monkeypatch):
+    monkeypatch.setitem(globals(), "N", 4000)  # rounding shows in few
     q = animated(bend)
     goal = around(q, 0.06, 0.849)
     solution = two_bone(q, goal)

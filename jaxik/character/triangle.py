@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.character.maths import across, angle_about, dot, ease, root, unit
 from jaxik.model import Model
-from jaxik.pytrees import Array
 from jaxik.spatial import Pose, rotations
 
 
@@ -40,7 +40,7 @@ def bend(
     a, b = rotations.norm(middle - start), rotations.norm(tip - middle)
     upper, lower = (middle - start) / a, (tip - middle) / b
     hinge = unit(across(hinge, upper), rotations.perpendicular(upper))
-    normal = rotations.cross(upper, lower)
+    normal = across(rotations.cross(upper, lower), upper)  # a folded limb's is all rounding, in any direction
     folded = 2 * jnp.arctan2(rotations.norm(upper - lower), rotations.norm(upper + lower))
 
     now, wanted = rotations.norm(tip - start), rotations.norm(goal - start)
@@ -60,7 +60,7 @@ def bend(
 
     # A nearly straight limb has no plane to speak of: whatever it bends further is about the hinge.
     further = 4 * jnp.maximum(angle - folded, 0) * (1 - ease(rotations.norm(normal) / 0.35))
-    axis = hinge if rigid else unit(across(normal, upper) + further * hinge, hinge)
+    axis = hinge if rigid else unit(normal + further * hinge, hinge)
     axis = unit(across(axis, upper), hinge)
     fold = rotations.multiply(rotations.about(axis, angle), rotations.about(unit(normal, hinge), -folded))
     lean = angle / 2 + jnp.arctan2((b - a) * sine, (a + b) * cosine + 1e-6 * a * a)
