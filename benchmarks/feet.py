@@ -15,9 +15,9 @@ import jax
 import numpy as np
 
 import jaxik as jk
+from jaxik.arguments import Array
 from jaxik.character import Feet, FeetState, FootSettings, find_legs
 from jaxik.collision import Terrain
-from jaxik.pytrees import Array
 from jaxik.spatial import rotations
 
 FOLDER = Path(__file__).resolve().parents[2] / "shared" / "motion"

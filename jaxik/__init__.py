@@ -1,13 +1,13 @@
 """Fast, differentiable kinematics in JAX."""
 
 from jaxik import collision, robots, trajectory
+from jaxik.batches import broadcast
 from jaxik.caching import keep_compiled
 from jaxik.calibration import calibrate
 from jaxik.errors import FileError, JaxikError, JaxikWarning
 from jaxik.io import Setup, load, load_clip, load_setup, load_state, save, save_clip, save_state
 from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, reachable, sample
 from jaxik.model import Clip, Joint, Link, Loop, Mimic, Model, Shape
-from jaxik.pytrees import broadcast
 from jaxik.sharding import sharded
 from jaxik.solver import DLS, SDLS, Solution, Status, cost, residuals, solve, solve_many, solve_nearest
 from jaxik.spatial import Pose

@@ -1,9 +1,14 @@
-"""HTML for notebooks and the viewer. Everything that passes through here stays text."""
+"""Text for terminals, and HTML for notebooks and the viewer. Everything that passes through here stays text."""
 
 import html
 from collections.abc import Iterable, Sequence
 
 _MOST_ROWS = 200
+
+
+def plain(value: str) -> str:
+    """`value` with the control characters that a terminal would obey spelt out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in value)
 
 
 def text(value: object) -> str:

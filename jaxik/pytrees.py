@@ -1,7 +1,6 @@
 """Frozen dataclasses as pytrees whose array fields know their core rank.
 
-Axes in front of a field's core shape are batch axes. Knowing the ranks is what lets every public function
-broadcast over whole models, tasks and states.
+Axes in front of a field's core shape are batch axes; see `batches`.
 """
 
 import dataclasses
@@ -11,13 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.errors import JaxikError
+from jaxik.arguments import Array, as_array
 
 T = TypeVar("T")
-
-# A JAX or NumPy array. Fields also take lists and Python numbers, which no static type describes well.
-Array = Any
-_ARRAYS = (np.ndarray, float, int, np.generic, jax.Array)
 
 
 def data(*core: int | None, default: Any = dataclasses.MISSING, kw_only: bool = False, tuples: bool = False) -> Any:
@@ -90,73 +85,6 @@ def replace(tree: T, **changes: Any) -> T:
     return copy
 
 
-def as_array(value: Any, core: tuple[int | None, ...], what: str) -> Array:
-    """`value` as an array that ends in the shape `core`. Python numbers stay as they are, and no device is touched."""
-    if not isinstance(value, _ARRAYS):
-        try:
-            traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
-            value = jnp.asarray(value) if traced else np.asarray(value, dtype=float)
-        except (TypeError, ValueError) as error:
-            raise JaxikError(f"{what} must be an array of numbers, not {value!r:.80}") from error
-    shape = getattr(value, "shape", ())
-    if (tail := shape[len(shape) - len(core) :]) == core:
-        return value
-    if len(shape) < len(core) or any(want not in (None, have) for want, have in zip(core, tail, strict=True)):
-        wanted = ", ".join("n" if size is None else str(size) for size in core)
-        raise JaxikError(f"{what} must have shape (..., {wanted}), not {shape}")
-    return value
-
-
-def core_ranks(tree: Any, rank: int | None = None) -> list[int]:
-    """The core rank of each leaf of `tree`, in the order of `jax.tree.leaves`.
-
-    A bare array has the core rank `rank`, or no batch axes if that is None. A class whose ranks depend on the
-    instance gives them, by field name, from a method `field_ranks`.
-    """
-    if tree is None:
-        return []
-    if jax.tree_util.all_leaves([tree]):
-        return [np.ndim(tree) if rank is None else min(rank, np.ndim(tree))]
-    if not dataclasses.is_dataclass(tree):
-        children = jax.tree.leaves(tree, is_leaf=lambda node: node is not tree)
-        return [r for child in children for r in core_ranks(child, rank)]
-    own = tree.field_ranks() if hasattr(tree, "field_ranks") else {}
-    ranks: list[int] = []
-    for field in dataclasses.fields(tree):
-        if field.metadata.get("static"):
-            continue
-        value = getattr(tree, field.name)
-        declared = own.get(field.name, len(field.metadata["core"]) if "core" in field.metadata else rank)
-        ranks += declared if isinstance(declared, list) else core_ranks(value, declared)
-    return ranks
-
-
-def batch_shape(leaves: list[Any], ranks: list[int]) -> tuple[int, ...]:
-    """The shape that the batch axes of `leaves` broadcast to."""
-    shapes = {np.shape(leaf)[: np.ndim(leaf) - rank] for leaf, rank in zip(leaves, ranks, strict=True)}
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(str(shape) for shape in sorted(shapes) if shape)
-        raise JaxikError(f"batch shapes {listed} do not broadcast; give them equal sizes, or sizes of 1") from None
-
-
-def broadcast(tree: T) -> T:
-    """Expand every leaf of some tasks to their common batch shape, so that `vmap` and `scan` can run over them.
-
-    >>> import jaxik as jk
-    >>> broadcast(jk.Reach("tool", pos=np.zeros((5, 3)), weight=2.0)).weight.shape
-    (5,)
-    """
-    leaves, structure = jax.tree.flatten(tree)
-    ranks = core_ranks(tree)
-    shape = batch_shape(leaves, ranks)
-    cores = [np.shape(leaf)[np.ndim(leaf) - rank :] for leaf, rank in zip(leaves, ranks, strict=True)]
-    return jax.tree.unflatten(
-        structure, [jnp.broadcast_to(x, shape + core) for x, core in zip(leaves, cores, strict=True)]
-    )
-
-
 def float_dtype(*trees: Any) -> np.dtype:
     """The dtype to work in: the widest among the floating arrays given, at least float32, else JAX's default."""
     leaves = [x for x in jax.tree.leaves(trees) if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
@@ -169,3 +97,8 @@ def cast(tree: T, dtype: np.dtype) -> T:
     return jax.tree.map(
         lambda x: jnp.asarray(x, dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x, tree
     )
+
+
+def choose(condition: Array, first: T, second: Any) -> T:
+    """`first` where the scalar `condition` holds, else `second`, leaf by leaf."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

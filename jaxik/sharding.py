@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.errors import JaxikError
-from jaxik.pytrees import batch_shape, core_ranks
+from jaxik.batches import core_ranks, leading
 
 
 def sharded(function: Callable[..., Any], mesh: jax.sharding.Mesh | None = None) -> Callable[..., Any]:
@@ -40,11 +39,8 @@ def sharded(function: Callable[..., Any], mesh: jax.sharding.Mesh | None = None)
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
 def _run(function: Any, mesh: Any, structure: Any, others: tuple[Any, ...], ranks: tuple[int, ...], arrays: Any) -> Any:
-    shape = batch_shape(arrays, list(ranks))
-    if not shape:
-        raise JaxikError("there is no batch axis to split over the devices; give the goals a leading axis")
-    count, split = shape[0], jax.P(mesh.axis_names)
-    cut = [np.ndim(x) - rank == len(shape) and len(x) == count for x, rank in zip(arrays, ranks, strict=True)]
+    cut, split = leading(arrays, list(ranks)), jax.P(mesh.axis_names)
+    count = len(arrays[cut.index(True)])
     spare = math.ceil(count / mesh.size) * mesh.size - count
 
     def padded(x: jax.Array) -> jax.Array:

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from jaxik import progress as bars
+from jaxik.arguments import Array
+from jaxik.batches import core_ranks, leading
 from jaxik.errors import JaxikError
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, batch_shape, core_ranks
 from jaxik.solver import Solution, solve
 from jaxik.solver.problem import checked
 from jaxik.tasks import Task
@@ -21,7 +22,7 @@ def solve_in_chunks(
     q0: Array = None,
     *,
     chunk: int = 65_536,
-    start: int = 0,
+    skip: int = 0,
     progress: bool | None = None,
     **options: Any,
 ) -> Iterator[Solution]:
@@ -31,7 +32,7 @@ def solve_in_chunks(
     answers do not depend on `chunk`.
 
     Args:
-        start: The first item to solve, for resuming.
+        skip: How many items to leave out at the beginning, for resuming.
         progress: Whether to draw a bar; by default only on a terminal or in a notebook.
         options: Those of `solve`, each one value for all items.
 
@@ -40,14 +41,13 @@ def solve_in_chunks(
     >>> [int(part.success.sum()) for part in solve_in_chunks(jk.robots.ur5(), goals, chunk=4)]
     [4, 4, 2]
     """
-    tasks, q0 = checked(model, tasks), None if q0 is None else as_array(q0, (model.nq,), "q0")
+    tasks, q0 = checked(model, tasks), None if q0 is None else model._as_q(q0, "q0")
     leaves, structure = jax.tree.flatten((model, tasks, q0))
-    ranks = core_ranks((model, tasks)) + core_ranks(q0, 1)
-    shape = batch_shape(leaves, ranks)
-    if not shape or chunk < 1 or not 0 <= start <= shape[0]:
-        raise JaxikError(f"a batch of shape {shape} cannot be cut into chunks of {chunk} from item {start} on")
-    total, size = shape[0], min(chunk, shape[0])
-    cut = [np.ndim(x) - rank == len(shape) and len(x) == total for x, rank in zip(leaves, ranks, strict=True)]
+    cut = leading(leaves, core_ranks((model, tasks)) + core_ranks(q0, 1))
+    total = len(leaves[cut.index(True)])
+    if chunk < 1 or not 0 <= skip <= total:
+        raise JaxikError(f"a batch of {total} cannot be cut into chunks of {chunk} from item {skip} on")
+    size = min(chunk, total)
 
     def launched(first: int) -> Solution:
         rows = np.minimum(np.arange(first, first + size), total - 1)  # filling the last chunk saves compiling again
@@ -57,9 +57,9 @@ def solve_in_chunks(
         )
 
     def chunks() -> Iterator[Solution]:
-        with bars.bar(total=total, initial=start, label="solving", unit="goal", show=progress) as bar:
-            coming = launched(start) if start < total else None
-            for first in range(start, total, chunk):
+        with bars.bar(total=total, initial=skip, label="solving", unit="goal", show=progress) as bar:
+            coming = launched(skip) if skip < total else None
+            for first in range(skip, total, chunk):
                 # The next chunk runs while the caller deals with this one.
                 result, coming = jax.device_get(coming), launched(first + chunk) if first + chunk < total else None
                 bar.update(count := min(chunk, total - first))

@@ -83,7 +83,7 @@ def test_one_goal_is_solved(capsys):
 def test_chunks_give_the_answers_of_one_batch_from_a_mapped_file(tmp_path):
     np.save(tmp_path / "pos.npy", GOALS.pos)
     task = jk.Reach(TOOL, np.load(tmp_path / "pos.npy", mmap_mode="r"), GOALS.quat)
-    parts = list(jk.solve_in_chunks(ARM, task, chunk=CHUNK, start=2))
+    parts = list(jk.solve_in_chunks(ARM, task, chunk=CHUNK, skip=2))
     assert [len(part.q) for part in parts] == [8, 8, 3]
     assert np.array_equal(
         np.concatenate([part.q for part in parts])[-CHUNK:], jk.solve(ARM, jk.Reach(TOOL, pose=GOALS[-CHUNK:])).q

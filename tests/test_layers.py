@@ -7,7 +7,8 @@ import jaxik
 
 LAYERS = [
     ["errors", "progress", "display"],
-    ["pytrees"],
+    ["arguments"],
+    ["pytrees", "batches", "chance"],
     ["lanes", "spatial"],
     ["model"],
     ["kinematics"],

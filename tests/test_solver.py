@@ -219,7 +219,10 @@ def test_mistakes_are_named():
         (lambda: jk.Reach(TOOL, pos=[0, 0]), r"\(\.\.\., 3\)"),
         (lambda: jk.Reach(TOOL), "no goal"),
         (lambda: jk.solve(PANDA, jk.Reach(TOOL, pos=np.zeros((4, 3))), np.zeros((5, 7))), "do not broadcast"),
-        (lambda: jk.solve(PANDA, jk.Reach(TOOL, pos=[0, 0, 0]), np.zeros(9)), r"q0 must have shape \(\.\.\., 7\)"),
+        (
+            lambda: jk.solve(PANDA, jk.Reach(TOOL, pos=[0, 0, 0]), np.zeros(9)),
+            r'q0 for model "panda" must have shape \(\.\.\., 7\)',
+        ),
         (lambda: jk.solve(PANDA, [jk.Pose()]), "list of tasks"),
         (lambda: jk.solve(PANDA, jk.JointTarget({"panda_joint9": 0})), "did you mean"),
     ]:

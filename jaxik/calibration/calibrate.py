@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array, as_names, is_traced
 from jaxik.calibration.fitting import LOSSES, Regression
 from jaxik.calibration.parameters import GROUPS, Parameter, changed, parameters
 from jaxik.calibration.result import Calibration
 from jaxik.errors import JaxikError, unknown
 from jaxik.kinematics import fk
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array
 from jaxik.spatial import Pose, rotations
 
 _LOOSE = 100.0  # the prior of the base and the tool, which may be anywhere, over that of a joint
@@ -54,8 +54,8 @@ def calibrate(
     >>> round(result.changes["joint2.offset"], 5)
     0.01
     """
-    names = (frame,) if isinstance(frame, str) else tuple(frame)
-    groups = (fit,) if isinstance(fit, str) else fit
+    names = as_names(frame)
+    groups = None if fit is None else as_names(fit)
     for kind, given, known in ("thing to fit", groups or (), GROUPS), ("loss", [loss], LOSSES):
         for name in (name for name in given if name not in known):
             raise unknown(kind, name, known)
@@ -112,9 +112,9 @@ def calibrate(
 
 def _checked(model: Model, q: Array, frames: tuple[int, ...], measured: Any) -> tuple[Any, Array, Array, Array]:
     """The measurements' shape; then q (n, nq), positions (n, frames, 3) and quaternions, or None, in float64."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((q, measured))):
+    if is_traced(q, measured):
         raise JaxikError("calibrate cannot be traced; inside jit, fit model.with_geometry(...) with your own loop")
-    q = np.asarray(as_array(q, (model.nq,), "q"), float)
+    q = np.asarray(model._as_q(q), float)
     parts = jax.tree.leaves(measured[...]) if isinstance(measured, Pose) else [as_array(measured, (3,), "measured")]
     shape = q.shape[:-1] + frames
     if np.shape(parts[0])[:-1] != shape:

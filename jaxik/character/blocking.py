@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import jax
 import jax.numpy as jnp
 
+from jaxik.arguments import Array
 from jaxik.character.kernels import batched
 from jaxik.character.maths import decay, unit
 from jaxik.collision.obstacles import Scene, as_scene
-from jaxik.pytrees import Array, data, pytree
+from jaxik.pytrees import data, pytree
 from jaxik.spatial import rotations
 
 _CREEP = 0.01  # the least step of a sweep, as a share of its radius

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Mapping
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.character.maths import angle_about, dot, root, twist_angle
 from jaxik.errors import JaxikError
 from jaxik.kinematics import space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.model.tree import Tree
-from jaxik.pytrees import Array
 from jaxik.spatial import Pose, rotations
 
 HINGES, BALLS = ("revolute", "continuous"), ("ball", "free")

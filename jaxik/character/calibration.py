@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxik.arguments import Array, as_array
 from jaxik.character import gait, pelvis, triangle
 from jaxik.character.bones import bone_index, descends
 from jaxik.character.legs import Leg
@@ -13,7 +14,6 @@ from jaxik.character.settings import LEG_LENGTH, FootSettings
 from jaxik.character.stance import ANKLE, HIP, TOE, Build
 from jaxik.errors import JaxikError, JaxikWarning
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array
 from jaxik.spatial import Pose, rotations
 
 _TOE_LENGTH = 0.06  # [m], where the rig has no bone that says

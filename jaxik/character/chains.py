@@ -11,17 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array
 from jaxik.character import goals, linkage
 from jaxik.character.bones import Posed, joints_of, refuse_uneven_scale
 from jaxik.character.goals import TOLERANCE, Goal
 from jaxik.character.kernels import batched
 from jaxik.character.linkage import Ball, Hinge
-from jaxik.character.maths import choose, dot
+from jaxik.character.maths import dot
 from jaxik.character.methods import METHODS, Aim, nudged
 from jaxik.errors import JaxikError, unknown
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, data, pytree, replace, static
+from jaxik.pytrees import choose, data, pytree, replace, static
 from jaxik.solver import Solution, Status
 from jaxik.spatial import Pose, rotations
 
@@ -102,11 +103,11 @@ class BoneChain:
         goal = goals.as_goal(goal)
         if goal.quat is not None and self.method in ("ccd", "fabrik"):
             raise JaxikError(f'"{self.method}" solves positions only; leave out the rotation, or use "dls"')
-        return _solve(self, _Wish(goal, alpha), as_array(q, (self.model.nq,), "q"))
+        return _solve(self, _Wish(goal, alpha), self.model._as_q(q))
 
     def reachable(self, q: Array, goal: Goal | Pose | Array) -> Array:
         """Whether (...) the goal lies in the shell about the first joint. Limits may still keep the tip from it."""
-        return _reachable(self, goals.as_goal(goal), as_array(q, (self.model.nq,), "q"))
+        return _reachable(self, goals.as_goal(goal), self.model._as_q(q))
 
 
 @pytree

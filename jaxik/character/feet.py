@@ -7,22 +7,25 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array
+from jaxik.batches import Record
 from jaxik.character import gait, pelvis, walker
 from jaxik.character.calibration import calibrate
 from jaxik.character.kernels import batched
-from jaxik.character.legs import Leg, direction, find_up, legs_at, poses_of
+from jaxik.character.legs import Leg, find_up, legs_at, poses_of
 from jaxik.character.settings import FootSettings
 from jaxik.character.stance import Build
 from jaxik.character.walker import FeetInfo, Frame
 from jaxik.collision.terrain import Terrain
 from jaxik.errors import JaxikError
 from jaxik.model.clip import Clip
-from jaxik.pytrees import Array, as_array, data, pytree, replace, static
+from jaxik.pytrees import data, pytree, replace, static
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.directions import as_axis
 
 
 @pytree
-class FeetState:
+class FeetState(Record):
     """What `Feet.step` remembers of a character, as one array."""
 
     _memory: Array = data(None)
@@ -77,7 +80,7 @@ class Feet:
             raise JaxikError(f"key {np.isfinite(clip.q).all(-1).argmin()} of the clip is not finite; cut or mend it")
         model, times, settings = clip.model, np.asarray(clip.times, float), settings or FootSettings()
         poses = poses_of(model, clip.q)
-        up = find_up(model, poses.pos) if up is None else direction(up)
+        up = find_up(model, poses.pos) if up is None else as_axis(up, "up axis")
         legs = tuple(legs or legs_at(model, poses.pos, up))
         build, cues, velocity = calibrate(model, times, poses, legs, up, settings, contacts, velocity, loop)
         radius = pelvis.radius(times)

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.character.maths import ease, mix
 from jaxik.character.settings import FootSettings
-from jaxik.pytrees import Array
 from jaxik.spatial import Pose, rotations
 
 HEEL, BALL, TIP = range(3)

@@ -7,17 +7,18 @@ from collections.abc import Mapping
 
 import jax.numpy as jnp
 
+from jaxik.arguments import Array
 from jaxik.character import goals
 from jaxik.character.bones import Posed, bone_index, descends, own_turn
 from jaxik.character.goals import TOLERANCE, Goal
 from jaxik.character.kernels import batched
-from jaxik.character.legs import direction
 from jaxik.character.maths import across, angle_about, dot, ease, root, unit
 from jaxik.errors import JaxikError
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, data, pytree, static
+from jaxik.pytrees import data, pytree, static
 from jaxik.solver import Solution, Status
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.directions import as_axis
 
 _CONE = math.radians(70)
 
@@ -63,10 +64,10 @@ class Gaze:
             raise JaxikError("a gaze needs at least one bone, and shares from 0 to 1")
         indices = tuple(bone_index(model, name, 1, "bone") for name in shares)
         descends(model._tree, *indices[::-1])
-        forward, up = direction(forward), direction(up)
+        forward, up = as_axis(forward, "forward axis"), as_axis(up, "up axis")
         if abs(forward @ up) > 0.999:
             raise JaxikError("a gaze's forward and up axes must differ")
-        return Gaze(model, indices, list(shares.values()), forward, direction(across(up, forward)), eye, cone)
+        return Gaze(model, indices, list(shares.values()), forward, rotations.normalize(across(up, forward)), eye, cone)
 
     def solve(
         self,
@@ -90,7 +91,7 @@ class Gaze:
         goal = goals.as_goal(goal)
         if goal.pos is None:
             raise JaxikError("a gaze needs a point to look at")
-        return _solve(self, goal, _Options(up, twist, alpha, tolerance), as_array(q, (self.model.nq,), "q"))
+        return _solve(self, goal, _Options(up, twist, alpha, tolerance), self.model._as_q(q))
 
 
 @pytree

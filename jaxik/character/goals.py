@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array
 from jaxik.character import poses
 from jaxik.character.bones import Posed
 from jaxik.character.maths import decay
 from jaxik.collision.terrain import Hit, Terrain
 from jaxik.errors import JaxikError
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, data, pytree, replace, static
+from jaxik.pytrees import data, pytree, replace, static
 from jaxik.solver import Solution, Status
 from jaxik.spatial import Pose, rotations
 

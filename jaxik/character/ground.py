@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.character.maths import dot, mix, unit
 from jaxik.character.settings import FootSettings
 from jaxik.collision.terrain import Terrain
-from jaxik.pytrees import Array
 from jaxik.spatial import Pose, rotations
 
 STEP = 0.02  # [m]: a smaller difference in height is no edge

@@ -6,16 +6,15 @@ import re
 
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.character.bones import joints_of
-from jaxik.errors import JaxikError, unknown
+from jaxik.errors import JaxikError
 from jaxik.kinematics import fk
 from jaxik.model import Model
 from jaxik.model.clip import Clip
 from jaxik.model.tree import Tree
-from jaxik.pytrees import Array, as_array
 from jaxik.spatial import Pose, rotations
-
-AXES = {sign + name: way * np.eye(3)[i] + 0.0 for sign, way in (("", 1), ("-", -1)) for i, name in enumerate("xyz")}
+from jaxik.spatial.directions import AXES, as_axis
 
 _FOOT = re.compile("foot|ankle", re.IGNORECASE)
 _HELPER = re.compile(r"twist|roll$|mesh|_end$|nub$|(^|[^a-z])ik([^a-z]|$)|pole|target|tail", re.IGNORECASE)
@@ -37,18 +36,6 @@ def poses_of(model: Model, q: Array) -> Pose:
     return Pose(np.asarray(poses.pos, float), rotations.normalize(np.asarray(poses.quat, float)))
 
 
-def direction(up: Array) -> np.ndarray:
-    """The unit vector for an axis such as "y" or "-z", or for a vector."""
-    if isinstance(up, str):
-        if (name := up.lower().removeprefix("+")) not in AXES:
-            raise unknown("up axis", up, AXES)
-        return AXES[name]
-    vector = np.asarray(as_array(up, (3,), "up"), float)
-    if vector.ndim > 1 or not 0 < np.linalg.norm(vector) < np.inf:
-        raise JaxikError("up must be one finite vector that is not zero")
-    return rotations.normalize(vector)
-
-
 def find_up(model: Model, points: np.ndarray) -> np.ndarray:
     """The axis from the bones called foot or ankle towards their hips; without any, what the file's format implies."""
     tree = model._tree
@@ -63,7 +50,7 @@ def find_up(model: Model, points: np.ndarray) -> np.ndarray:
 def find_legs(clip: Clip, up: Array = None) -> tuple[Leg, ...]:
     """The legs of a skeleton, from its shape: the branches whose ends keep near the floor. No names are needed."""
     points = poses_of(clip.model, clip.q).pos
-    return legs_at(clip.model, points, find_up(clip.model, points) if up is None else direction(up))
+    return legs_at(clip.model, points, find_up(clip.model, points) if up is None else as_axis(up, "up axis"))
 
 
 def legs_at(model: Model, points: np.ndarray, up: np.ndarray) -> tuple[Leg, ...]:

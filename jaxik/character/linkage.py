@@ -10,11 +10,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.character.bones import BALLS
 from jaxik.character.maths import dot, twist_angle
 from jaxik.errors import JaxikError
 from jaxik.model import Joint, Link, Model
-from jaxik.pytrees import Array
 from jaxik.spatial import Pose, rotations
 
 

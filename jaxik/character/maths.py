@@ -1,15 +1,11 @@
 """Small pieces of vector algebra and smoothing, all with finite derivatives everywhere."""
 
 import math
-from typing import Any, TypeVar
 
-import jax
 import jax.numpy as jnp
 
-from jaxik.pytrees import Array
+from jaxik.arguments import Array
 from jaxik.spatial import rotations
-
-T = TypeVar("T")
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -56,11 +52,6 @@ def ease(x: Array) -> Array:
 def mix(a: Array, b: Array, share: Array) -> Array:
     """`a` at a share of 0, `b` at 1."""
     return a + (b - a) * share
-
-
-def choose(condition: Array, a: T, b: Any) -> T:
-    """One of two pytrees."""
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), a, b)
 
 
 def decay(half_life: Array, dt: Array) -> Array:

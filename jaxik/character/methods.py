@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array
 from jaxik.character.bones import HINGES
 from jaxik.character.goals import Goal
 from jaxik.character.maths import across, dot, unit
@@ -17,7 +18,6 @@ from jaxik.character.settings import LEG_LENGTH
 from jaxik.kinematics import space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model, limits
-from jaxik.pytrees import Array
 from jaxik.solver.damping import damped_step
 from jaxik.spatial import Pose, rotations
 

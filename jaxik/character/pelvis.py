@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.character.ground import Ground, tilts
 from jaxik.character.maths import dot, ease, lag, root, spring
 from jaxik.character.settings import FootSettings
-from jaxik.pytrees import Array
 from jaxik.spatial import rotations
 
 _WINDOW = 0.25  # [s] before and after a frame over which a whole clip's pelvis is smoothed

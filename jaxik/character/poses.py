@@ -13,13 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array, as_array, as_names, is_traced
 from jaxik.character.bones import BALLS, HINGES
 from jaxik.character.maths import dot, twist_angle
 from jaxik.errors import JaxikError, unknown
 from jaxik.kinematics import space
 from jaxik.kinematics.chain import Chain, origins
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, cast, float_dtype
+from jaxik.pytrees import cast, float_dtype
 from jaxik.spatial import Pose, rotations
 
 _SPACES = ("local", "component", "world")
@@ -40,7 +41,7 @@ def bone_poses(
     model: Model, q: Array, space: str = "component", *, placement: Pose | None = None, scale: Array = 1.0
 ) -> Pose:
     """The poses (..., frames) of all frames at `q` (..., nq), in the space "local", "component" or "world"."""
-    poses = Pose(*_apply(_poses, _is_local(space), (None, 1), model, as_array(q, (model.nq,), "q")))
+    poses = Pose(*_apply(_poses, _is_local(space), (None, 1), model, model._as_q(q)))
     return to_world(poses, *_per_frame(placement, scale)) if space == "world" else poses
 
 
@@ -56,7 +57,7 @@ def configuration(
 
 def placed(model: Model, q: Array, placement: Pose) -> Array:
     """`q` (..., nq) with a `placement` (...) moved into its root's free joint, as for saving a clip that travels."""
-    tree, q = model._tree, as_array(q, (model.nq,), "q")
+    tree, q = model._tree, model._as_q(q)
     roots = [slot for slot in tree.slots.values() if sum(i in tree.drives for i in tree.lineage([slot.frame])) == 1]
     if any(slot.joint.kind != "free" for slot in roots):
         raise JaxikError(f'"{model.name}" is fixed to the world; give it a floating base')
@@ -72,7 +73,7 @@ def bone_mask(model: Model, branches: str | Sequence[str], without: str | Sequen
     """A weight (frames,) of 1 for these bones and all below them, but for the branches `without`; otherwise 0."""
 
     def below(names: str | Sequence[str]) -> np.ndarray:
-        roots = [model._tree.index(name) for name in ([names] if isinstance(names, str) else names)]
+        roots = [model._tree.index(name) for name in as_names(names)]
         return np.array([np.isin(roots, model._tree.lineage([i])).any() for i in range(len(model.frames))])
 
     return (below(branches) & ~below(without)).astype(float)
@@ -88,7 +89,7 @@ def blend(model: Model, q: Array, other: Array, alpha: Array, mask: Array = None
     [0.0, 0.5]
     """
     mask = None if mask is None else as_array(mask, (len(model.frames),), "a bone mask")
-    q, other = (as_array(x, (model.nq,), "q") for x in (q, other))
+    q, other = (model._as_q(x) for x in (q, other))
     return _apply(_blend, None, (None, 1, 1, 0, 1), model, q, other, as_array(alpha, (), "alpha"), mask)
 
 
@@ -97,7 +98,7 @@ def scaled(model: Model, factor: Array, bone: str | None = None) -> Model:
 
     The travel of free and sliding joints is in `q`, and stays as it is.
     """
-    if not isinstance(factor := as_array(factor, (), "factor"), jax.core.Tracer) and not np.all(factor > 0):
+    if not is_traced(factor := as_array(factor, (), "factor")) and not np.all(factor > 0):
         raise JaxikError("a scale must be above zero; a mirrored rig needs bones of its own")
     below = np.ones(len(model.frames), bool) if bone is None else bone_mask(model, bone)[model._tree.parents] > 0
     below &= (model._tree.parents >= 0) | (bone is None)

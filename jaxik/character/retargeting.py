@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.character import anatomy, footsteps, gait, pelvis
 from jaxik.character.anatomy import LIMBS, SIDES, Roles
 from jaxik.character.feet import Feet
@@ -21,7 +22,6 @@ from jaxik.errors import JaxikError, JaxikWarning
 from jaxik.kinematics import fk, space
 from jaxik.model import Model
 from jaxik.model.clip import Clip
-from jaxik.pytrees import Array
 from jaxik.solver import solve
 from jaxik.spatial import Pose, rotations
 from jaxik.tasks import Kin, Posture, Reach, Residual, Task

@@ -2,11 +2,11 @@
 
 import math
 
-import jax
 import numpy as np
 
+from jaxik.arguments import Array, is_traced
 from jaxik.errors import JaxikError
-from jaxik.pytrees import Array, data, pytree, static
+from jaxik.pytrees import data, pytree, static
 
 LEG_LENGTH = 0.85  # [m], of the person whom the defaults suit
 
@@ -85,7 +85,7 @@ class FootSettings:
         if self.trace_interval not in (1, 2, 3):
             raise JaxikError(f"trace_interval must be 1, 2 or 3, not {self.trace_interval!r}")
         for name, value in vars(self).items():
-            if value is None or isinstance(value, jax.core.Tracer):
+            if value is None or is_traced(value):
                 continue
             low = -math.inf if name in ("sole_offset", "probe_offset", "mask") else 0
             high = 1 if name in ("freeze", "lean", "pitch", "max_extension", "soften", "weights") else math.inf

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.character import triangle
 from jaxik.character.bones import Posed, own_turn
 from jaxik.character.gait import TIP
@@ -15,7 +16,7 @@ from jaxik.character.ground import Patch
 from jaxik.character.maths import dot, root, unit
 from jaxik.character.settings import FootSettings
 from jaxik.model import Model
-from jaxik.pytrees import Array, data, pytree, static
+from jaxik.pytrees import data, pytree, static
 from jaxik.spatial import Pose, rotations
 
 HIP, KNEE, ANKLE, TOE = range(4)

@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.character import gait
 from jaxik.character.gait import BALL, HEEL, TIP, Cue
 from jaxik.character.ground import STEP, Ground, Patch, footing, heading_of, tilts
 from jaxik.character.kernels import kernel
-from jaxik.character.maths import choose, decay, dot, ease, mix, spring, unit
-from jaxik.pytrees import Array
+from jaxik.character.maths import decay, dot, ease, mix, spring, unit
+from jaxik.pytrees import choose
 from jaxik.spatial import Pose, rotations
 
 SAMPLES = 8  # of the ground under a swing

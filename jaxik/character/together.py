@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxik import lanes
+from jaxik.arguments import Array, as_array
 from jaxik.character import goals, linkage, poses
 from jaxik.character.bones import Posed
 from jaxik.character.chains import BoneChain
 from jaxik.character.goals import Goal
 from jaxik.errors import JaxikError
 from jaxik.model import Link, Model
-from jaxik.pytrees import Array, as_array, cast, data, float_dtype, pytree, replace, static
+from jaxik.pytrees import cast, data, float_dtype, pytree, replace, static
 from jaxik.solver import Solution, Status, solve
 from jaxik.spatial import Pose
 from jaxik.tasks import Reach
@@ -78,7 +79,7 @@ class Chains:
         if len(targets) != len(self._tips):
             raise JaxikError(f"these {len(self._tips)} chains need a goal each, not {len(targets)}")
         weights = None if weights is None else as_array(weights, (len(targets),), "weights")
-        q = as_array(q, (self.model.nq,), "q")
+        q = self.model._as_q(q)
         return _solve(self, tuple(map(goals.as_goal, targets)), weights, alpha, q)
 
 

@@ -7,16 +7,18 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.character import goals, poses, triangle
 from jaxik.character.bones import BALLS, Posed, bone_index, descends, own_turn
 from jaxik.character.goals import TOLERANCE, Goal
 from jaxik.character.kernels import batched
-from jaxik.character.legs import direction, poses_of
+from jaxik.character.legs import poses_of
 from jaxik.errors import JaxikError, unknown
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, data, pytree, replace, static
+from jaxik.pytrees import data, pytree, replace, static
 from jaxik.solver import Solution, Status
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.directions import as_axis
 
 _KEEPS = ("component", "local")
 
@@ -47,13 +49,13 @@ class TwoBone:
         roles = (upper, 3, "upper bone"), (middle, 1, "middle bone"), (tip, 0, "tip")
         bones = tuple(bone_index(model, *role) for role in roles)
         descends(model._tree, *bones)
-        q = as_array(model.home if q is None else q, (model.nq,), "q").reshape(-1, model.nq)
+        q = model._as_q(model.home if q is None else q).reshape(-1, model.nq)
         joints = poses_of(model, q)[:, np.array(bones)]
         spans = np.diff(joints.pos[0], axis=0)
         lengths = np.linalg.norm(spans, axis=-1)
         if not lengths.min() > 1e-4 * lengths.max():
             raise JaxikError(f'"{(upper, middle)[lengths.argmin()]}" has no length; name joints that lie apart')
-        hinge = triangle.hinge_axis(model, bones, joints) if hinge is None else direction(hinge)
+        hinge = triangle.hinge_axis(model, bones, joints) if hinge is None else as_axis(hinge, "hinge axis")
         askew = abs(spans @ rotations.rotate(joints.quat[0, 0], hinge) / lengths).max() > 1e-4
         if askew and model._tree.kinds[bones[1]] not in BALLS:
             raise JaxikError(f'the hinge of "{middle}" is not at right angles to both bones; use a BoneChain')
@@ -96,14 +98,14 @@ class TwoBone:
         if keep == "local" and offset is not None and goal.quat is None:
             raise JaxikError('with keep="local" an offset turns with the limb; name a frame there as the tip instead')
         options = _Options(pole, pole_direction, twist, soften, keep, offset, alpha, tolerance, relaxed)
-        return _solve(self, goal, options, as_array(q, (self.model.nq,), "q"))
+        return _solve(self, goal, options, self.model._as_q(q))
 
     def stretched(self, q: Array, goal: Goal | Pose | Array, limit: Array = 1.2) -> TwoBone:
         """The limb with both bones lengthened, up to `limit` times, as far as `goal` is beyond its reach.
 
         Lengths are geometry, so solve with the result, and pose the character with its `model`.
         """
-        factor = _stretch(self, goals.as_goal(goal), _Limit(limit), as_array(q, (self.model.nq,), "q"))
+        factor = _stretch(self, goals.as_goal(goal), _Limit(limit), self.model._as_q(q))
         tree, (upper, _, tip), geometry = self.model._tree, self._bones, self.model.geometry
         chosen = np.isin(range(len(tree.frames)), list(set(tree.lineage([tip])) - set(tree.lineage([upper]))))
         longer = Pose(poses.stretched(geometry.pos, chosen, factor), geometry.quat)

@@ -9,17 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
+from jaxik.batches import Record
 from jaxik.character import gait, pelvis, stance, stride
 from jaxik.character.gait import Cue
 from jaxik.character.ground import Ground
 from jaxik.character.kernels import kernel
-from jaxik.character.maths import choose, decay, lag, mix
+from jaxik.character.maths import decay, lag, mix
 from jaxik.character.settings import FootSettings
 from jaxik.character.stance import ANKLE, HIP, TOE, Build, Stance
 from jaxik.character.stride import Moment, Stride
 from jaxik.collision.terrain import Terrain
 from jaxik.model import Model
-from jaxik.pytrees import Array, data, pytree, replace
+from jaxik.pytrees import choose, data, pytree, replace
 from jaxik.solver import Status
 from jaxik.spatial import Pose, rotations
 
@@ -42,7 +44,7 @@ class Frame:
 
 
 @pytree
-class FeetInfo:
+class FeetInfo(Record):
     """What foot placement did at full weight, in the world, for any viewer.
 
     Attributes:

@@ -13,6 +13,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from jaxik.cli.options import say
 from jaxik.errors import JaxikError, JaxikWarning
 
 COMMANDS = (
@@ -50,12 +51,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parser().parse_args(argv)
         with warnings.catch_warnings():
             warnings.simplefilter("default", JaxikWarning)
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: say(f"jaxik: warning: {message}")
             status = arguments.run(arguments) or 0
         sys.stdout.flush()
         return status
     except KeyboardInterrupt as interruption:
-        _say(str(interruption) or "interrupted")
+        say(f"jaxik: {str(interruption) or 'interrupted'}")
         return INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
@@ -64,11 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if os.environ.get("JAXIK_TRACEBACK"):
             raise
         if isinstance(error, JaxikError | ImportError | OSError | MemoryError):
-            _say(str(error) or "out of memory")
+            say(f"jaxik: {str(error) or 'out of memory'}")
             return BAD_INPUT
-        _say(f"a fault in jaxik itself ({type(error).__name__}: {error}); set JAXIK_TRACEBACK=1 to see where")
+        say(f"jaxik: a fault of its own ({type(error).__name__}: {error}); set JAXIK_TRACEBACK=1 to see where")
         return FAULT
-
-
-def _say(message: str) -> None:
-    print("jaxik:", "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message), file=sys.stderr)

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxik import character, io
 from jaxik.character import Feet, FootSettings
-from jaxik.cli import motion
+from jaxik.cli import motion, options
 from jaxik.collision import Terrain
 from jaxik.errors import FileError, JaxikError, require, unknown
 from jaxik.io import clips
@@ -51,15 +51,15 @@ def run(arguments: argparse.Namespace) -> int:
     q, info = feet.plant(_terrain(arguments, feet, scale))
     missed = (np.asarray(info.status) != Status.SUCCESS).any(-1)
     lost = np.asarray(info.contact & ~info.found[..., :2].any(-1)).any(-1)
-    motion.say(f"placed {len(feet.legs)} feet; the pelvis dropped by at most {info.drop.max() * scale:.2f} m")
+    options.say(f"placed {len(feet.legs)} feet; the pelvis dropped by at most {info.drop.max() * scale:.2f} m")
     if missed.any():
-        motion.say(f"a leg fell short at {missed.sum()} keys, the first at {feet.clip.times[missed][0]:.2f} s")
+        options.say(f"a leg fell short at {missed.sum()} keys, the first at {feet.clip.times[missed][0]:.2f} s")
     if lost.any():
-        motion.say(f"a planted foot found no ground at {lost.sum()} keys, and kept its animation there")
+        options.say(f"a planted foot found no ground at {lost.sum()} keys, and kept its animation there")
     if arguments.output:
         clip = feet.clip.with_motion(character.placed(feet.clip.model, np.asarray(q), feet.travel(feet.clip.times)))
         io.save_clip(clip, arguments.output)
-        motion.say(f"wrote {arguments.output}")
+        options.say(f"wrote {arguments.output}")
     return int(missed.any() or lost.any())
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from jaxik import io
+from jaxik import display, io
 from jaxik.cli import options
 from jaxik.io import clips, gltf
 from jaxik.io.gltf.document import Document
@@ -29,4 +29,4 @@ def run(arguments: argparse.Namespace) -> None:
             clip = io.load_clip(arguments.file, animation=name)
             notes.append(f"animation: {clip.name}, {len(clip.times)} keys, {clip.duration:.3g} s")
     if notes:
-        print("", *map(outline.plain, notes), sep="\n")
+        print("", *map(display.plain, notes), sep="\n")

@@ -2,17 +2,17 @@
 
 import argparse
 import math
-import sys
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxik import character, io
 from jaxik.character import Feet, FootSettings, Leg
-from jaxik.character.legs import AXES
 from jaxik.character.settings import LEG_LENGTH
+from jaxik.cli import options
 from jaxik.errors import JaxikError
 from jaxik.model import Clip
+from jaxik.spatial.directions import AXES
 
 UNITS = {"metres": 1.0, "centimetres": 0.01, "millimetres": 0.001, "inches": 0.0254, "CMU units": 0.0254 / 0.45}
 
@@ -45,7 +45,7 @@ def load(arguments: argparse.Namespace, settings: FootSettings | None = None) ->
     if not 0 <= first < len(clip.times) - 1:
         raise JaxikError(f"the clip has {len(clip.times)} keys, and at least two must follow --first {first}")
     if first and arguments.first is None:
-        say("skipped key 0, which is a separate pose (--first 0 keeps it)")
+        options.say("skipped key 0, which is a separate pose (--first 0 keeps it)")
     clip = clip[first:] if first else clip
     if arguments.seconds:
         times = np.arange(0, arguments.seconds + 1e-9, 1 / (arguments.rate or 60)) + clip.times[0]
@@ -58,23 +58,18 @@ def load(arguments: argparse.Namespace, settings: FootSettings | None = None) ->
     unit = _unit(length, len(feet.legs))
     scale = arguments.scale or UNITS[unit]
     up = max(AXES, key=lambda name: AXES[name] @ feet.up)
-    say(f'"{clip.name}": {len(clip.times)} keys, {clip.duration:.3g} s')
-    say(f"up is {up}" + " (assumed; --up overrides)" * (not arguments.up))
+    options.say(f'"{clip.name}": {len(clip.times)} keys, {clip.duration:.3g} s')
+    options.say(f"up is {up}" + " (assumed; --up overrides)" * (not arguments.up))
     assumed = f" (assumed {unit}; --scale overrides)" * (not arguments.scale)
-    say(f"a unit is {scale:.4g} m, so a leg is {length * scale:.2f} m long{assumed}")
+    options.say(f"a unit is {scale:.4g} m, so a leg is {length * scale:.2f} m long{assumed}")
     for leg, contact in zip(feet.legs, feet.contacts.T, strict=True):
         bones = ", ".join(filter(None, vars(leg).values()))
-        say(
+        options.say(
             f"leg {bones}: in contact for {contact.mean():.0%} of the time" + " (--leg overrides)" * (not arguments.leg)
         )
     if feet.velocity.any():
-        say(f"it moves on the spot, so it is carried along at {np.linalg.norm(feet.velocity) * scale:.2f} m/s")
+        options.say(f"it moves on the spot, so it is carried along at {np.linalg.norm(feet.velocity) * scale:.2f} m/s")
     return Motion(feet, scale)
-
-
-def say(text: str) -> None:
-    """Print a remark, without the control characters that a file's names may hold."""
-    print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), file=sys.stderr)
 
 
 def positive(text: str) -> float:

@@ -1,9 +1,10 @@
-"""Arguments that several subcommands share."""
+"""What several subcommands share: arguments, and remarks."""
 
 import argparse
 import os
+import sys
 
-from jaxik import io, robots
+from jaxik import display, io, robots
 from jaxik.model import Model
 
 
@@ -43,3 +44,8 @@ def count(text: str) -> int:
     if not 1 <= value < 2**53 or value % 1:
         raise argparse.ArgumentTypeError(f"{text} is not a whole number of at least 1")
     return int(value)
+
+
+def say(text: str) -> None:
+    """Print a remark on standard error, without the control characters that a file's names may hold."""
+    print(*map(display.plain, text.split("\n")), sep="\n", file=sys.stderr)

@@ -35,13 +35,13 @@ def run(arguments: argparse.Namespace) -> int:
     robot, (feet, scale) = options.model(arguments, "robot"), motion.load(arguments)
     given = {"ankle_height": arguments.ankle_height, "max_speed": arguments.max_speed}
     result = character.retarget(feet.clip, robot, dict(arguments.map), legs=feet.legs, up=feet.up, **given)
-    motion.say(f"the robot, with z up and facing +x, has legs {result.scale / scale:.2f} times as long")
-    motion.say(", ".join(f"{bone}={frame}" for bone, frame in result.names.items()) + " (--map overrides)")
+    options.say(f"the robot, with z up and facing +x, has legs {result.scale / scale:.2f} times as long")
+    options.say(", ".join(f"{bone}={frame}" for bone, frame in result.names.items()) + " (--map overrides)")
     worst = result.errors[result.contacts].max(initial=0)
-    motion.say(f"planted feet are within {1000 * worst:.1f} mm of their footprints")
+    options.say(f"planted feet are within {1000 * worst:.1f} mm of their footprints")
     if arguments.output:
         _save(result.clip, arguments.output)
-        motion.say(f"wrote {arguments.output}")
+        options.say(f"wrote {arguments.output}")
     return int(worst > 0.005)
 
 

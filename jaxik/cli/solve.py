@@ -20,7 +20,7 @@ import numpy as np
 
 from jaxik import io
 from jaxik.cli import options
-from jaxik.errors import JaxikError, unknown
+from jaxik.errors import JaxikError, quoted, unknown
 from jaxik.io import files, results
 from jaxik.io.tables import Targets
 from jaxik.model import Model
@@ -64,11 +64,11 @@ def run(arguments: argparse.Namespace) -> int:
 
         def chunks(start: int) -> Iterator[Solution]:
             if arguments.targets:
-                yield from solve_in_chunks(model, tasks, q0, chunk=arguments.chunk, start=start, **settings)
+                yield from solve_in_chunks(model, tasks, q0, chunk=arguments.chunk, skip=start, **settings)
             elif start == 0:
                 result = jax.device_get(solve(model, tasks, q0, **settings))
                 if not result.success:
-                    print(result.report(model, tasks), file=sys.stderr)
+                    options.say(result.report(model, tasks))
                 yield result[None]
 
         if output and (os.path.isfile(output) or os.path.isdir(output) or not os.path.exists(output)):
@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
                 counts = _to_stream(stream, layout, chunks(0))
     if arguments.targets:
         tally = ", ".join(f"{counts[status]:,} {status.name.lower()}" for status in Status if counts[status])
-        print(f"{counts.sum():,} goals: {tally}", file=sys.stderr)
+        options.say(f"{counts.sum():,} goals: {tally}")
     return int(counts[Status.SUCCESS] < counts.sum())
 
 
@@ -121,7 +121,7 @@ def _with_goals(model: Model, tasks: dict[str, Task], targets: Targets, argument
         meant = [name for name, task in reaches.items() if frame in (None, name, task.frame)]
         if frame not in reaches and (len(meant) > 1 or not (meant or frame)):
             tips = [name for i, name in enumerate(model.frames) if i not in model._tree.parents]
-            raise JaxikError(f"say with --frame what should reach the goal, such as {files.quoted(meant or tips)}")
+            raise JaxikError(f"say with --frame what should reach the goal, such as {quoted(meant or tips)}")
         if meant:
             name = frame if frame in reaches else meant[0]
             tasks[name] = dataclasses.replace(reaches[name], pos=targets.pos, quat=targets.quat)
@@ -175,7 +175,7 @@ def _to_stream(stream: BinaryIO, layout: results.Csv | results.Npy, chunks: Iter
 
 def _to_file(draft: results.Draft, chunks: Any) -> np.ndarray:
     if done := int(draft.counts.sum()):
-        print(f"going on after the {done:,} rows in {draft.path}", file=sys.stderr)
+        options.say(f"going on after the {done:,} rows in {draft.path}")
     try:
         for result in chunks(done):
             draft.append(result)

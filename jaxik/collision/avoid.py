@@ -4,11 +4,12 @@ import dataclasses
 
 import jax.numpy as jnp
 
+from jaxik.arguments import Array
 from jaxik.collision import proximity
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import as_scene
 from jaxik.collision.queries import Obstacles, require_body
-from jaxik.pytrees import Array, data, pytree, static
+from jaxik.pytrees import data, pytree, static
 from jaxik.spatial import Pose
 from jaxik.tasks import Kin, Task, Term
 

@@ -14,12 +14,13 @@ import jax
 import numpy as np
 
 from jaxik import progress
+from jaxik.arguments import Array, as_names
 from jaxik.collision.shapes import Fitting, fit
 from jaxik.errors import JaxikError, JaxikWarning, unknown
 from jaxik.kinematics import fk, sample
 from jaxik.model import Model, Shape
 from jaxik.model.tree import Tree, read_only
-from jaxik.pytrees import Array, data, pytree, replace, static
+from jaxik.pytrees import data, pytree, replace, static
 
 START, END, RADIUS = slice(0, 3), slice(3, 6), 6
 
@@ -146,7 +147,7 @@ class Body:
         body = self._with(name, tree.frames[tree.index(frame)], rows, error)
         new, old = range(len(names), len(body.parts)), range(len(names))
         body = replace(body, exposed=(*body.exposed, *new), pairs=(*body.pairs, *itertools.product(old, new)))
-        return body.ignoring(*((name, link) for link in _names(touching)))
+        return body.ignoring(*((name, link) for link in as_names(touching)))
 
     def _with(self, name: str, frame: str, rows: np.ndarray, error: float) -> Body:
         """The body with the parts of one more link, not yet checked against anything."""
@@ -184,7 +185,7 @@ def _build(
         raise JaxikError("a body needs at least one shape")
     frames = [tree.index(part.frame) for part in body.parts]
     movers = [_mover(tree, frame) for frame in frames]
-    resting = [f for f in frames if _mover(tree, f) < 0] if mounted is None else [*map(tree.index, _names(mounted))]
+    resting = [f for f in frames if _mover(tree, f) < 0] if mounted is None else [*map(tree.index, as_names(mounted))]
     pairs = [(i, j) for i, j in itertools.combinations(range(len(frames)), 2) if movers[i] != movers[j]]
     body = replace(body, exposed=tuple(i for i, f in enumerate(frames) if f not in resting), pairs=tuple(pairs))
     if ignore is None:
@@ -245,7 +246,3 @@ def _around(rows: np.ndarray) -> np.ndarray:
     for step in range(2, 100):
         centre = centre + (points[(np.linalg.norm(points - centre, axis=1) + radii).argmax()] - centre) / step
     return np.array([*centre, (np.linalg.norm(points - centre, axis=1) + radii).max()])
-
-
-def _names(names: Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

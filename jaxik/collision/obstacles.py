@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array, as_array, as_finite, is_traced, library
 from jaxik.collision import solids
 from jaxik.errors import JaxikError
-from jaxik.pytrees import Array, as_array, data, float_dtype, pytree, replace
+from jaxik.pytrees import data, float_dtype, pytree, replace
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.directions import as_unit
 
 _ORIGIN, _UNTURNED = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0, 0.0)
 
@@ -70,7 +71,7 @@ class Scene:
         capacity = max(8, count + -count % 8) if capacity is None else max(capacity, 1)
         if count > capacity:
             raise JaxikError(f"{count} obstacles do not fit a capacity of {capacity}; raise it")
-        xp, shape = _library(tables), _common_shape(table.shape[:-2] for table in tables)
+        xp, shape = library(tables), _common_shape(table.shape[:-2] for table in tables)
         tables.append(np.zeros((capacity - count, solids.WIDTH), np.float32 if parts else float))
         table = xp.concatenate([xp.broadcast_to(table, shape + table.shape[-2:]) for table in tables], -2)
         return Scene(table, tuple(grid for part in parts for grid in part.grids))
@@ -90,7 +91,7 @@ class Scene:
             return replace(self, grids=tuple(replace(g, pose=pose) if i == index else g for i, g in numbered))
         old = self.solids[..., index, :]
         new = _row(old[..., :1], pose.pos, pose.quat, old[..., solids.HALF.start :])
-        xp, chosen = _library(new), np.arange(self.capacity)[:, None] == index
+        xp, chosen = library(new), np.arange(self.capacity)[:, None] == index
         return replace(self, solids=xp.where(*xp.broadcast_arrays(chosen, new[..., None, :], self.solids)))
 
     def distance(self, points: Array) -> Array:
@@ -130,7 +131,7 @@ def cylinder(radius: Array, height: Array, pos: Array = _ORIGIN, quat: Array = _
 
 def plane(normal: Array = (0.0, 0.0, 1.0), pos: Array = _ORIGIN) -> Scene:
     """Everything behind the plane through `pos` (..., 3), whose `normal` (..., 3) points to free space: a floor."""
-    quat = rotations.between([0.0, 0.0, 1.0], _unit(normal, 3, "a plane's normal"))
+    quat = rotations.between([0.0, 0.0, 1.0], as_unit(normal, 3, "a plane's normal"))
     return _solid("a plane", solids.PLANE, pos, quat, np.zeros(3), np.zeros(1))
 
 
@@ -139,11 +140,11 @@ def grid(values: Array, spacing: Array, pos: Array = _ORIGIN, quat: Array = _UNT
 
     `values[0, 0, 0]` lies at `pos`. The lattice should enclose what it describes: all beyond it counts as free.
     """
-    values = _finite(values, (None, None, None), "a grid's values")
-    spacing = _size(spacing, (), "a grid's spacing")[..., 0]
-    if min(values.shape[-3:]) < 2 or (not isinstance(spacing, jax.core.Tracer) and not np.all(spacing > 0)):
-        raise JaxikError("a grid needs at least 2 samples along each axis, and a spacing above zero")
-    xp = _library(values, spacing)
+    values = as_finite(values, (None, None, None), "a grid's values")
+    spacing = as_finite(spacing, (), "a grid's spacing", positive=True)
+    if min(values.shape[-3:]) < 2:
+        raise JaxikError("a grid needs at least 2 samples along each axis")
+    xp = library(values, spacing)
     steps = [abs(xp.diff(values, axis=axis)).max((-3, -2, -1)) for axis in (-3, -2, -1)]
     slope = sum(xp.maximum(xp.divide(*xp.broadcast_arrays(step, spacing)), 1) ** 2 for step in steps) ** 0.5
     return Scene(np.zeros((0, solids.WIDTH)), (Grid(values, spacing, slope, _pose("a grid", pos, quat)),))
@@ -165,30 +166,13 @@ def _solid(what: str, kind: int, pos: Array, quat: Array, half: Array, radius: A
 
 
 def _pose(what: str, pos: Array, quat: Array) -> Pose:
-    return Pose(_finite(pos, (3,), f"the position of {what}"), _unit(quat, 4, f"the quaternion of {what}"))
-
-
-def _finite(value: Array, core: tuple[int | None, ...], what: str) -> Array:
-    """`value` as an array of floats, checked unless it is traced."""
-    value = as_array(value, core, what)
-    if isinstance(value, jax.core.Tracer):
-        return value.astype(jnp.result_type(value, float))
-    if not np.isfinite(value).all():
-        raise JaxikError(f"{what} must be finite")
-    return np.asarray(value, float)
-
-
-def _unit(value: Array, length: int, what: str) -> Array:
-    value = _finite(value, (length,), what)
-    if not isinstance(value, jax.core.Tracer) and not value.any(-1).all():
-        raise JaxikError(f"{what} is zero; give it a direction")
-    return rotations.normalize(value)
+    return Pose(as_finite(pos, (3,), f"the position of {what}"), as_unit(quat, 4, f"the quaternion of {what}"))
 
 
 def _size(value: Array, core: tuple[int, ...], what: str) -> Array:
     """A length or lengths, ending in an axis. Traced ones that are negative become NaN."""
-    value = _finite(value, core, what)
-    if isinstance(value, jax.core.Tracer):
+    value = as_finite(value, core, what)
+    if is_traced(value):
         value = jnp.where(value < 0, jnp.nan, value)
     elif (value < 0).any():
         raise JaxikError(f"{what} must not be negative")
@@ -196,13 +180,13 @@ def _size(value: Array, core: tuple[int, ...], what: str) -> Array:
 
 
 def _row(*parts: Array) -> Array:
-    xp, shape = _library(parts), _common_shape(part.shape[:-1] for part in parts)
+    xp, shape = library(parts), _common_shape(part.shape[:-1] for part in parts)
     return xp.concatenate([xp.broadcast_to(part, shape + part.shape[-1:]) for part in parts], -1)
 
 
 def _occupied(table: Array) -> Array:
     """The table without its spare rows, where those can be told."""
-    if isinstance(table, jax.core.Tracer):
+    if is_traced(table):
         return table
     table = np.asarray(table)
     return table[..., (table[..., solids.KIND] != solids.EMPTY).any(tuple(range(table.ndim - 2))), :]
@@ -214,7 +198,3 @@ def _common_shape(shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
         return np.broadcast_shapes(*listed)
     except ValueError:
         raise JaxikError(f"the obstacles' batch shapes {sorted(set(listed))} do not broadcast") from None
-
-
-def _library(*trees: Any) -> Any:
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np

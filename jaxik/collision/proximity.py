@@ -14,12 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
+from jaxik.arguments import Array
 from jaxik.collision import solids
 from jaxik.collision.body import END, RADIUS, START, Body, Part
 from jaxik.collision.obstacles import Grid, Scene
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
-from jaxik.pytrees import Array
+from jaxik.pytrees import choose
 from jaxik.spatial import Pose, rotations
 
 _BEADS = 12  # spheres that stand for a capsule against a grid
@@ -179,7 +180,7 @@ def _least(distances: Array, first_row: Array, other: Array, best: Nearest) -> N
 
 
 def _closer(found: Nearest, best: Nearest) -> Nearest:
-    return jax.tree.map(functools.partial(jnp.where, found.distance < best.distance), found, best)
+    return choose(found.distance < best.distance, found, best)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -8,19 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array
+from jaxik.batches import Record
 from jaxik.collision import proximity
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene, as_scene
 from jaxik.collision.proximity import Nearest
 from jaxik.errors import JaxikError
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, cast, data, float_dtype, pytree, static
+from jaxik.pytrees import cast, data, float_dtype, pytree, static
 
 Obstacles = Scene | Iterable[Scene] | None
 
 
 @pytree
-class Contact:
+class Contact(Record):
     """Where a body comes closest to a scene or to itself. `str` puts a single one in words.
 
     Attributes:
@@ -103,7 +105,7 @@ def require_body(body: Body) -> Body:
 
 
 def _checked(model: Model, q: Array, body: Body, scene: Obstacles) -> tuple[Model, Array, Body, Scene]:
-    return model, as_array(q, (model.nq,), f'q for model "{model.name}"'), require_body(body), as_scene(scene)
+    return model, model._as_q(q), require_body(body), as_scene(scene)
 
 
 @functools.partial(jax.jit, static_argnums=0)

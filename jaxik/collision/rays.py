@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.pytrees import Array, data, pytree, static
+from jaxik.arguments import Array
+from jaxik.pytrees import choose, data, pytree, static
 from jaxik.spatial import rotations
 
 FAR = 1e9  # [m], for a side that is open and a distance that is never reached
@@ -150,7 +151,7 @@ class Mesh:
                 face = jnp.maximum(node - first_leaf, 0) * _LEAF + k
                 distance, behind = _pierce(((self.triangles[face] - origin[None])[:, None] * axes[None]).sum(-1))
                 nearer = distance <= best.distance
-                best = Found(*(jnp.where(nearer, *pair) for pair in zip((distance, face, behind), best, strict=True)))
+                best = choose(nearer, Found(distance, face, behind), best)
             return best
 
         def visit(state: tuple[Array, Found]) -> tuple[Array, Found]:

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array, as_array, as_finite, is_traced, library
+from jaxik.batches import Record
 from jaxik.collision import rays
 from jaxik.collision.rays import FAR, Found, HeightField, Mesh
 from jaxik.errors import JaxikError
-from jaxik.pytrees import Array, as_array, cast, data, float_dtype, pytree, replace
+from jaxik.pytrees import cast, choose, data, float_dtype, pytree, replace
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.directions import as_unit
 
 _POS, _QUAT, _LOWER, _UPPER = slice(0, 3), slice(3, 7), slice(7, 10), slice(10, 13)
 _X, _Z, _ORIGIN = (1.0, 0.0, 0.0), (0.0, 0.0, 1.0), (0.0, 0.0, 0.0)
 
 
 @pytree
-class Hit:
+class Hit(Record):
     """What a ray met, in the world. A miss has the ray's end, a normal against the ray, layer 0 and part -1.
 
     A ray that starts `inside` a solid hits it at distance 0, also with a normal against the ray.
@@ -55,13 +57,13 @@ class Terrain:
     @staticmethod
     def plane(normal: Array = _Z, pos: Array = _ORIGIN, *, layer: int = 1) -> Terrain:
         """All that lies behind the plane through `pos` (..., 3) [m] with this `normal` (..., 3)."""
-        pose = Pose(pos, rotations.between(_Z, _direction(normal, "a plane's normal")))
+        pose = Pose(pos, rotations.between(_Z, as_unit(normal, 3, "a plane's normal")))
         return Terrain._of(pose[..., None], np.full(3, -FAR), np.array([FAR, FAR, 0]), layer)
 
     @staticmethod
     def boxes(size: Array, pose: Pose | None = None, *, layer: Array = 1) -> Terrain:
         """One box, or n of them, with the full extents `size` (..., n, 3) [m] around `pose` (..., n)."""
-        size = _checked(size, (3,), "a box's size", positive=True)
+        size = as_finite(size, (3,), "a box's size", positive=True)
         return Terrain._of(pose or Pose(), -size / 2, size / 2, layer)
 
     @staticmethod
@@ -84,8 +86,8 @@ class Terrain:
         """
         if steps < 1:
             raise JaxikError(f"stairs need at least one step, not {steps}")
-        rise, run = _checked(rise, (), "the rise of stairs"), _checked(run, (), "the run of stairs", positive=True)
-        xp, k = _library(rise, run, width, landing), np.arange(steps)
+        rise, run = as_finite(rise, (), "the rise of stairs"), as_finite(run, (), "the run of stairs", positive=True)
+        xp, k = library(rise, run, width, landing), np.arange(steps)
         near = xp.where(rise > 0, k * run, -landing)
         far = xp.where(rise > 0, (steps - 1) * run + landing, k * run)
         top = xp.where(rise > 0, k + 1, k) * rise
@@ -101,10 +103,10 @@ class Terrain:
 
         The first sample lies over `pos`. The first axis runs along `forward`, the second along `up` x `forward`.
         """
-        heights = _checked(heights, (None, None), "a field's heights")
+        heights = as_finite(heights, (None, None), "a field's heights")
         if min(heights.shape[-2:]) < 2:
             raise JaxikError(f"a height field needs at least 2 by 2 heights, not {heights.shape[-2:]}")
-        spacing = _checked(spacing, (), "a field's spacing", positive=True)
+        spacing = as_finite(spacing, (), "a field's spacing", positive=True)
         field = HeightField(heights, spacing if np.ndim(spacing) else spacing * np.ones(2))
         return Terrain._of(Pose(pos, _facing(forward, up)), np.zeros(3), np.zeros(3), layer, field)
 
@@ -117,9 +119,9 @@ class Terrain:
         Both sides of a triangle are hit. Declare a closed mesh, wound anticlockwise from outside, as `solid`, and a
         ray that starts in it reports that.
         """
-        if isinstance(vertices, jax.core.Tracer) or isinstance(faces, jax.core.Tracer):
+        if is_traced(vertices, faces):
             raise JaxikError("a mesh is sorted into a tree when it is built; do that outside jit, and use moved inside")
-        vertices, faces = np.asarray(_checked(vertices, (None, 3), "vertices"), float), np.asarray(faces)
+        vertices, faces = np.asarray(as_finite(vertices, (None, 3), "vertices"), float), np.asarray(faces)
         if vertices.ndim != 2 or faces.ndim != 2 or faces.shape[1] != 3 or faces.dtype.kind not in "iu":
             raise JaxikError(f"a mesh needs vertices (n, 3) and integer faces (m, 3), not {faces.dtype} {faces.shape}")
         if not len(faces) or faces.min() < 0 or faces.max() >= len(vertices):
@@ -128,7 +130,7 @@ class Terrain:
 
     @staticmethod
     def _of(pose: Pose, lower: Array, upper: Array, layer: Array, *surfaces: HeightField | Mesh) -> Terrain:
-        columns = [_checked(pose.pos, (3,), "a terrain's position"), _direction(pose.quat, "its quaternion", 4)]
+        columns = [as_finite(pose.pos, (3,), "a terrain's position"), as_unit(pose.quat, 4, "its quaternion")]
         parts = _joined([*columns, lower, upper], 1)
         parts = parts if parts.ndim > 1 else parts[None]
         return Terrain(parts, np.broadcast_to(_bits(layer), parts.shape[-2:-1]), surfaces)
@@ -195,7 +197,7 @@ def _first_hit(terrain: Terrain, ray: _Ray) -> Hit:
     hits = [_hit_boxes(terrain, ray)] if terrain._boxes else []
     hits += [_hit_surface(terrain, part, shape, ray) for part, shape in enumerate(terrain._surfaces, terrain._boxes)]
     for hit in hits:
-        best = jax.tree.map(functools.partial(jnp.where, hit.hit & (hit.distance <= best.distance)), hit, best)
+        best = choose(hit.hit & (hit.distance <= best.distance), hit, best)
     return replace(best, point=origin + best.distance * direction)
 
 
@@ -206,7 +208,7 @@ def _hit_boxes(terrain: Terrain, ray: _Ray) -> Hit:
         row = parts[part]
         found = rays.search_box(row[_LOWER], row[_UPPER], *_local(row, fixed))
         nearer = (found.distance < best[0].distance) & (terrain._layers[part] & ray.mask != 0)
-        return jax.tree.map(functools.partial(jnp.where, nearer), (found, jnp.int32(part)), best)
+        return choose(nearer, (found, jnp.int32(part)), best)
 
     nothing = Found(jnp.full_like(fixed.length, FAR), jnp.int32(0), jnp.bool_(False))
     found, part = jax.lax.fori_loop(0, terrain._boxes, visit, (nothing, jnp.int32(0)))
@@ -252,26 +254,10 @@ def _local(row: Array, ray: _Ray) -> tuple[Array, Array]:
 
 def _facing(forward: Array, up: Array) -> Array:
     """The rotation that takes z to `up`, and x as near as it can to `forward`."""
-    up = _direction(up, "up")
-    side = _direction(rotations.cross(up, _direction(forward, "forward")), "the part of forward that lies across up")
-    axes = _library(side).broadcast_arrays(rotations.cross(side, up), side, up)
-    return rotations.from_matrix(_library(side).stack(axes, -1))
-
-
-def _checked(value: Array, core: tuple[int | None, ...], what: str, *, positive: bool = False) -> Array:
-    value = as_array(value, core, what)
-    if not isinstance(value, jax.core.Tracer):
-        value = np.asarray(value, float)
-        if not np.isfinite(value).all() or (positive and not (value > 0).all()):
-            raise JaxikError(f"{what} must be finite{' and above zero' * positive}")
-    return value
-
-
-def _direction(value: Array, what: str, length: int = 3) -> Array:
-    value = _checked(value, (length,), what)
-    if not isinstance(value, jax.core.Tracer) and not value.any(-1).all():
-        raise JaxikError(f"{what} is zero; give it a direction")
-    return rotations.normalize(value)
+    up = as_unit(up, 3, "up")
+    side = as_unit(rotations.cross(up, as_unit(forward, 3, "forward")), 3, "the part of forward that lies across up")
+    axes = library(side).broadcast_arrays(rotations.cross(side, up), side, up)
+    return rotations.from_matrix(library(side).stack(axes, -1))
 
 
 def _bits(value: Array) -> Array:
@@ -283,9 +269,5 @@ def _bits(value: Array) -> Array:
 
 def _joined(arrays: list[Array], rank: int) -> Array:
     """`arrays` joined along the first axis of their core, with their batch axes broadcast."""
-    xp, shape = _library(*arrays), np.broadcast_shapes(*(x.shape[:-rank] for x in arrays))
+    xp, shape = library(*arrays), np.broadcast_shapes(*(x.shape[:-rank] for x in arrays))
     return xp.concatenate([xp.broadcast_to(x, shape + x.shape[-rank:]) for x in arrays], -rank)
-
-
-def _library(*values: Any) -> Any:
-    return jnp if any(isinstance(value, jax.Array) for value in values) else np

@@ -50,11 +50,6 @@ def warn(path: PathLike, message: str) -> None:
     warnings.warn(f"{os.fspath(path)}: {message}", JaxikWarning, stacklevel=2)
 
 
-def quoted(names: list[str]) -> str:
-    """The first few `names`, for a message."""
-    return ", ".join(f'"{name}"' for name in names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
-
-
 def check_count(count: int, limit: int, what: str) -> None:
     """Refuse input past one of the limits above."""
     if count > limit:

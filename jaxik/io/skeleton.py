@@ -14,12 +14,7 @@ from jaxik.io import files
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Joint, Link, Model
 from jaxik.spatial import Pose, rotations
-
-UP_AXES = {
-    sign + name: value * axis
-    for sign, value in (("", 1), ("-", -1))
-    for name, axis in zip("xyz", np.eye(3), strict=True)
-}
+from jaxik.spatial.directions import AXES
 
 # A bone whose offset varies by less than this share of the rig's size is rigid: exporters round every key anew.
 RIGID = 1e-5
@@ -42,8 +37,8 @@ class Space:
 
     def __post_init__(self) -> None:
         up = None if self.up is None else str(self.up).lower().removeprefix("+")
-        if up is not None and up not in UP_AXES:
-            raise unknown("up axis", self.up, UP_AXES)
+        if up is not None and up not in AXES:
+            raise unknown("up axis", self.up, AXES)
         if not 0 < self.scale < math.inf:
             raise JaxikError(f"scale is the file's metres per unit, so it must be positive, not {self.scale}")
         vars(self).update(scale=float(self.scale), up=up)
@@ -58,7 +53,7 @@ class Space:
 
     @property
     def _turn(self) -> np.ndarray:
-        return rotations.between(UP_AXES[self.up or "z"], UP_AXES["z"])
+        return rotations.between(AXES[self.up or "z"], AXES["z"])
 
 
 def _converted(local: Pose, parents: Sequence[int], scale: float, turn: np.ndarray) -> Pose:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxik.errors import FileError, JaxikError, unknown
+from jaxik.errors import FileError, JaxikError, quoted, unknown
 from jaxik.io import cells, files
 from jaxik.spatial import rotations
 
@@ -181,7 +181,7 @@ def _columns(header: list[str], quat_order: str | None) -> dict[str, tuple[int, 
     for group in POSITION, QUATERNION, ANGLES:
         missing = [name for name in group if name not in columns]
         if missing and (len(missing) < len(group) or not columns):
-            raise JaxikError(f"the header has {files.quoted(header)}, but lacks {files.quoted(missing)}")
+            raise JaxikError(f"the header has {quoted(header)}, but lacks {quoted(missing)}")
     for group in POSITION, ANGLES:
         given = {_heading(header[columns[name][0]])[1] is None: columns[name] for name in group if name in columns}
         if len(given) == 2 and given[False][1] != 1:

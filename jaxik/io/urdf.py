@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxik.errors import FileError, JaxikError, unknown
+from jaxik.errors import FileError, JaxikError, quoted, unknown
 from jaxik.io import files
 from jaxik.io.source import Source
 from jaxik.model import Joint, Link, Mimic, Model, Shape
@@ -45,7 +45,7 @@ def read(robot: Any, source: Source, path: files.PathLike, *, mimics: bool = Tru
             carriers[child] = parent, _joint(element, joints if mimics else None), _origin(element)
     roots = [name for name in bodies if name not in carriers]
     if len(roots) > 1:
-        message = f"the links {files.quoted(roots)} have no parent, but only one may; join or remove the others"
+        message = f"the links {quoted(roots)} have no parent, but only one may; join or remove the others"
         raise FileError(message, path, bodies[roots[1]].line)
 
     links = []
@@ -60,7 +60,7 @@ def read(robot: Any, source: Source, path: files.PathLike, *, mimics: bool = Tru
     if faults:
         files.warn(path, f"{len(faults)} collision shapes were left out; the first is on {faults[0]}")
     if unbounded := [name for name, element in joints.items() if _lacks_bounds(element, mimics)]:
-        files.warn(path, f"the joints {files.quoted(unbounded)} have no lower and upper limit, so they are unbounded")
+        files.warn(path, f"the joints {quoted(unbounded)} have no lower and upper limit, so they are unbounded")
     return model
 
 

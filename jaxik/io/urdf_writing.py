@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from jaxik.errors import JaxikError, JaxikWarning
+from jaxik.errors import JaxikError, JaxikWarning, quoted
 from jaxik.io import files, markup, skeleton, urdf
 from jaxik.io.source import Source
 from jaxik.model import Joint, Link, Model, Shape
@@ -59,7 +59,7 @@ def _expressible(model: Model, path: files.PathLike) -> list[Link]:
         world = skeleton.distinct([*model.frames, "world"])[-1]
         links = [Link(world), *(dataclasses.replace(link, parent=link.parent or world) for link in links)]
     if balls := [link.joint.name for link in links if link.joint and link.joint.kind == "ball"]:
-        files.warn(path, f"URDF has no ball joint, so {files.quoted(balls)} each become three hinges, about x, y and z")
+        files.warn(path, f"URDF has no ball joint, so {quoted(balls)} each become three hinges, about x, y and z")
         links = [part for link in links for part in _hinged(link)]
     if model.loops:
         files.warn(path, "URDF cannot close a loop, so the model's loops are left open")

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.errors import JaxikError
 from jaxik.model import Model
 from jaxik.model.parts import SCALAR_KINDS
-from jaxik.pytrees import Array
 from jaxik.spatial import Pose, rotations
 
 

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, library
 from jaxik.kinematics import space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
-from jaxik.pytrees import Array
 from jaxik.spatial import rotations
 
 
@@ -21,7 +21,7 @@ def size(model: Model, frames: Iterable[int], dtype: np.dtype) -> Array:
         carried = np.cumsum(tree.kinds[lineage[:-1]] != "fixed") > 0
         paths.append(np.isin(range(len(tree.frames)), lineage[1:][carried]))
     lengths = rotations.norm(model.geometry.pos)
-    xp = np if isinstance(lengths, np.ndarray) else jnp
+    xp = library(lengths)
     longest = xp.where(np.array(paths), lengths[None], 0).sum(-1).max()
     return jax.lax.stop_gradient(xp.where(longest > 1e-9, longest, 1).astype(dtype))
 

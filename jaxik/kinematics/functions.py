@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.errors import JaxikError, unknown
+from jaxik.arguments import Array, as_array
+from jaxik.chance import as_seed
+from jaxik.errors import unknown
 from jaxik.kinematics import extent, space
 from jaxik.kinematics.chain import Chain, massive
 from jaxik.model import Model, limits
-from jaxik.pytrees import Array, as_array, float_dtype
+from jaxik.pytrees import float_dtype
 from jaxik.spatial import Pose, rotations
 
 _ROWS = {"all": slice(0, 6), "linear": slice(0, 3), "angular": slice(3, 6)}
@@ -31,7 +33,7 @@ def fk(model: Model, q: Array, frame: str | Sequence[str] | None = None, *, back
     """
     index = model._tree.index
     frames = index(frame) if isinstance(frame, str) else tuple(map(index, model.frames if frame is None else frame))
-    return _batched(_fk, (frames,), backend, model, _configuration(model, q))
+    return _batched(_fk, (frames,), backend, model, model._as_q(q))
 
 
 def jacobian(
@@ -46,7 +48,7 @@ def jacobian(
     if axes not in ("world", "local"):
         raise unknown("axes", axes, ("world", "local"))
     statics = (model._tree.index(frame), axes == "local")
-    return _batched(_jacobian, statics, backend, model, _configuration(model, q), _point(point))
+    return _batched(_jacobian, statics, backend, model, model._as_q(q), _point(point))
 
 
 def manipulability(
@@ -59,9 +61,7 @@ def manipulability(
     """
     if rows not in _ROWS:
         raise unknown("rows", rows, _ROWS)
-    return _batched(
-        _manipulability, (model._tree.index(frame), rows), backend, model, _configuration(model, q), _point(point)
-    )
+    return _batched(_manipulability, (model._tree.index(frame), rows), backend, model, model._as_q(q), _point(point))
 
 
 def reachable(model: Model, frame: str, pos: Array, point: Array = None, *, backend: str = "auto") -> Array:
@@ -74,17 +74,17 @@ def reachable(model: Model, frame: str, pos: Array, point: Array = None, *, back
 
 def center_of_mass(model: Model, q: Array, *, backend: str = "auto") -> Array:
     """The centre of mass (..., 3) [m] of all links, the fixed ones too, in the world."""
-    return _batched(_center_of_mass, (), backend, model, _configuration(model, q))
+    return _batched(_center_of_mass, (), backend, model, model._as_q(q))
 
 
 def integrate(model: Model, q: Array, v: Array) -> Array:
     """The configuration (..., nq) reached from `q` at the velocity `v` (..., nv) in unit time. Nothing is clipped."""
-    return _batched(_integrate, (), "vmap", model, _configuration(model, q), as_array(v, (model.nv,), "v"))
+    return _batched(_integrate, (), "vmap", model, model._as_q(q), as_array(v, (model.nv,), "v"))
 
 
 def difference(model: Model, q0: Array, q1: Array) -> Array:
     """The velocity (..., nv) that takes `q0` to `q1` in unit time. Quaternions go the short way; angles never wrap."""
-    return _batched(_difference, (), "vmap", model, _configuration(model, q0), _configuration(model, q1))
+    return _batched(_difference, (), "vmap", model, model._as_q(q0), model._as_q(q1))
 
 
 def sample(model: Model, key: Array, shape: int | Sequence[int] = (), *, dtype: Any = float) -> Array:
@@ -94,14 +94,8 @@ def sample(model: Model, key: Array, shape: int | Sequence[int] = (), *, dtype: 
     rotations. A swing falls in each quarter of its cone equally often.
     """
     shape = (int(shape),) if isinstance(shape, int | np.integer) else tuple(shape)
-    key = jax.random.key(key) if isinstance(key, int | np.integer) else key
+    key = jax.random.key(as_seed(key)) if isinstance(key, int | np.integer) else key
     return _batched(_sample, (), "vmap", model, jax.random.uniform(key, (*shape, model.nv), jnp.result_type(dtype)))
-
-
-def _configuration(model: Model, q: Array) -> Array:
-    if isinstance(q, dict):
-        raise JaxikError("q must be an array; make one from names with model.configuration({...})")
-    return as_array(q, (model.nq,), f'q for model "{model.name}"')
 
 
 def _point(point: Array) -> Array:

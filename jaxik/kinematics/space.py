@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.model import Model, limits
 from jaxik.model.tree import Tree
-from jaxik.pytrees import Array
 from jaxik.spatial import rotations
 
 

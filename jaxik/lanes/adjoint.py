@@ -7,8 +7,8 @@ import jax
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
+from jaxik.arguments import Array
 from jaxik.lanes.program import merge, select, trace
-from jaxik.pytrees import Array
 
 Map = Callable[[Any], Any]
 

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.lanes.flatten import flatten
 from jaxik.lanes.graph import Graph, Unsupported
 from jaxik.lanes.program import trace
 from jaxik.lanes.schedule import Schedule
-from jaxik.pytrees import Array
 
 
 def dependence(function: Callable[..., Any], *args: Array) -> list[np.ndarray]:

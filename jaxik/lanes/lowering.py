@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import mlir
 
+from jaxik.arguments import Array
 from jaxik.errors import JaxikError
 from jaxik.lanes.flatten import flatten
 from jaxik.lanes.graph import Graph, Unsupported
@@ -18,7 +19,6 @@ from jaxik.lanes.primitive import batch_shapes, lanes_p
 from jaxik.lanes.program import Program, merge, select
 from jaxik.lanes.replay import replay
 from jaxik.lanes.schedule import Schedule
-from jaxik.pytrees import Array
 
 BACKENDS = ("auto", "native", "lanes", "vmap")
 _REPLAYED = 4000  # beyond this many operations, XLA takes longer to compile a replay than it saves

@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, is_traced
+from jaxik.batches import batch_shape, core_ranks
 from jaxik.errors import unknown
 from jaxik.lanes.lowering import BACKENDS
 from jaxik.lanes.primitive import bind
 from jaxik.lanes.program import Program, merge, select, trace
-from jaxik.pytrees import Array, batch_shape, core_ranks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +81,7 @@ def apply(
     )
     slot = _slot(key)
     program, constants, outputs = slot[0] if slot else _program(*key[:6])
-    if not slot and not any(isinstance(x, jax.core.Tracer) for x in constants):
+    if not slot and not is_traced(constants):
         slot.append((program, constants, outputs))
     if not outputs.num_leaves or not (leaves or constants):
         return function(*static, *args)

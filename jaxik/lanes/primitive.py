@@ -14,8 +14,8 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
+from jaxik.arguments import Array
 from jaxik.lanes.program import Program, merge, select
-from jaxik.pytrees import Array
 
 lanes_p = Primitive("lanes")
 lanes_p.multiple_results = True

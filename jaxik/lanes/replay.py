@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.lanes.graph import Node, Region
 from jaxik.lanes.schedule import Schedule
-from jaxik.pytrees import Array
 
 
 def replay(root: Region, results: Sequence[np.ndarray], operands: Sequence[Array], count: int) -> list[Array]:

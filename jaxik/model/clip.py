@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array, library
 from jaxik.errors import JaxikError
 from jaxik.model.model import Model
-from jaxik.pytrees import Array, as_array, data, pytree, static
+from jaxik.pytrees import data, pytree, static
 from jaxik.spatial import rotations
 
 LINEAR, STEP, CUBIC = range(3)
@@ -89,7 +88,7 @@ class Clip:
         if self.q.ndim > 2 or self.times.ndim > 1:
             raise JaxikError("this is a batch of clips; sample it under jax.vmap")
         time = as_array(time, (), "time")
-        xp: Any = jnp if any(isinstance(x, jax.Array) for x in (time, self.times, self.q)) else np
+        xp = library(time, self.times, self.q)
         time, times, q = xp.asarray(time), xp.asarray(self.times), xp.asarray(self.q)
         if len(times) == 1:
             return xp.broadcast_to(q[0], (*time.shape, self.model.nq))

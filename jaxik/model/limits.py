@@ -8,10 +8,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.errors import JaxikWarning
 from jaxik.model.parts import KINDS, Link
 from jaxik.model.tree import Tree, read_only
-from jaxik.pytrees import Array
 from jaxik.spatial import rotations
 
 # The rows of the table (5, nq). The last two use only its first nv columns. One array makes one leaf, and each leaf

@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array, as_names, is_traced, library
 from jaxik.errors import JaxikError, unknown
 from jaxik.model import editing, limits, outline
 from jaxik.model.limits import HOME, LOWER, MOBILITY, UPPER, VELOCITY
 from jaxik.model.parts import KINDS, Link, Loop
 from jaxik.model.tree import Tree, parents_first, read_only
-from jaxik.pytrees import Array, as_array, data, pytree, replace, static
+from jaxik.pytrees import data, pytree, replace, static
 from jaxik.spatial import Pose, rotations
 
 Keyframes = tuple[tuple[str, tuple[tuple[str, tuple[float, ...]], ...]], ...]
@@ -157,7 +158,7 @@ class Model:
     @property
     def links(self) -> tuple[Link, ...]:
         """The parts of one concrete model, from which `from_links` builds it with its geometry compiled in."""
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self)):
+        if is_traced(self):
             raise JaxikError("a model's structure cannot be read or changed while it is traced; do that outside jit")
         if self._table.ndim > 2 or len(self.geometry.shape) > 1:
             raise JaxikError("this is a batch of models; take one with jax.tree.map before reading its structure")
@@ -185,15 +186,21 @@ class Model:
         also takes a `Pose`.
         """
         parts = {name: self._coordinates(name, value) for name, value in (values or {}).items()}
-        traced = any(isinstance(x, jax.Array) for x in (self._table, *parts.values()))
         shape = np.broadcast_shapes(*(np.shape(x)[:-1] for x in (self.home, *parts.values())))
-        xp = jnp if traced else np
+        xp = library(self._table, parts)
         columns = [parts.get(name, self.home[..., s.q.start : s.q.stop]) for name, s in self._tree.slots.items()]
         return xp.concatenate([xp.broadcast_to(x, (*shape, x.shape[-1])) for x in columns or [self.home]], -1)
 
+    def _as_q(self, q: Array, what: str = "q") -> Array:
+        """A caller's configurations (..., nq), as floats."""
+        if isinstance(q, dict):
+            raise JaxikError(f"{what} must be an array; make one from names with model.configuration({{...}})")
+        q = as_array(q, (self._tree.nq,), f'{what} for model "{self._tree.name}"')
+        return q * 1.0 if q.dtype.kind in "iub" else q
+
     def _coordinates(self, name: str, value: Any) -> Array:
         joint, frame, _, _ = self._tree.slot(name)
-        xp = jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)) else np
+        xp = library(value)
         if not isinstance(value, Pose):
             if joint.nq == 1 and isinstance(value, tuple) and len(value) == 1:
                 (value,) = value
@@ -209,8 +216,7 @@ class Model:
 
     def clip(self, q: Array) -> Array:
         """`q` (..., nq) brought within the box and the swing cones, with unit quaternions."""
-        q = jnp.asarray(as_array(q, (self.nq,), "q"))
-        q = q.astype(jnp.result_type(q, float))
+        q = jnp.asarray(self._as_q(q))
         bounds = limits.inward(jnp.asarray(self.lower, q.dtype), jnp.asarray(self.upper, q.dtype))
         return limits.project(jnp, self._tree, *bounds, q)
 
@@ -229,7 +235,7 @@ class Model:
         be traced or batched.
         """
         given = [lower, upper, home, max_velocity, mobility]
-        xp = jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((given, self._table))) else np
+        xp = library(given, self._table)
         rows = xp.broadcast_arrays(*(self._row(xp, row, value) for row, value in enumerate(given)))
         rows = [*rows[:HOME], limits.project(xp, self._tree, *rows[: HOME + 1]), *rows[HOME + 1 :]]
         if xp is jnp:
@@ -285,7 +291,7 @@ class Model:
 
     def lock(self, joints: str | Sequence[str] | Mapping[str, Any]) -> Model:
         """The model with these joints, and their mimics, made fixed: at the values given, or at `home`."""
-        names = [joints] if isinstance(joints, str) else list(joints)
+        names = as_names(joints)
         for name in names:
             self._tree.slot(name)
         q = np.asarray(self.configuration(joints if isinstance(joints, Mapping) else None), float)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from jaxik import display
+from jaxik.display import plain
 from jaxik.errors import JaxikError
 from jaxik.model.parts import Joint
 
@@ -36,11 +37,6 @@ def as_html(model: Model) -> str:
     except JaxikError:  # batched or traced, and so without one set of limits
         frames = [(branch + plain(model.frames[i]), model._tree.kinds[i]) for i, branch in _branches(model)]
         return display.table(f"{headline(model)}; batched or traced", ("frame", "kind"), frames)
-
-
-def plain(name: str) -> str:
-    """A name from a file, without the control characters that a terminal would obey."""
-    return name if name.isprintable() else ascii(name)
 
 
 def _branches(model: Model) -> Iterator[tuple[int, str]]:

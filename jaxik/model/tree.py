@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from jaxik.errors import JaxikError, unknown
+from jaxik.errors import JaxikError, quoted, unknown
 from jaxik.model.parts import KINDS, SCALAR_KINDS, Joint, Link, Loop
 
 
@@ -108,7 +108,7 @@ class Tree:
                         f'joint "{joint.name}" is a mimic, but there is {unknown("joint", mimic.source, joints)}'
                     )
                 if mimic.source in chain:
-                    raise JaxikError(f"the mimic joints {_listed(chain)} form a cycle; make one of them independent")
+                    raise JaxikError(f"the mimic joints {quoted(chain)} form a cycle; make one of them independent")
                 if joints[mimic.source].kind not in SCALAR_KINDS:
                     raise JaxikError(f'joint "{joint.name}" cannot mimic "{mimic.source}", which has no single value')
                 law = tuple(Polynomial(law)(Polynomial([mimic.offset, mimic.multiplier, *mimic.higher])).coef)
@@ -202,7 +202,7 @@ def parents_first(links: Sequence[Link]) -> list[Link]:
         ordered.append(stack.pop())
         stack += children.get(ordered[-1].name, [])[::-1]
     if adrift := sorted(set(position) - {link.name for link in ordered}):
-        raise JaxikError(f"the links {_listed(adrift)} hang on a cycle and reach no root; remove a joint among them")
+        raise JaxikError(f"the links {quoted(adrift)} hang on a cycle and reach no root; remove a joint among them")
     return ordered
 
 
@@ -210,7 +210,3 @@ def _bare(joint: Joint) -> Joint:
     if joint.mimic:
         return joint
     return Joint(joint.name, joint.kind, joint.axis, reserve=joint.reserve)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(f'"{name}"' for name in names[:10]) + (", ..." if len(names) > 10 else "")

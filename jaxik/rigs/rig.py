@@ -7,14 +7,13 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array, library
 from jaxik.errors import JaxikError, unknown
 from jaxik.kinematics import fk
 from jaxik.model import Joint, Link, Model
-from jaxik.pytrees import Array, as_array
 from jaxik.rigs.bone import AXES, Bone
 from jaxik.solver import Solution, solve
 from jaxik.spatial import Pose, rotations
@@ -88,7 +87,7 @@ class Rig:
 
     def local_quats(self, q: Array) -> Array:
         """Each bone's rotation from rest (..., bones, 4) in its own axes: the inverse of `configuration`."""
-        q = jnp.asarray(as_array(q, (self.model.nq,), "q"))
+        q = jnp.asarray(self.model._as_q(q))
         quats = []
         for bone in self.bones.values():
             quat = jnp.broadcast_to(jnp.asarray([1, 0, 0, 0], q.dtype), (*q.shape[:-1], 4))
@@ -166,7 +165,7 @@ class RigChain:
             rest, share = self._rest(q), as_array(influence, (), "influence")
             if pos is not None:
                 way = rotations.add(as_array(pos, (3,), "pos"), -rest.pos)
-                xp = jnp if any(isinstance(x, jax.Array) for x in (way, share)) else np
+                xp = library(way, share)
                 pos = rotations.add(rest.pos, xp.multiply(*xp.broadcast_arrays(way, xp.asarray(share)[..., None])))
             if quat is not None:
                 quat = rotations.slerp(rest.quat, rotations.normalize(as_array(quat, (4,), "quat")), share)
@@ -218,7 +217,7 @@ def _turn(joint: Joint, values: Array) -> Array:
 def _coordinates(bone: Bone, quat: Array) -> dict[str, Any]:
     """The values of a bone's joints for its rotation (..., 4) from rest, split into a swing and a twist about Y."""
     quat = rotations.normalize(as_array(quat, (4,), f'the rotation of bone "{bone.name}"'))
-    xp = jnp if isinstance(quat, jax.Array) else np
+    xp = library(quat)
 
     def angle_about(axis: tuple[float, ...]) -> Array:
         w, along = quat[..., 0], quat[..., 1 + axis.index(1)]

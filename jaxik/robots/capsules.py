@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.model import Shape
-from jaxik.pytrees import Array
 from jaxik.spatial import rotations
 
 

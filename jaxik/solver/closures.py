@@ -5,9 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxik.arguments import Array, is_traced
+from jaxik.batches import core_ranks
 from jaxik.lanes.program import trace
 from jaxik.model import Model
-from jaxik.pytrees import Array, core_ranks, replace
+from jaxik.pytrees import replace
 from jaxik.spatial import Pose
 from jaxik.tasks import Kin, Residual, Task
 from jaxik.tasks.kin import Survey
@@ -34,7 +36,7 @@ def hoisted(task: Task, model: Model, dtype: np.dtype) -> Task:
         return result
 
     q = jax.ShapeDtypeStruct((model.nq,), dtype)
-    if not any(isinstance(x, jax.core.Tracer) for x in jax.make_jaxpr(survey)(q, *cores).consts):
+    if not is_traced(jax.make_jaxpr(survey)(q, *cores).consts):
         return task
 
     def flat(q: Array, center: Array, *rest: Array) -> Any:

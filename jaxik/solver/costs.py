@@ -7,8 +7,9 @@ from typing import Any
 import jax
 
 from jaxik import lanes
+from jaxik.arguments import Array
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, float_dtype
+from jaxik.pytrees import float_dtype
 from jaxik.solver.problem import Problem, checked, prepared
 from jaxik.tasks import Task
 
@@ -18,12 +19,12 @@ def residuals(model: Model, q: Array, tasks: Task | Iterable[Task], *, backend: 
 
     An inequality that holds gives zero. Priorities play no part.
     """
-    return _evaluate(_residuals, backend, model, as_array(q, (model.nq,), "q"), checked(model, tasks))
+    return _evaluate(_residuals, backend, model, model._as_q(q), checked(model, tasks))
 
 
 def cost(model: Model, q: Array, tasks: Task | Iterable[Task], *, backend: str = "auto") -> Array:
     """The sum (...) of the squares of `residuals`. It is smooth at zero error, so it suits an optax loop."""
-    return _evaluate(_cost, backend, model, as_array(q, (model.nq,), "q"), checked(model, tasks))
+    return _evaluate(_cost, backend, model, model._as_q(q), checked(model, tasks))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -18,7 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.pytrees import Array
+from jaxik.arguments import Array
+from jaxik.pytrees import choose
 from jaxik.solver.damping import damped_step
 from jaxik.solver.options import Options
 from jaxik.solver.problem import Point, Problem
@@ -164,7 +165,7 @@ class _Level:
         settled = met | still | (stalled >= _STALL)
         ending = closing | settled | (state.age >= self.options.most_steps) | ~(cost < jnp.inf)
         settled = jnp.where(closing | self.released, state.best.settled, self.above.settled & settled)
-        best = [jnp.where(better, *pair) for pair in zip((q, point.value, *point[2:]), state.best[:4], strict=True)]
+        best = choose(better, (q, point.value, *point[2:]), state.best[:4])
 
         multipliers = jnp.where(problem.inequality, jnp.maximum(weight * after, 0), weight * after)
         multipliers = jnp.where(self.held & ~ending, multipliers, 0)

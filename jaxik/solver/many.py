@@ -9,10 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array, as_names
+from jaxik.batches import batch_shape, core_ranks
+from jaxik.chance import as_seed
 from jaxik.errors import JaxikError
 from jaxik.kinematics import space
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, batch_shape, cast, core_ranks, float_dtype, replace
+from jaxik.pytrees import cast, float_dtype, replace
 from jaxik.solver import starts
 from jaxik.solver.options import Options
 from jaxik.solver.problem import Problem, checked, prepared
@@ -48,9 +51,9 @@ def solve_many(
     """
     if not (isinstance(k, int) and isinstance(attempts, int) and 1 <= k <= attempts):
         raise JaxikError(f"k and attempts must be plain integers with 1 <= k <= attempts, not {k} and {attempts}")
-    near = None if near is None else as_array(near, (model.nq,), "near")
-    names = None if joints is None else (joints,) if isinstance(joints, str) else tuple(joints)
-    return _many(k, attempts, names, backend, model, checked(model, tasks), near, separation, seed)
+    near = None if near is None else model._as_q(near, "near")
+    names = None if joints is None else as_names(joints)
+    return _many(k, attempts, names, backend, model, checked(model, tasks), near, separation, as_seed(seed))
 
 
 def solve_nearest(
@@ -58,7 +61,7 @@ def solve_nearest(
 ) -> Solution:
     """The solution nearest to `q` (..., nq), on whichever branch. It takes the `options` of `solve_many`."""
     many = solve_many(model, tasks, 1, near=q, attempts=attempts, **options)
-    return jax.tree.map(lambda leaf: leaf.squeeze(np.ndim(many.status) - 1), many)
+    return many[..., 0]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

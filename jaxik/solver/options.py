@@ -4,8 +4,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jaxik.arguments import Array
 from jaxik.errors import JaxikError
-from jaxik.pytrees import Array, data, pytree, static
+from jaxik.pytrees import data, pytree, static
 from jaxik.solver.damping import DLS, SDLS
 
 

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.errors import JaxikError
 from jaxik.kinematics import extent, space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
-from jaxik.pytrees import Array, cast
+from jaxik.pytrees import cast
 from jaxik.solver.reader import Reader
 from jaxik.tasks import Reach, Task
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array
 from jaxik.kinematics import space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
-from jaxik.pytrees import Array
 from jaxik.spatial import Pose, rotations
 from jaxik.tasks import Kin, Task
 from jaxik.tasks.kin import Survey

@@ -1,13 +1,11 @@
 """A solution in words."""
 
 from collections.abc import Iterable
-from typing import Any
 
-import jax
 import numpy as np
 
+from jaxik.batches import take
 from jaxik.model import Model, limits
-from jaxik.pytrees import batch_shape, core_ranks
 from jaxik.solver.problem import checked
 from jaxik.solver.solution import Solution, Status
 from jaxik.tasks import Task
@@ -30,22 +28,13 @@ def report(solution: Solution, model: Model, tasks: Task | Iterable[Task], limit
     counts = ", ".join(f"{(status == s).sum():,} {_name(s)}" for s in Status if (status == s).any())
     lines = [f"{status.size:,} problems: {counts}"]
     for index in map(tuple, np.argwhere(status != Status.SUCCESS)[:limit].tolist()):
-        first, *rest = _explain(solution[index], *_item(problem, status.shape, index))
+        first, *rest = _explain(solution[index], *take(problem, index, status.shape))
         lines += [f"Item {index[0] if len(index) == 1 else index}: {first}", *rest]
     return "\n".join(lines)
 
 
 def _name(status: Status) -> str:
     return status.name.lower().replace("_", " ")
-
-
-def _item(tree: Any, shape: tuple[int, ...], index: tuple[int, ...]) -> Any:
-    (leaves, structure), ranks = jax.tree.flatten(tree), core_ranks(tree)
-    shape = np.broadcast_shapes(shape, batch_shape(leaves, ranks))
-    cores = [np.shape(leaf)[np.ndim(leaf) - rank :] for leaf, rank in zip(leaves, ranks, strict=True)]
-    return jax.tree.unflatten(
-        structure, [np.broadcast_to(x, shape + core)[index] for x, core in zip(leaves, cores, strict=True)]
-    )
 
 
 def _explain(solution: Solution, model: Model, tasks: tuple[Task, ...]) -> list[str]:

@@ -2,13 +2,11 @@
 
 import enum
 from collections.abc import Iterable
-from typing import Any
 
-import jax
-import numpy as np
-
+from jaxik.arguments import Array
+from jaxik.batches import Record
 from jaxik.model import Model
-from jaxik.pytrees import Array, data, pytree
+from jaxik.pytrees import data, pytree
 from jaxik.tasks import Task
 
 
@@ -36,7 +34,7 @@ class Status(enum.IntEnum):
 
 
 @pytree
-class Solution:
+class Solution(Record):
     """The outcome of a solve, or of a batch of them.
 
     Attributes:
@@ -57,15 +55,6 @@ class Solution:
     def success(self) -> Array:
         """Whether (...) the status is `Status.SUCCESS`."""
         return self.status == int(Status.SUCCESS)
-
-    def __getitem__(self, index: Any) -> "Solution":
-        """Index the batch axes."""
-        return jax.tree.map(lambda leaf: leaf[index], self)
-
-    def __iter__(self) -> Any:
-        if not np.ndim(self.status):
-            raise TypeError("a Solution is a record, not a tuple; read its .q, .success and .status")
-        return (self[i] for i in range(len(self.status)))
 
     def report(self, model: Model, tasks: Task | Iterable[Task], limit: int = 3) -> str:
         """What happened, in words: the tasks missed and by how much, the joints at their limits, and what to try.

@@ -6,13 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array, as_names
+from jaxik.chance import as_seed
 from jaxik.errors import JaxikError
 from jaxik.kinematics import space
 from jaxik.model import Model, limits
-from jaxik.pytrees import Array, as_array, cast, float_dtype
+from jaxik.pytrees import cast, float_dtype
 from jaxik.solver import implicit
 from jaxik.solver.closures import hoisted
 from jaxik.solver.damping import DLS, SDLS
@@ -49,7 +50,7 @@ def solve(
         joints: The names of the joints that may move; by default all.
         restarts: How many other starts may be tried. "auto" is 128 without `q0`, and none with it, so that a control
             loop stays on its branch.
-        seed: An integer that chooses those starts.
+        seed: An integer, or a JAX random key, that chooses those starts.
         damping: None adapts by itself; `DLS` and `SDLS` are iTaSC's methods.
         iterations: The most steps for one attempt at one priority level; by default 300.
         precision: The step [rad] below which a compromise has settled; by default near the dtype's limit.
@@ -67,23 +68,15 @@ def solve(
         raise JaxikError(f'restarts must be "auto" or a number, not "{restarts}"')
     options = Options(
         warm=q0 is not None,
-        joints=None if joints is None else (joints,) if isinstance(joints, str) else tuple(joints),
+        joints=None if joints is None else as_names(joints),
         restarts=None if isinstance(restarts, str) else restarts,
-        seed=_seed(seed),
+        seed=as_seed(seed),
         iterations=iterations,
         precision=precision,
         relaxed=relaxed,
         damping=damping,
     )
-    return _solve(model, tasks, None if q0 is None else as_array(q0, (model.nq,), "q0"), options, backend)
-
-
-def _seed(seed: Any) -> Array:
-    if isinstance(seed, int):
-        return np.uint32(seed % 2**32)
-    if jax.dtypes.issubdtype(getattr(seed, "dtype", int), jax.dtypes.prng_key):
-        return jax.random.key_data(seed).sum(-1, dtype="uint32")
-    return seed
+    return _solve(model, tasks, None if q0 is None else model._as_q(q0, "q0"), options, backend)
 
 
 @functools.partial(jax.jit, static_argnums=4)

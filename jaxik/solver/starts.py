@@ -3,8 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import chance
+from jaxik.arguments import Array
 from jaxik.kinematics import space
-from jaxik.pytrees import Array
 from jaxik.solver.walls import Walls
 from jaxik.spatial import rotations
 
@@ -19,9 +20,7 @@ def restart(walls: Walls, start: Array, seed: Array, attempt: Array) -> Array:
     for _ in range(64):
         ratio = (1 + ratio) ** (1 / (count + 1))
     alpha = (ratio ** -np.arange(1.0, count + 1) * 2**32).astype(np.uint32)
-    shift = _hash(
-        _hash(jnp.asarray(0 if seed is None else seed).astype(jnp.uint32)) + np.arange(count, dtype=np.uint32)
-    )
+    shift = chance.mixed(chance.mixed(0, 0 if seed is None else seed), np.arange(count, dtype=np.uint32))
     fractions = ((shift + attempt.astype(jnp.uint32) * alpha) >> 8).astype(jnp.int32).astype(start.dtype) / 2**24
     box = space.sampling_box(problem.model, walls.lower, walls.upper, start, problem.size / 2)
     # Starts near the limits fail most often, so the first ones keep to the middle of each range.
@@ -55,9 +54,3 @@ def _moving(walls: Walls) -> Array:
     return (
         free[space.velocity_index(tree)].at[tree.quaternions[0]].set(free[tree.quaternions[1]].all(-1, keepdims=True))
     )
-
-
-def _hash(x: Array) -> Array:
-    for multiplier in 0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D:
-        x = (x ^ (x >> 15)) * np.uint32(multiplier) + np.uint32(1)
-    return x

@@ -4,13 +4,14 @@ import jax
 import numpy as np
 
 from jaxik import display
+from jaxik.arguments import is_traced
 from jaxik.solver.solution import Solution, Status
 
 
 def as_html(solution: Solution) -> str | None:
     """Its statuses and errors; None, for the plain `repr`, where its leaves are no numbers."""
     leaves = jax.tree.leaves(solution)
-    if not leaves or any(isinstance(x, jax.core.Tracer) or not hasattr(x, "__array__") for x in leaves):
+    if not leaves or any(is_traced(x) or not hasattr(x, "__array__") for x in leaves):
         return None
     status, errors = np.asarray(solution.status), 1e3 * np.asarray(solution.errors)
     names = {int(s): s.name.lower().replace("_", " ") for s in Status}

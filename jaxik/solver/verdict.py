@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.pytrees import Array
+from jaxik.arguments import Array, as_pair
+from jaxik.pytrees import choose
 from jaxik.solver import starts
 from jaxik.solver.descent import Descent, descend
 from jaxik.solver.options import Options
@@ -45,7 +46,7 @@ def finish(problem: Problem, start: Array, found: Found, options: Options, valid
         q = jnp.where(turn == _NUDGE, starts.nudged(walls, old.q), jnp.where(turn >= _SQUASH, old.q, q))
         new = descend(problem, walls, q, options, (turn >= _SQUASH) & (turn != _NUDGE) & walls.reserve.any())
         takes = (turn == 0) | _better(problem, new, old) & ((turn != _SQUASH) | problem.within(new.point()).all())
-        best = jax.tree.map(lambda a, b: jnp.where(takes, a, b), new, old)
+        best = choose(takes, new, old)
         status = _status(problem, walls, best, options)
         enough = (problem.nearly_within(best.point()).all() & best.settled) | (status == Status.INVALID)
         # A search that failed may have left the start's branch, so its best point counts as a restart.
@@ -97,7 +98,7 @@ def _better(problem: Problem, new: Descent, old: Descent) -> Array:
 def _status(problem: Problem, walls: Walls, best: Descent, options: Options) -> Array:
     point = best.point()
     within, x = problem.within(point), best.q[walls.places]
-    relaxed = options.relaxed if isinstance(options.relaxed, tuple) else (options.relaxed,) * 2
+    relaxed = as_pair(options.relaxed)
     near = (
         False
         if options.relaxed is None

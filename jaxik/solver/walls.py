@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.kinematics import space
 from jaxik.model import limits
-from jaxik.pytrees import Array
 from jaxik.solver.problem import Problem
 from jaxik.spatial import rotations
 

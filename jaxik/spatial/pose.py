@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array, library
+from jaxik.batches import Record
 from jaxik.errors import JaxikError
-from jaxik.pytrees import Array, as_array, data, pytree
+from jaxik.pytrees import data, pytree
 from jaxik.spatial import rotations
 
 
 @pytree
-class Pose:
+class Pose(Record):
     """A position `pos` (..., 3) [m] and a unit quaternion `quat` (..., 4), wxyz; by default the identity.
 
     `T_a_b` is the pose of `b` seen from `a`, so inner names cancel: `T_a_c = T_a_b @ T_b_c`.
@@ -40,7 +40,7 @@ class Pose:
 
     def matrix(self) -> Array:
         """The homogeneous matrix (..., 4, 4)."""
-        full, xp = self._expanded(), self._library()
+        full, xp = self._expanded(), library(self)
         top = xp.concatenate([rotations.to_matrix(full.quat), full.pos[..., None]], -1)
         return xp.concatenate([top, xp.broadcast_to(xp.asarray([0, 0, 0, 1], top.dtype), (*self.shape, 1, 4))], -2)
 
@@ -63,22 +63,8 @@ class Pose:
         full, index = self._expanded(), (*(index if isinstance(index, tuple) else (index,)), slice(None))
         return Pose(full.pos[index], full.quat[index])
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a single pose has no length")
-        return self.shape[0]
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __iter__(self) -> Any:
-        return (self[i] for i in range(len(self)))
-
-    def _library(self) -> Any:
-        return jnp if isinstance(self.pos, jax.Array) or isinstance(self.quat, jax.Array) else np
-
     def _expanded(self) -> Pose:
         if self.pos.shape[:-1] == self.quat.shape[:-1]:
             return self
-        xp = self._library()
+        xp = library(self)
         return Pose(xp.broadcast_to(self.pos, (*self.shape, 3)), xp.broadcast_to(self.quat, (*self.shape, 4)))

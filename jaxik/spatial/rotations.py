@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.pytrees import Array
+from jaxik.arguments import Array
 
 IDENTITY = np.array([1.0, 0.0, 0.0, 0.0])
 

@@ -2,7 +2,8 @@
 
 import jax.numpy as jnp
 
-from jaxik.pytrees import Array, data, pytree, static
+from jaxik.arguments import Array
+from jaxik.pytrees import data, pytree, static
 from jaxik.spatial import rotations
 from jaxik.tasks.kin import Kin
 from jaxik.tasks.task import Task, Term, located

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array, as_names
 from jaxik.errors import JaxikError
 from jaxik.kinematics import space
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, data, pytree, replace, static
+from jaxik.pytrees import data, pytree, replace, static
 from jaxik.spatial import Pose
 from jaxik.tasks.kin import Kin
 from jaxik.tasks.task import Task, Term
@@ -83,7 +84,7 @@ class Posture(Task):
     def check(self) -> None:
         Task.check(self)
         if self.joints is not None:
-            self.__dict__["joints"] = (self.joints,) if isinstance(self.joints, str) else tuple(self.joints)
+            self.__dict__["joints"] = as_names(self.joints)
 
     def for_model(self, model: Model) -> Task:
         as_array(self.q, (model.nq,), "Posture's q")

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import jax.numpy as jnp
 
+from jaxik.arguments import Array
 from jaxik.kinematics.chain import massive
 from jaxik.model import Model
-from jaxik.pytrees import Array
 from jaxik.spatial import Pose
 
 

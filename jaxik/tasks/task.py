@@ -8,9 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array, as_pair
 from jaxik.errors import JaxikError
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, data, pytree, static
+from jaxik.pytrees import data, pytree, static
 from jaxik.tasks.kin import Kin
 
 DEFAULT_TOLERANCE = (1e-4, 1e-3)  # [m], [rad]
@@ -64,7 +65,7 @@ class Task:
         """The bounds on the linear and the angular error; None where there is none."""
         if self.tolerance is None:
             return (None, None) if self.preference else DEFAULT_TOLERANCE
-        return self.tolerance if isinstance(self.tolerance, tuple) else (self.tolerance, self.tolerance)
+        return as_pair(self.tolerance)
 
     def label(self) -> str:
         """Its name in a report."""
@@ -73,8 +74,7 @@ class Task:
 
     def check(self) -> None:
         """Refuse what is wrong whatever the model."""
-        if isinstance(self.tolerance, tuple) and len(self.tolerance) != 2:
-            raise JaxikError("a tuple of tolerances must be (metres, radians); pass a batch of them as an array")
+        as_pair(self.tolerance)
         if not isinstance(self.priority, int | float | np.integer):
             raise JaxikError(f"priority must be one plain number, not {self.priority!r}: it is compiled in")
 

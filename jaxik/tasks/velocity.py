@@ -4,10 +4,11 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jaxik.arguments import Array, as_array, as_names
 from jaxik.errors import JaxikError, unknown
 from jaxik.kinematics import space
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, data, pytree, static
+from jaxik.pytrees import data, pytree, static
 from jaxik.spatial import rotations
 from jaxik.tasks.joints import Posture
 from jaxik.tasks.kin import Kin
@@ -99,7 +100,7 @@ class JointVelocity(Command):
     def check(self) -> None:
         Task.check(self)
         if self.joints is not None:
-            self.__dict__["joints"] = (self.joints,) if isinstance(self.joints, str) else tuple(self.joints)
+            self.__dict__["joints"] = as_names(self.joints)
 
     def for_model(self, model: Model) -> Task:
         as_array(self.velocity, (model.nv,), "JointVelocity's velocity")

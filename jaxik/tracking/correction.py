@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array
 from jaxik.kinematics.chain import Chain
-from jaxik.pytrees import Array
 from jaxik.solver.damping import GAIN, damped_step
 from jaxik.solver.problem import Point, Problem
 from jaxik.solver.walls import Walls

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun
 
+from jaxik.arguments import Array
 from jaxik.lanes.program import merge, select, trace
-from jaxik.pytrees import Array
 
 State = TypeVar("State")
 Arrays = list[Array]

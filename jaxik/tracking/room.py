@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 
+from jaxik.arguments import Array
 from jaxik.kinematics import space
 from jaxik.model import limits
-from jaxik.pytrees import Array
 from jaxik.solver.problem import Problem
 from jaxik.solver.walls import Walls
 from jaxik.spatial import rotations

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
+from jaxik.batches import Record
 from jaxik.errors import JaxikError
-from jaxik.pytrees import Array, data, pytree
+from jaxik.pytrees import data, pytree
 from jaxik.solver.problem import Problem
 from jaxik.solver.solution import Status
 from jaxik.spatial import Pose
@@ -18,7 +19,7 @@ _HELD, _ON_TARGET, _REITERATED, _EXCEEDED, _LIMITED, _SUBSTEPS = range(6)  # pla
 
 
 @pytree
-class TrackerState:
+class TrackerState(Record):
     """All that a tracker remembers. Indexing it indexes the batch axes, such as the frames of a run.
 
     To close the loop on a measurement, pass on `dataclasses.replace(state, q=measured)`: feedback then removes the
@@ -34,15 +35,9 @@ class TrackerState:
     velocity: Array = data(None)
     memory: Array = data(None)
 
-    def __getitem__(self, index: Any) -> TrackerState:
-        return _indexed(self, index, self.q.ndim - 1)
-
-    def __iter__(self) -> Any:
-        return (self[i] for i in range(_length(self, self.q.shape[:-1])))
-
 
 @pytree
-class TrackerInfo:
+class TrackerInfo(Record):
     """How a step went. Indexing it indexes the batch axes.
 
     Attributes:
@@ -95,25 +90,8 @@ class TrackerInfo:
         moving = jnp.where(self.on_target, int(Status.SUCCESS), int(Status.NOT_CONVERGED))
         return jnp.where(self.held, int(Status.INVALID), moving)
 
-    def __getitem__(self, index: Any) -> TrackerInfo:
-        return _indexed(self, index, np.ndim(self.flags))
-
-    def __iter__(self) -> Any:
-        return (self[i] for i in range(_length(self, np.shape(self.flags))))
-
     def _flag(self, place: int) -> Array:
         return self.flags & 2**place != 0
-
-
-def _indexed(record: Any, index: Any, axes: int) -> Any:
-    index = index if isinstance(index, tuple) else (index,)
-    return jax.tree.map(lambda leaf: leaf[(*index, *[slice(None)] * (leaf.ndim - axes))], record)
-
-
-def _length(record: Any, batch: tuple[int, ...]) -> int:
-    if not batch:
-        raise TypeError(f"a single {type(record).__name__} is a record, not a tuple; read its attributes")
-    return batch[0]
 
 
 class Memory(NamedTuple):

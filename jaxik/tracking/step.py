@@ -7,12 +7,13 @@ configuration where it is, by as many corrections as that takes.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxik.pytrees import Array
+from jaxik.arguments import Array
+from jaxik.pytrees import choose
 from jaxik.solver.problem import Problem
 from jaxik.spatial import rotations
 from jaxik.tracking.correction import Correction, Level, lengths
@@ -58,7 +59,7 @@ def advance(
     memory = memory._replace(rows=jnp.where(reset, jnp.inf, memory.rows))
     held = TrackerState(state.q, jnp.where(dt <= 0, state.velocity, 0), jnp.concatenate(memory))
     refused = TrackerInfo.packed(jnp.full_like(info.errors, jnp.nan), True)
-    return _chosen(valid, (moved, info), (held, refused))
+    return choose(valid, (moved, info), (held, refused))
 
 
 def _valid(tracker: Tracker, problem: Problem, state: TrackerState, targets: Targets, dt: Array) -> Array:
@@ -208,17 +209,17 @@ class _Step:
             # Where the step removed nearly all of the miss, its factors will do for the rest, at far less cost.
             converging = self._miss(end, goal) < _CONVERGING * self._miss(start, goal)
             end = moved(last, jnp.where(converging, correction.again(last.value - goal), 0))
-            last = _chosen(converging, last, start)
+            last = choose(converging, last, start)
         else:
             last = start
         shortfall = lengths(problem, problem.violation(end.value - goal))
 
         # Limits can turn a correction uphill. The next may still lead further down, but a substep ends at its best.
-        best = _chosen(learnt.age == 0, start, now.best)
+        best = choose(learnt.age == 0, start, now.best)
         noise = rotations.norm(self._top * point.rounding[problem.term])
         slack = noise if problem.levels == 1 else jnp.maximum(noise, _HELD * problem.size * self._top.max())
         better = ~(self._miss(end, goal) > jnp.maximum(self._miss(best, goal) + noise, slack))
-        best = _chosen(better, end, best)
+        best = choose(better, end, best)
 
         least = jnp.where(self.reiterating, tracker.precision, _SETTLED * self._longest(end.travel) / count)
         small = self._longest(end.travel - last.travel) <= least + 16 * jnp.finfo(q.dtype).eps
@@ -236,7 +237,7 @@ class _Step:
             travel=jnp.where(done, best.travel, end.travel),
             shortfall=shortfall,
             best=best,
-            learnt=_chosen(done, self._begun(room.configuration(best.travel)), learnt),
+            learnt=choose(done, self._begun(room.configuration(best.travel)), learnt),
             substep=now.substep + done,
             limited=now.limited | (done & pinned),
             running=~done | (now.substep < self.substeps),
@@ -253,10 +254,6 @@ class _Step:
     def _longest(self, travel: Array) -> Array:
         """The largest coordinate [rad] of a travel, in which the rig's size counts as a radian."""
         return abs(travel * jnp.where(self.problem.tree.sliding, 1 / self.problem.size, 1)).max(initial=0)
-
-
-def _chosen(condition: Array, first: Any, second: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
 
 
 def _adapted(last: Array, step: Array, gaining: Array) -> Array:

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.errors import JaxikError
 from jaxik.kinematics import chain, space
 from jaxik.model import Model
-from jaxik.pytrees import Array, data, pytree, replace
+from jaxik.pytrees import data, pytree, replace
 from jaxik.solver.problem import Problem
 from jaxik.spatial import Pose, rotations
 from jaxik.tasks import Kin, Posture, Task

@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array, as_array, as_names
+from jaxik.batches import batch_shape, core_ranks
 from jaxik.errors import JaxikError, unknown
 from jaxik.lanes.program import merge, select
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, batch_shape, core_ranks, data, float_dtype, pytree, static
+from jaxik.pytrees import data, float_dtype, pytree, static
 from jaxik.solver.damping import DLS, SDLS
 from jaxik.solver.problem import checked, prepared
 from jaxik.spatial import Pose
@@ -105,7 +107,7 @@ class Tracker:
         if not isinstance(self.damping, DLS | SDLS | None):
             raise JaxikError(f"damping must be None, jaxik.DLS() or jaxik.SDLS(), not {self.damping!r}")
         if self.joints is not None:
-            values["joints"] = (self.joints,) if isinstance(self.joints, str) else tuple(self.joints)
+            values["joints"] = as_names(self.joints)
             for joint in self.joints:
                 self.model._tree.slot(joint)
 
@@ -120,7 +122,7 @@ class Tracker:
         fast as the rate limits allow. The state has the dtype of `q0`.
         """
         model = self.model
-        q0 = as_array(model.home if q0 is None else q0, (model.nq,), "q0")
+        q0 = model._as_q(model.home if q0 is None else q0, "q0")
         velocity = None if velocity is None else as_array(velocity, (model.nv,), "velocity")
         return _init(self, q0, velocity, self._targets(tasks, None, base))
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.collision import Body, Scene, distances
 from jaxik.model import Model
-from jaxik.pytrees import Array
 from jaxik.solver import cost
 from jaxik.tasks import Task
 from jaxik.trajectory.trajectory import Trajectory

@@ -8,10 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array
+from jaxik.batches import core_ranks, shape_of
+from jaxik.chance import as_seed
 from jaxik.collision import Avoid, Body, Scene
 from jaxik.errors import JaxikError
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, batch_shape, cast, core_ranks, float_dtype, replace
+from jaxik.pytrees import cast, float_dtype, replace
 from jaxik.solver.problem import checked
 from jaxik.solver.solve import solve
 from jaxik.spatial import rotations
@@ -52,18 +55,18 @@ def follow(
         spans: Of the spline, at least. More keep closer to sharp corners. The rest is as in `plan`.
     """
     tasks, rules = checked(model, tasks), problems.rules(model, body, scene, margin, ())
-    shape = batch_shape(jax.tree.leaves(tasks), core_ranks(tasks))
+    shape = shape_of(tasks)
     if len(shape) != 1 or shape[0] < 2:
         raise JaxikError(f"the tasks need one batch axis, of two or more waypoints, but their batch shape is {shape}")
     start, pace = (
-        None if start is None else problems.configuration(model, start, "start"),
+        None if start is None else model._as_q(start, "start"),
         Pace.of(model, max_velocity, max_acceleration),
     )
-    if np.ndim(start) > 1 or batch_shape(jax.tree.leaves((rules, pace)), core_ranks((rules, pace))):
+    if np.ndim(start) > 1 or shape_of((rules, pace)):
         raise JaxikError("follow takes one start, model and scene; for a batch, use jax.vmap")
     deviation = as_array(deviation, (2,), "deviation, in metres and radians,")
     settings = shape[0], max(1, -(-spans // (shape[0] - 1))), problems.moving(model, joints)
-    return _follow(*settings, start, tasks, rules, pace, deviation, problems.seed(seed))
+    return _follow(*settings, start, tasks, rules, pace, deviation, as_seed(seed))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

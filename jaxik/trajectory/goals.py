@@ -3,12 +3,13 @@
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import chance
+from jaxik.arguments import Array
 from jaxik.collision import Avoid
 from jaxik.kinematics import space
-from jaxik.pytrees import Array
 from jaxik.solver.solve import solve
 from jaxik.tasks import Task
-from jaxik.trajectory import chance, holding
+from jaxik.trajectory import holding
 from jaxik.trajectory.problems import Rules
 from jaxik.trajectory.sweep import ROUNDING
 

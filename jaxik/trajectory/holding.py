@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array
 from jaxik.kinematics import space
 from jaxik.model import Model
-from jaxik.pytrees import Array
 from jaxik.solver.problem import Problem, prepared
 from jaxik.tasks import Task
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.pytrees import Array
+from jaxik.arguments import Array
+from jaxik.pytrees import choose
 
 _PATIENCE, _PROGRESS = 12, 0.01  # stop once this many steps have cut the best acceptable cost by less than this share
 
@@ -62,7 +63,7 @@ def optimise(
         (value, found), slope = jax.value_and_grad(cost, has_aux=True)(amounts)
         change, state = optimizer.update(slope, state, amounts, value=value, grad=slope, value_fn=lambda x: cost(x)[0])
         better = jnp.where(found.acceptable == best.acceptable, found.cost < best.cost, found.acceptable)
-        best = jax.tree.map(lambda new, old: jnp.where(better & jnp.isfinite(value), new, old), found, best)
+        best = choose(better & jnp.isfinite(value), found, best)
         return optax.apply_updates(amounts, change), state, best
 
     def step(state: _State) -> _State:

@@ -8,14 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import chance
+from jaxik.arguments import Array, as_finite
+from jaxik.batches import Record
+from jaxik.chance import as_seed
 from jaxik.collision import Body, Scene, contact
 from jaxik.errors import JaxikError
 from jaxik.model import Model, limits
-from jaxik.pytrees import Array, data, pytree, replace
+from jaxik.pytrees import choose, data, pytree, replace
 from jaxik.solver.problem import checked
 from jaxik.spatial import Pose
 from jaxik.tasks import Task
-from jaxik.trajectory import chance, holding, problems
+from jaxik.trajectory import holding, problems
 from jaxik.trajectory.goals import meeting
 from jaxik.trajectory.problems import Rules
 from jaxik.trajectory.search import Effort, Search
@@ -26,7 +30,7 @@ from jaxik.trajectory.verdict import Outcome, Verdict, failed, no_contact, passe
 
 
 @pytree
-class Plan:
+class Plan(Record):
     """A timed trajectory and the verdict on it. Without `success` it is the best found, and must not be run.
 
     Attributes:
@@ -42,13 +46,6 @@ class Plan:
     def success(self) -> Array:
         """Whether (...) the trajectory does all that was asked."""
         return self.verdict.success
-
-    def __getitem__(self, index: Any) -> "Plan":
-        """Index the batch axes."""
-        if not np.ndim(self.rounds):
-            raise JaxikError("a single plan cannot be indexed; use .trajectory and .verdict")
-        index = np.indices(self.rounds.shape)[(slice(None), *(index if isinstance(index, tuple) else (index,)))]
-        return jax.tree.map(lambda x: x[tuple(index)], self)
 
     def __str__(self) -> str:
         return str(self.verdict)
@@ -141,8 +138,7 @@ def plan(
     for name, count, least in ("starts", starts, 1), ("steps", steps, 1), ("rounds", rounds, 1), ("spans", spans, 4):
         if not isinstance(count, int | np.integer) or count < least:
             raise JaxikError(f"{name} must be a whole number, at least {least}")
-    if not isinstance(comfort, jax.core.Tracer) and not np.all(np.asarray(comfort) > 0):
-        raise JaxikError("comfort must be above zero")
+    as_finite(comfort, (), "comfort", positive=True)
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise JaxikError("optimizer must be an optax optimiser, such as optax.adam(0.05)")
     costs = [costs] if callable(costs) else costs
@@ -150,10 +146,10 @@ def plan(
         raise JaxikError("each of costs must be a function from a Trajectory to a number")
     extra = tuple(cost if isinstance(cost, jax.tree_util.Partial) else jax.tree_util.Partial(cost) for cost in costs)
     stops = (*(_stop(model, place, "each via point") for place in via), _stop(model, goal, "goal"))
-    request = _Request(problems.configuration(model, start, "start"), stops, comfort, extra)
+    request = _Request(model._as_q(start, "start"), stops, comfort, extra)
     rules, pace = problems.rules(model, body, scene, margin, hold), Pace.of(model, max_velocity, max_acceleration)
     effort = Effort(optimizer, starts, steps, rounds, spans)
-    return _plan(effort, problems.moving(model, joints), request, rules, pace, problems.seed(seed))
+    return _plan(effort, problems.moving(model, joints), request, rules, pace, as_seed(seed))
 
 
 def _stop(model: Model, place: Any, what: str) -> _Stop:
@@ -161,7 +157,7 @@ def _stop(model: Model, place: Any, what: str) -> _Stop:
         return _Stop(None, checked(model, place))
     if isinstance(place, Pose):
         raise JaxikError(f"{what} must be a configuration or tasks; for a pose, pass jaxik.Reach(frame, pose=...)")
-    return _Stop(problems.configuration(model, place, what), ())
+    return _Stop(model._as_q(place, what), ())
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -189,7 +185,7 @@ def _plan_one(
 
     search = Search(rules, places[:legs], places[legs:], room, request.comfort, request.costs, effort)
     path = search.run(chance.mixed(0, seed), fault.success)
-    verdict = jax.tree.map(functools.partial(jnp.where, fault.success), path.verdict, fault)
+    verdict = choose(fault.success, path.verdict, fault)
     return Plan(*pace.run(rules.model, path.points, verdict), path.rounds, path.steps)
 
 
@@ -203,7 +199,7 @@ def _at_places(rules: Rules, places: Array, reached: Array) -> tuple[Verdict, Ar
     beyond = jnp.maximum(model.lower[None] - places, places - model.upper[None])
 
     def at(k: Array) -> Verdict:
-        verdict = passed(model, jax.tree.map(lambda x: x[k], nearest), k.astype(places.dtype) / (count - 1))
+        verdict = passed(model, nearest[k], k.astype(places.dtype) / (count - 1))
         verdict = failed(verdict, missed[k].max() > 0, Outcome.TASK_MISSED, culprit=missed[k].argmax())
         collides = jnp.where(k == 0, Outcome.START_COLLIDES.value, Outcome.GOAL_COLLIDES.value)
         verdict = failed(verdict, verdict.clearance < rules.margin + ROUNDING, collides)
@@ -212,7 +208,7 @@ def _at_places(rules: Rules, places: Array, reached: Array) -> tuple[Verdict, Ar
         return failed(verdict, ~jnp.isfinite(places[k]).all() | jnp.isnan(verdict.clearance), Outcome.INVALID_INPUT)
 
     verdicts = jax.vmap(at)(jnp.arange(count))
-    return jax.tree.map(lambda x: x[verdicts.success.argmin()], verdicts), nearest.distance.min()
+    return verdicts[verdicts.success.argmin()], nearest.distance.min()
 
 
 def snapped(model: Model, q: Array) -> Array:

@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_names
+from jaxik.batches import batch_shape, core_ranks
 from jaxik.collision import Body, Scene
 from jaxik.collision.obstacles import as_scene
 from jaxik.collision.queries import nearest, require_body
 from jaxik.errors import JaxikError
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, batch_shape, cast, core_ranks, data, float_dtype, pytree, replace
+from jaxik.pytrees import cast, data, float_dtype, pytree, replace
 from jaxik.solver.problem import checked
 from jaxik.tasks import Task
 
@@ -50,26 +52,9 @@ class Rules:
 
 def moving(model: Model, joints: Sequence[str] | None) -> tuple[bool, ...]:
     """For each coordinate, whether it belongs to one of `joints`; None is all."""
-    names = model.joints if joints is None else [joints] if isinstance(joints, str) else joints
+    names = model.joints if joints is None else as_names(joints)
     chosen = {k for name in names for k in model._tree.slot(name).q}
     return tuple(k in chosen for k in range(model.nq))
-
-
-def configuration(model: Model, q: Array, what: str) -> Array:
-    """`q` (..., nq) as floats."""
-    if isinstance(q, dict):
-        raise JaxikError(f"{what} must be an array; make one from names with model.configuration({{...}})")
-    q = as_array(q, (model.nq,), f'{what} for model "{model.name}"')
-    return q if jnp.issubdtype(q.dtype, jnp.floating) else q * 1.0
-
-
-def seed(value: Any) -> Array:
-    """An integer or a JAX random key, as one uint32."""
-    if jax.dtypes.issubdtype(getattr(value, "dtype", int), jax.dtypes.prng_key):
-        value = jax.random.key_data(value).sum(dtype="uint32")
-    if np.ndim(value) or not jnp.issubdtype(getattr(value, "dtype", type(value)), jnp.integer):
-        raise JaxikError("seed must be one integer, or a JAX random key")
-    return np.uint32(value % 2**32) if isinstance(value, int) else value.astype("uint32")
 
 
 def finite(tasks: Any) -> Array:

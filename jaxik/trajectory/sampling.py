@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.pytrees import Array
-from jaxik.trajectory import chance, spline
+from jaxik import chance
+from jaxik.arguments import Array
+from jaxik.trajectory import spline
 
 _NODES, _BLOCK = 4096, 128  # in a tree, and searched at once
 _EDGES, _ALONG, _RANGE = 32, 16, 0.9  # edges grown at once, the samples on each, and its greatest length [rad]

@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import chance
+from jaxik.arguments import Array
 from jaxik.collision import distances
 from jaxik.kinematics import space
-from jaxik.pytrees import Array
 from jaxik.spatial import rotations
-from jaxik.trajectory import chance, costs, holding, sampling, spline
+from jaxik.trajectory import costs, holding, sampling, spline
 from jaxik.trajectory.optimise import Candidate, default_optimizer, optimise
 from jaxik.trajectory.problems import Rules
 from jaxik.trajectory.trajectory import Trajectory

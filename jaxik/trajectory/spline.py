@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.pytrees import Array
+from jaxik.arguments import Array, library
 
 
 def evaluate(points: Array, s: Array, order: int = 0) -> Array:
     """The path (m, nq) at `s` (m,), or its first or second derivative by `s`."""
-    xp, spans = np if isinstance(s, np.ndarray) else jnp, len(points) - 1
+    xp, spans = library(s), len(points) - 1
     span = xp.clip(xp.floor(s * spans), 0, spans - 1)
     u, span = (s * spans - span)[:, None].astype(points.dtype), span.astype(np.int32)
     # Differences keep a joint that does not move exactly still.

@@ -12,13 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik.arguments import Array
 from jaxik.collision import proximity, queries
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene
 from jaxik.collision.queries import Contact
 from jaxik.kinematics.chain import origins
 from jaxik.model import Model
-from jaxik.pytrees import Array
+from jaxik.pytrees import choose
 from jaxik.spatial import rotations
 from jaxik.trajectory import spline
 
@@ -47,7 +48,7 @@ def least_clearance(
     known = queries.nearest(model, cells[:, 0], body, scene, np.inf).distance.min(initial=jnp.inf)
     swept = lanes.apply(_sweep, model, body, scene, cells, jnp.stack([known, margin])[None], rank=2)
     k = swept.nearest.distance.argmin()
-    return jax.tree.map(lambda x: x[k], swept.nearest), (k + swept.where[k]) / len(cells), (swept.u > 1).all()
+    return swept.nearest[k], (k + swept.where[k]) / len(cells), (swept.u > 1).all()
 
 
 def _sweep(model: Model, body: Body, scene: Scene, cell: Array, levels: Array) -> _Progress:
@@ -59,9 +60,7 @@ def _sweep(model: Model, body: Body, scene: Scene, cell: Array, levels: Array) -
         found = proximity.search(body, scene, poses, known + ACCURACY + speeds.max() * (1 - state.u))
         contact = queries.closest(body, found)
         closer = ~(contact.distance >= state.nearest.distance)
-        where, nearest = jax.tree.map(
-            lambda new, old: jnp.where(closer, new, old), (state.u, contact), (state.where, state.nearest)
-        )
+        where, nearest = choose(closer, (state.u, contact), (state.where, state.nearest))
         least = jnp.minimum(nearest.distance, known)
         floor = jnp.where(least < margin + ROUNDING, -jnp.inf, margin + ROUNDING / 2)
         step = ((found.distance - jnp.maximum(least - ACCURACY, floor)) / speeds).min()

@@ -11,8 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array, as_finite, is_traced
+from jaxik.batches import Record
 from jaxik.errors import JaxikError
-from jaxik.pytrees import Array, as_array, data, float_dtype, pytree
+from jaxik.pytrees import data, float_dtype, pytree
 from jaxik.trajectory import spline
 from jaxik.trajectory.timing import fastest_rates
 
@@ -27,7 +29,7 @@ class Samples(NamedTuple):
 
 
 @pytree
-class Trajectory:
+class Trajectory(Record):
     """A cubic B-spline through joint space, with a timing.
 
     The path has continuous curvature, runs from the first control point to the last, and stays within their convex
@@ -89,7 +91,7 @@ class Trajectory:
 
     def sample(self, rate: float) -> Samples:
         """The state at `rate` [Hz], as NumPy arrays, up to the first sample at or after the end of the longest."""
-        if isinstance(self.rates, jax.core.Tracer) or isinstance(self.points, jax.core.Tracer):
+        if is_traced(self):
             raise JaxikError("the number of samples depends on the duration; inside jit, use .at(times)")
         durations = np.asarray(self.duration)
         if not 0 < rate < math.inf or not np.isfinite(durations).any():
@@ -111,25 +113,14 @@ class Trajectory:
 
     def stretched(self, duration: Array) -> Trajectory:
         """The same motion in `duration` (...) [s]. A longer one keeps the limits that it was timed for."""
-        duration = as_array(duration, (), "duration")
-        if not isinstance(duration, jax.core.Tracer) and not np.all(duration > 0):
-            raise JaxikError("duration must be above zero")
+        duration = as_finite(duration, (), "duration", positive=True)
         return Trajectory(self.points, _each(_stretched, "(k),()->(k)", self.rates, duration))
-
-    def __getitem__(self, index: Any) -> Trajectory:
-        """Index the batch axes."""
-        shape = np.broadcast_shapes(self.points.shape[:-2], self.rates.shape[:-1])
-        if not shape:
-            raise JaxikError("a single trajectory cannot be indexed; use .at(t), or .points")
-        index = np.arange(math.prod(shape)).reshape(shape)[index]
-        cores = (self.points, self.points.shape[-2:]), (self.rates, self.rates.shape[-1:])
-        return Trajectory(*(jnp.broadcast_to(x, shape + core).reshape(-1, *core)[index] for x, core in cores))
 
 
 def joint_limit(value: Array, nq: int, what: str) -> Array:
     """A positive limit (..., nq), from that or from one number."""
     value = as_array(value, (nq,) if np.ndim(value) else (), what)
-    if not isinstance(value, jax.core.Tracer) and not (np.asarray(value) > 0).all():
+    if not is_traced(value) and not (np.asarray(value) > 0).all():
         raise JaxikError(f"{what} must be above zero for every joint")
     return value if np.ndim(value) else value * np.ones(nq, np.float32)
 

@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array
+from jaxik.batches import Record
 from jaxik.collision import Body, Contact, Scene
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array, data, pytree, replace, static
+from jaxik.pytrees import data, pytree, replace, static
 from jaxik.trajectory import holding, problems, spline
 from jaxik.trajectory.sweep import ROUNDING, least_clearance
 from jaxik.trajectory.trajectory import Trajectory
@@ -46,7 +48,7 @@ _REASONS = {
 
 
 @pytree
-class Verdict:
+class Verdict(Record):
     """What was found along a whole trajectory. `print` puts it in words.
 
     Attributes:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxik.arguments import Array, as_array, as_names
 from jaxik.character import FeetInfo, Leg
 from jaxik.errors import JaxikError, require, unknown
 from jaxik.kinematics import fk, manipulability, sample
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array
 from jaxik.solver import solve
 from jaxik.tasks import Reach, Task
 from jaxik.viz.drawing import CONTACT, TARGET, configurations
@@ -23,7 +23,7 @@ def plot_joints(
 ) -> np.ndarray:
     """The path `q` (n, nq) over `times` (n,) [s]: a panel for each of `joints`, shaded beyond that joint's limits."""
     q = configurations(model, q)
-    names = model.joints if joints is None else [joints] if isinstance(joints, str) else joints
+    names = model.joints if joints is None else as_names(joints)
     slots = [model._tree.slot(name) for name in names]
     if not slots:
         raise JaxikError("there is no joint to plot")
@@ -97,7 +97,7 @@ def plot_reach(
     if cells < 2:
         raise JaxikError(f"a map needs at least 2 cells along each side, not {cells}")
     slots = model._tree.slots
-    moving = [name for name in slots if slots[name].joint.kind != "free"] if joints is None else joints
+    moving = [name for name in slots if slots[name].joint.kind != "free"] if joints is None else as_names(joints)
     model = model.lock(sorted(set(slots) - {model._tree.slot(name).joint.name for name in moving}))
     across = ["xyz".index(axis) for axis in plane]
     cloud = np.asarray(fk(model, np.concatenate([model.home[None], sample(model, 0, 4096)]), frame).pos)

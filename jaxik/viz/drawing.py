@@ -7,15 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxik.arguments import Array, as_names
 from jaxik.character import FeetInfo
-from jaxik.character.legs import direction
 from jaxik.collision import Scene, Terrain
 from jaxik.errors import JaxikError, require
 from jaxik.kinematics import fk
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array
 from jaxik.solver.problem import checked
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.directions import as_axis
 from jaxik.tasks import Task
 from jaxik.viz import surfaces
 
@@ -88,13 +88,13 @@ class Picture:
     ) -> None:
         self.art, listed = require("mpl_toolkits.mplot3d.art3d", "viz"), checked(model, tasks)
         q = configurations(model, model.home if q is None else q)
-        self.model, self.count, self.up = model, len(q), Pose(quat=rotations.between(direction(up), [0, 0, 1]))
+        self.model, self.count, self.up = model, len(q), Pose(quat=rotations.between(as_axis(up, "up axis"), [0, 0, 1]))
         placed = self.up @ jax.device_get(placement or Pose())
         self.poses = (placed[..., None] @ jax.device_get(fk(model, q, backend="vmap")))[...]
-        self.frames, self.trace = ([model._tree.index(name) for name in _names(x)] for x in (frames, trace))
+        self.frames, self.trace = ([model._tree.index(name) for name in as_names(x)] for x in (frames, trace))
         self.skin = surfaces.skin(model, "collision") if shapes else surfaces.Skin({}, [])
         self.goals = [(self.up @ goal, oriented) for goal, oriented in _goals(listed)]
-        self.feet = feet and jax.tree.map(lambda x: np.asarray(x if feet.contact.ndim > 1 else x[None]), feet)
+        self.feet = feet and jax.device_get(feet if feet.shape else feet[None])
         if self.feet and len(self.feet.contact) != self.count:
             raise JaxikError(f"feet has {len(self.feet.contact)} frames but q has {self.count}; index both alike")
 
@@ -149,7 +149,7 @@ class Picture:
                 ax.scatter(*poses.pos.T, color=0.5 * colour, s=8, depthshade=False, zorder=4)
             self._axes(ax, poses[np.array(self.frames, int)])
             if self.feet:
-                self._feet(ax, jax.tree.map(lambda x, key=key: x[key], self.feet))
+                self._feet(ax, self.feet[key])
         self._fill(ax, solid, 3)
         for frame in self.trace:
             ax.plot(*self.poses.pos[:, frame].T, color=TARGET, linewidth=1.2, zorder=5)
@@ -196,7 +196,7 @@ def sole_rays(feet: FeetInfo) -> np.ndarray:
 def configurations(model: Model, q: Array) -> np.ndarray:
     """`q` (..., nq) as a checked table (n, nq)."""
     checked(model, ())
-    q = np.asarray(as_array(getattr(q, "q", q), (model.nq,), "q"), float)
+    q = np.asarray(model._as_q(getattr(q, "q", q)), float)
     if not np.prod(q.shape[:-1]) or not np.isfinite(q).all():
         raise JaxikError("q must hold at least one configuration, and only finite ones")
     return q.reshape(int(np.prod(q.shape[:-1])), model.nq)
@@ -213,10 +213,6 @@ def _goals(tasks: Iterable[Task]) -> Iterable[tuple[Pose, bool]]:
 
 def _extent(triangles: np.ndarray) -> np.ndarray:
     return np.stack([triangles.min((0, 1)), triangles.max((0, 1))])
-
-
-def _names(names: str | Sequence[str]) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names
 
 
 def _rgb(colour: Any) -> np.ndarray:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from jaxik import progress
+from jaxik.arguments import Array
 from jaxik.errors import FileError, JaxikError, require
 from jaxik.io import files
 from jaxik.model import Model
-from jaxik.pytrees import Array
 from jaxik.viz.drawing import Picture
 
 _FASTEST = 25  # pictures a second

@@ -90,6 +90,6 @@ class Playback:
 
     def _ray_lines(self, key: int) -> tuple[np.ndarray, np.ndarray]:
         assert self._feet is not None
-        rays, contact = sole_rays(jax.tree.map(lambda x: x[key], self._feet)), self._feet.contact[key]
+        rays, contact = sole_rays(self._feet[key]), self._feet.contact[key]
         colours = np.where(contact[:, None, None, None], colour(CONTACT), colour(TARGET)) + np.zeros(rays.shape)
         return rays.reshape(-1, 2, 3).astype(np.float32), colours.reshape(-1, 2, 3).astype(np.uint8)

@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from jaxik import display
+from jaxik.arguments import Array
 from jaxik.model import Model
 from jaxik.model.parts import KINDS
-from jaxik.pytrees import Array, replace
+from jaxik.pytrees import replace
 from jaxik.solver import Status, solve
 from jaxik.spatial import Pose, rotations
 from jaxik.tasks import Reach, Task

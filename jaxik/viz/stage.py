@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.collision import Scene, Terrain
 from jaxik.kinematics import fk
 from jaxik.model import Model
-from jaxik.pytrees import Array
 from jaxik.spatial import Pose, rotations
 from jaxik.viz import surfaces
 from jaxik.viz.drawing import OBSTACLE, ROBOT

@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from jaxik import display
+from jaxik.arguments import Array, as_names
 from jaxik.character.legs import find_up
 from jaxik.collision import Scene, Terrain
 from jaxik.errors import JaxikError, JaxikWarning, require
 from jaxik.io import Reloader, Setup
 from jaxik.model import Clip, Model
-from jaxik.pytrees import Array
 from jaxik.solver.problem import checked
 from jaxik.tasks import Task
 from jaxik.tracking import Tracker
@@ -68,7 +68,7 @@ class Viewer:
         self._reloader = subject if isinstance(subject, Reloader) else None
         self._subject = subject.setup if isinstance(subject, Reloader) else subject
         self._tasks = None if tasks is None else checked(getattr(self._subject, "model", self._subject), tasks)  # type: ignore[arg-type]
-        self._frames, self._scene = [frames] if isinstance(frames, str) else frames, Scene.of(scene)
+        self._frames, self._scene = None if frames is None else as_names(frames), Scene.of(scene)
         self._terrain, self._actions = terrain, collections.deque[Callable[[], None]]()
         self._closed, self._polled = threading.Event(), time.monotonic()
         self._thread = threading.Thread(target=self.run, daemon=True)

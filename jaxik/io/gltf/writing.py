@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxik.errors import JaxikError
+from jaxik.errors import JaxikError, quoted
 from jaxik.io import files, skeleton
 from jaxik.io.gltf import channels
 from jaxik.io.gltf.document import FLOAT, TYPES, Document, field, packed, pick
@@ -120,7 +120,7 @@ def _copied(document: Document, path: files.PathLike) -> _Draft:
                 del image["uri"]
             missing += [uri] if "uri" in image else []
     if missing:
-        files.warn(path, f"the images {files.quoted(missing)} were not in the clip's folder, so they are only linked")
+        files.warn(path, f"the images {quoted(missing)} were not in the clip's folder, so they are only linked")
     return draft
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from jaxik.errors import FileError, require
+from jaxik.errors import FileError, quoted, require
 from jaxik.io import files, markup
 
 # MuJoCo refuses a moving body without mass, so each gets at least this much [kg], which stands for none.
@@ -63,7 +63,7 @@ def compiled(robot: Any, path: files.PathLike) -> Compiled:
         place = places[int(line[1]) - 1] if line and 0 < int(line[1]) <= len(places) else (path, None)
         raise FileError(f"MuJoCo refuses it: {cause.replace(line[0], '') if line else cause}", *place) from None
     if absent and unweighed:
-        wrong = f"so the masses of {files.quoted(unweighed)}, and the centre of mass, are wrong"
+        wrong = f"so the masses of {quoted(unweighed)}, and the centre of mass, are wrong"
         files.warn(path, f"meshes such as {absent[0]} are missing, {wrong}")
     meshes = {g.id: (assets.mesh(name), paths[name]) if paths.get(name) else None for g, name in stand_ins}
     return Compiled(text, model, meshes, whole or model)

@@ -1,16 +1,13 @@
 """Between a configuration and MuJoCo's `qpos`, which also holds the joints that follow others."""
 
 import dataclasses
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jaxik.arguments import Array, as_array, library
 from jaxik.errors import JaxikError
 from jaxik.io.source import Source
 from jaxik.model import Model
-from jaxik.pytrees import Array, as_array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +19,7 @@ class MjcfSource(Source):
 
 def to_qpos(model: Model, q: Array) -> Array:
     """MuJoCo's `qpos` (..., its nq) for the configurations `q` (..., nq) of a model that was loaded from MJCF."""
-    tree, layout, q = model._tree, _layout(model), as_array(q, (model.nq,), "q")
+    tree, layout, q = model._tree, _layout(model), model._as_q(q)
     drives = {joint.name: drive for frame, drive in tree.drives.items() if (joint := tree.links[frame].joint)}
     columns = [q[..., :0]]
     for name in dict.fromkeys(layout):
@@ -30,8 +27,7 @@ def to_qpos(model: Model, q: Array) -> Array:
             raise JaxikError(f'joint "{name}" is locked, so q lacks its value; convert with the model as it was loaded')
         slot, law = drives[name]
         columns.append(sum(term * q[..., slot.q.start : slot.q.stop] ** k for k, term in enumerate(map(float, law))))
-    xp: Any = jnp if isinstance(q, jax.Array) else np
-    return xp.concatenate(columns, -1)
+    return library(q).concatenate(columns, -1)
 
 
 def from_qpos(model: Model, qpos: Array) -> Array:

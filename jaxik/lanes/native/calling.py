@@ -12,6 +12,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jaxik.arguments import Array
 from jaxik.errors import JaxikWarning
 from jaxik.lanes.flatten import flatten
 from jaxik.lanes.graph import Unsupported
@@ -19,7 +20,6 @@ from jaxik.lanes.native import compiler
 from jaxik.lanes.native.elementary import PolynomialGraph
 from jaxik.lanes.native.kernel import Kernel
 from jaxik.lanes.program import Program
-from jaxik.pytrees import Array
 
 
 def runner(program: Program, mapped: tuple[bool, ...]) -> Callable[[Sequence[Array], int], Sequence[Array]]:
