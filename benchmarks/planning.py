@@ -19,7 +19,7 @@ import numpy as np
 
 import jaxik as jk
 from jaxik import collision, progress, trajectory
-from jaxik.io import files, read_srdf
+from jaxik.io import files, load_srdf
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "planning"
 RATE = 200  # [Hz] of the waypoints; a judge joins them by straight lines
@@ -46,7 +46,7 @@ def load(options: argparse.Namespace) -> tuple[jk.Model, collision.Body, list[di
     try:
         problems = json.loads(files.read_text(options.problems))[:: options.every]
         model = jk.load(options.urdf)
-        body = collision.Body.from_model(model, ignore=read_srdf(options.srdf), mounted=[])
+        body = collision.Body.from_model(model, ignore=load_srdf(options.srdf), mounted=[])
         capacity = max(len(problem["obstacles"]) for problem in problems)
         for problem in problems:
             problem["scene"] = collision.Scene.of(map(_obstacle, problem["obstacles"]), capacity)
@@ -95,7 +95,7 @@ def main() -> None:
     for problem in progress.bar(problems, label="planning", unit="problem"):
         result, seconds = timed(problem)
         name, found = problem["name"], result.trajectory
-        paths[name] = found.sample(RATE).q.astype(float).round(6).tolist() if result.success else None
+        paths[name] = found.resample(RATE).q.astype(float).round(6).tolist() if result.success else None
         if not result.success:
             print(f"{name}: {result}")
         row = result.success, seconds, result.rounds, found.length, found.duration, result.verdict.clearance

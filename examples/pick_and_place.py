@@ -29,7 +29,7 @@ result = trajectory.plan(
 print(result)
 assert grasp.success and result.success
 
-t, q, velocity, _ = result.trajectory.sample(200)
+t, q, velocity, _ = result.trajectory.resample(200)
 tool = np.asarray(jk.fk(arm, q, TOOL).pos)
 figure, (side, gap, speed) = plt.subplots(1, 3, figsize=(13, 3.8), layout="constrained")
 side.fill([-0.02, 0.02, 0.02, -0.02], [0, 0, 0.3, 0.3], color="0.7", label="wall")

@@ -1,16 +1,20 @@
 """Fast, differentiable kinematics in JAX."""
 
-from jaxik import collision, robots, trajectory
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from jaxik import character, collision, io, rigs, robots, trajectory
 from jaxik.batches import broadcast
 from jaxik.caching import keep_compiled
-from jaxik.calibration import calibrate
+from jaxik.calibration import Calibration, calibrate
 from jaxik.errors import FileError, JaxikError, JaxikWarning
 from jaxik.io import Setup, load, load_clip, load_setup, load_state, save, save_clip, save_state
 from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, reachable, sample
 from jaxik.model import Clip, Joint, Link, Loop, Mimic, Model, Shape
 from jaxik.sharding import sharded
 from jaxik.solver import DLS, SDLS, Solution, Status, cost, residuals, solve, solve_many, solve_nearest
-from jaxik.spatial import Pose
+from jaxik.spatial import Pose, rotations
 from jaxik.streaming import solve_in_chunks
 from jaxik.tasks import (
     Align,
@@ -18,19 +22,25 @@ from jaxik.tasks import (
     Distance,
     JointTarget,
     JointVelocity,
+    Kin,
     LookAt,
     Pole,
     Posture,
     Reach,
     Residual,
+    Task,
     Velocity,
 )
 from jaxik.tracking import Tracker, TrackerInfo, TrackerState
+
+if TYPE_CHECKING:
+    from jaxik import viz
 
 __all__ = [
     "DLS",
     "SDLS",
     "Align",
+    "Calibration",
     "CenterOfMass",
     "Clip",
     "Distance",
@@ -40,6 +50,7 @@ __all__ = [
     "Joint",
     "JointTarget",
     "JointVelocity",
+    "Kin",
     "Link",
     "LookAt",
     "Loop",
@@ -54,6 +65,7 @@ __all__ = [
     "Shape",
     "Solution",
     "Status",
+    "Task",
     "Tracker",
     "TrackerInfo",
     "TrackerState",
@@ -61,11 +73,13 @@ __all__ = [
     "broadcast",
     "calibrate",
     "center_of_mass",
+    "character",
     "collision",
     "cost",
     "difference",
     "fk",
     "integrate",
+    "io",
     "jacobian",
     "keep_compiled",
     "load",
@@ -75,7 +89,9 @@ __all__ = [
     "manipulability",
     "reachable",
     "residuals",
+    "rigs",
     "robots",
+    "rotations",
     "sample",
     "save",
     "save_clip",
@@ -86,4 +102,11 @@ __all__ = [
     "solve_many",
     "solve_nearest",
     "trajectory",
+    "viz",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "viz":  # imported when first used, since most programs draw nothing
+        return importlib.import_module("jaxik.viz")
+    raise AttributeError(f"module 'jaxik' has no attribute {name!r}")

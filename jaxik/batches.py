@@ -43,7 +43,7 @@ def core_ranks(tree: Any, rank: int | None = None) -> list[int]:
     """The core rank of each leaf of `tree`, in the order of `jax.tree.leaves`.
 
     A bare array has the core rank `rank`, or no batch axes if that is None. A class whose ranks depend on the
-    instance gives them, by field name, from a method `field_ranks`.
+    instance gives them, by field name, from a method `_field_ranks`.
     """
     if tree is None:
         return []
@@ -52,7 +52,7 @@ def core_ranks(tree: Any, rank: int | None = None) -> list[int]:
     if not dataclasses.is_dataclass(tree):
         children = jax.tree.leaves(tree, is_leaf=lambda node: node is not tree)
         return [r for child in children for r in core_ranks(child, rank)]
-    own = tree.field_ranks() if hasattr(tree, "field_ranks") else {}
+    own = tree._field_ranks() if hasattr(tree, "_field_ranks") else {}
     ranks: list[int] = []
     for field in dataclasses.fields(tree):
         if field.metadata.get("static"):

@@ -32,7 +32,7 @@ def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
 def pytree(cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass and a pytree.
 
-    Constructing one turns lists into arrays, checks core shapes and then runs the class's own `check` method, if it
+    Constructing one turns lists into arrays, checks core shapes and then runs the class's own `_check` method, if it
     has one. JAX's own rebuilding, which passes stand-in leaves, skips all that.
     """
 
@@ -45,8 +45,8 @@ def pytree(cls: type[T]) -> type[T]:
                 self.__dict__[name] = tuple(as_array(part, core, what) for part in value)
             else:
                 self.__dict__[name] = as_array(value, core, what)
-        if hasattr(self, "check"):
-            self.check()
+        if hasattr(self, "_check"):
+            self._check()
 
     def flatten(self: Any) -> tuple[list[Any], tuple[Any, ...]]:
         values = self.__dict__

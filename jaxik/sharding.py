@@ -1,6 +1,5 @@
 """Spreading a batch over devices, and over hosts."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik.batches import core_ranks, leading
+from jaxik.compiled import jit
 
 
 def sharded(function: Callable[..., Any], mesh: jax.sharding.Mesh | None = None) -> Callable[..., Any]:
@@ -37,7 +37,7 @@ def sharded(function: Callable[..., Any], mesh: jax.sharding.Mesh | None = None)
     return call
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
+@jit(static_argnums=(0, 1, 2, 3, 4))
 def _run(function: Any, mesh: Any, structure: Any, others: tuple[Any, ...], ranks: tuple[int, ...], arrays: Any) -> Any:
     cut, split = leading(arrays, list(ranks)), jax.P(mesh.axis_names)
     count = len(arrays[cut.index(True)])

@@ -177,7 +177,8 @@ def test_gaze_gradients_are_finite_where_it_is_degenerate():
 
 
 @pytest.mark.parametrize("method", ["dls", "transpose", "ccd", "fabrik"])
-def test_chains_reach_within_limits(method):
+def test_chains_reach_within_limits(method, monkeypatch):
+    monkeypatch.setitem(globals(), "N", 2000)
     limits = {"upper": Ball(1.0, (-0.5, 0.5)), "twist": Hinge([0, 0, 1], 0, 0), "middle": Hinge([0, 1, 0], 0, 2.6)}
     chain = BoneChain.of(RIG, "upper", "tip", method=method, limits=limits, relaxed=0.05)
     swing = rotations.exp(rng.uniform(-0.55, 0.55, (N, 3)) * [1, 1, 0])
@@ -198,7 +199,7 @@ def test_chains_reach_within_limits(method):
 
 
 def test_fabrik_keeps_roll_and_has_the_gradient_of_its_iterations(x64):
-    chain, q = BoneChain.of(RIG, "middle", "tip", method="fabrik", offset=[0, 0, -0.3]), animated()[0]
+    chain, q = BoneChain.of(RIG, "middle", "tip", method="fabrik", point=[0, 0, -0.3]), animated()[0]
     poses = jk.fk(RIG, q, ["middle", "tip"], backend="vmap")
     goal, weights = np.asarray(poses[1].apply([0.05, 0.05, -0.2])), np.linspace(-1, 1, RIG.nq)
     slopes = jax.jit(jax.value_and_grad(lambda goal: ((s := chain.solve(q, goal)).q @ weights, s), has_aux=True))

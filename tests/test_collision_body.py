@@ -6,7 +6,7 @@ import trimesh
 
 import jaxik as jk
 from jaxik.collision import Body
-from jaxik.io import read_srdf
+from jaxik.io import load_srdf
 from jaxik.robots import panda
 
 URDF = """<robot name="r"><link name="base"/>
@@ -18,13 +18,13 @@ LINK = jk.Model.from_links([jk.Link("arm", None, jk.Joint("j"))])
 
 def outside(body, points):
     """How far each point lies outside a body of spheres."""
-    return (np.linalg.norm(points[:, None] - body.shapes[:, :3], axis=-1) - body.shapes[:, 6]).min(1)
+    return (np.linalg.norm(points[:, None] - body._shapes[:, :3], axis=-1) - body._shapes[:, 6]).min(1)
 
 
 def skin(body):
     """Points on the body's spheres."""
     directions = trimesh.creation.icosphere(2).vertices
-    return (body.shapes[:, None, :3] + body.shapes[:, None, 6:] * directions).reshape(-1, 3)
+    return (body._shapes[:, None, :3] + body._shapes[:, None, 6:] * directions).reshape(-1, 3)
 
 
 def test_spheres_cover_a_mesh_in_a_package_within_the_error_reported(tmp_path):
@@ -34,7 +34,7 @@ def test_spheres_cover_a_mesh_in_a_package_within_the_error_reported(tmp_path):
     (folder / "urdf/r.urdf").write_text(URDF.format("package://parts/ring.stl"))
     body = Body.from_model(jk.load(folder / "urdf/r.urdf"), spheres=20)
     mesh.vertices = mesh.vertices * [2, 1, 1] + [0, 0, 1]
-    assert len(body.shapes) <= 20
+    assert len(body._shapes) <= 20
     assert outside(body, trimesh.sample.sample_surface(mesh, 5000, seed=0)[0]).max() < 1e-7
     points = skin(body)[::5]
     stands_out = trimesh.proximity.closest_point_naive(mesh, points)[1][outside(body, points) > -1e-9].max()
@@ -65,7 +65,7 @@ def test_spheres_cover_a_box(size):
 def test_a_cylinder_with_end_spheres_is_one_exact_capsule():
     ends = [jk.Shape("sphere", [0.1], [0, 0, z]) for z in (-0.05, 0.05)]
     body = Body.from_shapes(LINK, {"arm": [jk.Shape("cylinder", [0.1, 0.1]), *ends]})
-    np.testing.assert_allclose(body.shapes, [[0, 0, -0.05, 0, 0, 0.05, 0.1]])
+    np.testing.assert_allclose(body._shapes, [[0, 0, -0.05, 0, 0, 0.05, 0.1]])
     assert body.fit_errors == {"arm": 0}
 
 
@@ -92,11 +92,11 @@ def test_an_srdf_gives_the_pairs_to_ignore(tmp_path):
         f"\ufeff<robot><!-- a note -->{pair.format('panda_link0')}\r\n{pair.format('camera')}</robot>", "utf-8"
     )
     with pytest.warns(jk.JaxikWarning, match='no link "camera"'):
-        checks = Body.from_model(panda(), ignore=read_srdf(path)).checks
+        checks = Body.from_model(panda(), ignore=load_srdf(path)).checks
     assert ("panda_link0", "panda_hand") not in checks
     assert ("panda_link1", "panda_link2") in checks
-    with pytest.raises(jk.JaxikError, match="read_srdf"):
+    with pytest.raises(jk.JaxikError, match="load_srdf"):
         Body.from_model(panda(), ignore=path)
     path.write_text('<robot>\n<disable_collisions link1="a"/></robot>')
     with pytest.raises(jk.FileError, match=r"line 2: .* link1 and link2"):
-        read_srdf(path)
+        load_srdf(path)

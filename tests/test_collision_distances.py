@@ -72,7 +72,8 @@ def test_distances_agree_with_coal(kinds):
     found = np.asarray(collision.distances(FLOATERS, q, BODY, ours))
     expected = np.array(
         [
-            [coal_distance(part, theirs) for part in parts] + [coal_distance(parts[i], parts[j]) for i, j in BODY.pairs]
+            [coal_distance(part, theirs) for part in parts]
+            + [coal_distance(parts[i], parts[j]) for i, j in BODY._pairs]
             for parts in map(coal_parts, q)
         ]
     )
@@ -90,7 +91,7 @@ def test_distances_agree_with_coal(kinds):
 def test_trying_every_pair_finds_the_same_as_skipping_far_ones():
     rng = np.random.default_rng(5)
     scene, q = Scene.of([obstacle(kind, rng)[0] for kind in ("box", "cylinder", "plane")]), floating(rng)
-    poses = jk.fk(FLOATERS, q, [part.frame for part in BODY.parts])
+    poses = jk.fk(FLOATERS, q, [part.frame for part in BODY._parts])
     every = jax.jit(jax.vmap(lambda poses: proximity.search(BODY, scene, poses, 0.3, "vmap")))(poses)
     near = queries.nearest(FLOATERS, q, BODY, scene, 0.3)
     np.testing.assert_allclose(every.distance, near.distance, atol=1e-5)
@@ -109,7 +110,7 @@ def test_gradients_by_joints_and_obstacles_match_finite_differences(x64):
 
     @jax.jit
     def along(t):
-        return collision.distances(FLOATERS, q + t * dq, BODY, scene.moved(1, jk.Pose(t * shift)))
+        return collision.distances(FLOATERS, q + t * dq, BODY, scene.with_pose(1, jk.Pose(t * shift)))
 
     found, slope = jax.jvp(along, (0.0,), (1.0,))
     assert (found < -0.06).sum() > 10
@@ -119,7 +120,7 @@ def test_gradients_by_joints_and_obstacles_match_finite_differences(x64):
 def test_gradients_are_finite_at_contact_and_deep_inside():
     shapes = [collision.box([2, 2, 2]), collision.cylinder(1, 2), collision.sphere(1), collision.capsule(1, 1)]
     points = jnp.array([[0, 0, 0], [1, 0, 0], [1, 1, 1], [0, 0, 1], [1, 0, 1], [0, 0, 0.5], [0.5, 0.5, 0.5]])
-    table = jnp.asarray(Scene.of([*shapes, collision.plane()], capacity=5).solids)
+    table = jnp.asarray(Scene.of([*shapes, collision.plane()], capacity=5)._solids)
 
     def total(solid, start, end):
         return (solids.to_point(solid, start) + solids.to_segment(solid, start, end)).sum() + solids.between_segments(
@@ -161,7 +162,7 @@ def test_moving_adding_and_removing_obstacles_compiles_nothing(caplog):
     q, boxes = floating(rng), [obstacle("box", rng)[0] for _ in range(8)]
     collision.distances(FLOATERS, q, BODY, boxes[:2])
     with jax.log_compiles():
-        for scene in boxes, [], None, Scene.of(boxes[:3]).moved(1, jk.Pose([1, 2, 3])), [collision.plane()]:
+        for scene in boxes, [], None, Scene.of(boxes[:3]).with_pose(1, jk.Pose([1, 2, 3])), [collision.plane()]:
             collision.distances(FLOATERS, q, BODY, scene)
     assert not caplog.records
 
@@ -174,7 +175,7 @@ def test_one_bad_item_is_nan_and_spares_its_neighbours():
     found = collision.distances(FLOATERS, q, BODY, scene)
     assert np.isnan(found[3]).all()
     np.testing.assert_array_equal(np.delete(found, 3, 0), np.delete(good, 3, 0))
-    assert np.isnan(collision.distances(FLOATERS, q, BODY, Scene(scene.solids * np.nan))).all()
+    assert np.isnan(collision.distances(FLOATERS, q, BODY, Scene(scene._solids * np.nan))).all()
 
 
 def test_a_contact_names_the_link_and_the_obstacle():
@@ -198,7 +199,7 @@ def test_scenes_broadcast():
         (lambda: collision.grid(np.zeros((1, 4, 4)), 0.1), "at least 2 samples"),
         (lambda: Scene.of([collision.plane()] * 3, capacity=2), "raise it"),
         (lambda: Scene.of([{"type": "box"}]), "comes from collision.box"),
-        (lambda: Scene.of().moved(8, jk.Pose()), "no obstacle 8"),
+        (lambda: Scene.of().with_pose(8, jk.Pose()), "no obstacle 8"),
         (lambda: collision.clearance(FLOATERS, FLOATERS.home, collision.plane()), "must be a Body"),
     ],
 )

@@ -32,7 +32,7 @@ def test_solve_writes_joint_values_and_a_status_for_each_row(table, capsys):
     out, err = capsys.readouterr()
     rows = list(csv.DictReader(io.StringIO(out)))
     assert [row["status"] for row in rows] == ["success"] * 3 + ["out_of_reach", "invalid"] + ["success"] * 16
-    assert err == "21 goals: 19 success, 1 out_of_reach, 1 invalid\n"
+    assert err == "21 goals: 19 success, 1 out of reach, 1 invalid\n"
     assert [row["name"] for row in rows[:2]] == ["'=1+1", 'goal, "1"']
     q = np.array([[float(row[joint]) for joint in ARM.joints] for row in rows])
     assert np.linalg.norm(world(ARM, q)[TOOL].pos - GOALS.pos, axis=1)[5:].max() < 1e-4

@@ -13,7 +13,7 @@ import pytest
 import jaxik as jk
 from jaxik import character, collision, trajectory
 
-ARM = jk.Model.from_dh([0, 0.4, 0.3], [np.pi / 2, 0, 0], [0.2, 0, 0], lower=-2.5, upper=2.5, velocity=2)
+ARM = jk.Model.from_dh([0, 0.4, 0.3], [np.pi / 2, 0, 0], [0.2, 0, 0], lower=-2.5, upper=2.5, max_velocity=2)
 SET_UP = """
 import jax, numpy as np, jaxik as jk
 arm = jk.Model.from_dh([0, 0.4, 0.3], [np.pi / 2, 0, 0], [0.2, 0, 0], lower=-2.5, upper=2.5)
@@ -116,7 +116,7 @@ def planning():
         scene, goals = [collision.box([0.1, 0.1, 0.1], pos=q[0])], jk.Reach("tool", pos=q)
         plan, followed = trajectory.plan(ARM, q[1], q[2], body, scene), trajectory.follow(ARM, q[1], goals)
         avoiding = jk.solve(ARM, [goals, collision.Avoid(body, scene)], backend="vmap")
-        return plan, plan.trajectory.at(0.1), followed, avoiding, collision.distances(ARM, q, body, scene)
+        return plan, plan.trajectory.sample(0.1), followed, avoiding, collision.distances(ARM, q, body, scene)
 
     return function
 

@@ -90,8 +90,8 @@ SAMPLES = {
     "a.xml": (jk.load, MACHINE.encode()),
     "a.bvh": (jk.load_clip, (DATA / "exports/biped.bvh").read_bytes()),
     "a.glb": (jk.load_clip, (DATA / "exports/biped.glb").read_bytes()),
-    "a.csv": (jk.io.read_targets, SAME["any order"].encode()),
-    "b.csv": (jk.io.read_targets, SAME["quoted decimal commas"].encode()),
+    "a.csv": (jk.io.load_targets, SAME["any order"].encode()),
+    "b.csv": (jk.io.load_targets, SAME["quoted decimal commas"].encode()),
 }
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import jaxik as jk
-from jaxik.io import read_targets, tables
+from jaxik.io import load_targets, tables
 
 POS, QUAT = [[0.25, -1, 2], [0.5, 0, 0.125]], [[0.6, 0, 0.8, 0], [0, 1, 0, 0]]
 CLEAN = "x,y,z,qw,qx,qy,qz\n0.25,-1,2,0.6,0,0.8,0\n0.5,0,0.125,0,1,0,0\n"
@@ -26,7 +26,7 @@ SAME = {
 @pytest.mark.parametrize("form", SAME)
 def test_a_table_reads_the_same_however_it_was_saved(form, encoding, tmp_path):
     (path := tmp_path / "goals.csv").write_text(SAME[form], encoding, newline="\r\n")
-    np.testing.assert_allclose(np.hstack(read_targets(path)[:2]), np.hstack([POS, QUAT]))
+    np.testing.assert_allclose(np.hstack(load_targets(path)[:2]), np.hstack([POS, QUAT]))
 
 
 @pytest.mark.parametrize(
@@ -55,18 +55,18 @@ def test_a_table_reads_the_same_however_it_was_saved(form, encoding, tmp_path):
 def test_a_doubtful_table_is_refused_with_its_cause(text, cause, tmp_path):
     (path := tmp_path / "goals.csv").write_text(text)
     with pytest.raises(jk.FileError, match=cause):
-        read_targets(path)
+        load_targets(path)
 
 
 def test_options_and_units_settle_the_doubts(tmp_path):
     (path := tmp_path / "goals.csv").write_text("1,234;0;nan;0;0;0,8;0,6")
     for decimal, x in (",", 1.234), (None, 1.234):
-        targets = read_targets(path, quat_order="xyzw", decimal=decimal)
+        targets = load_targets(path, quat_order="xyzw", decimal=decimal)
         assert targets.pos[0, 0] == x and np.isnan(targets.pos[0, 2]) and targets.quat.tolist() == [[0.6, 0, 0, 0.8]]
     path.write_text("x;y;z\n1,234;1,000.5;2")
-    assert read_targets(path, decimal=".").pos.tolist() == [[1234, 1000.5, 2]]
+    assert load_targets(path, decimal=".").pos.tolist() == [[1234, 1000.5, 2]]
     path.write_text("name,yaw (deg),pitch_deg,roll [°]\n#1,30,20,10", "cp1252")
-    pos, quat, names = read_targets(path)
+    pos, quat, names = load_targets(path)
     np.testing.assert_allclose(quat[0], Rotation.from_euler("xyz", [10, 20, 30], True).as_quat(scalar_first=True))
     assert pos is None and names == ["#1"]
 
@@ -76,16 +76,16 @@ def test_a_large_table_is_mapped_from_a_file(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "BLOCK_ROWS", 7)
     rows = np.random.default_rng(0).normal(size=(100, 7))
     np.savetxt(tmp_path / "goals.txt", rows)
-    pos, quat, _ = read_targets(tmp_path / "goals.txt", quat_order="xyzw")
+    pos, quat, _ = load_targets(tmp_path / "goals.txt", quat_order="xyzw")
     assert isinstance(pos, np.memmap) and isinstance(quat, np.memmap)
     assert np.array_equal(np.hstack([pos, quat]), rows[:, [0, 1, 2, 6, 3, 4, 5]])
 
 
 def test_arrays_are_read_and_never_unpickled(tmp_path):
     np.save(path := tmp_path / "goals.npy", jk.Pose(POS, QUAT).matrix())
-    np.testing.assert_allclose(jk.Pose(*read_targets(path)[:2]).matrix(), np.load(path), atol=1e-12)
+    np.testing.assert_allclose(jk.Pose(*load_targets(path)[:2]).matrix(), np.load(path), atol=1e-12)
     np.save(path, np.hstack([POS, QUAT]))
-    assert read_targets(path, quat_order="wxyz").quat.tolist() == QUAT
+    assert load_targets(path, quat_order="wxyz").quat.tolist() == QUAT
     np.save(path, np.array([{"x": 1}]), allow_pickle=True)
     with pytest.raises(jk.FileError, match="plain numbers"):
-        read_targets(path)
+        load_targets(path)

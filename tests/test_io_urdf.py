@@ -133,7 +133,9 @@ def test_limits_mean_what_exporters_mean():
 def test_a_floating_base_comes_first_and_a_file_loads_equal_twice():
     model = jk.load(robot("panda"), floating_base=True)
     assert (model.joints[0], model.nq, model.nv) == ("floating_base", 15, 14)
-    assert model == jk.load(robot("panda"), True) and hash(model) == hash(jk.load(robot("panda"), True))
+    assert model == jk.load(robot("panda"), floating_base=True) and hash(model) == hash(
+        jk.load(robot("panda"), floating_base=True)
+    )
 
 
 def test_faulty_shapes_do_not_stop_a_load(tmp_path):

@@ -2,9 +2,12 @@
 
 import concurrent.futures
 import dataclasses
+import functools
+import gc
 import logging
 import subprocess
 import sys
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +16,8 @@ import pytest
 from jax import lax
 
 import jaxik as jk
-from jaxik import lanes
+from jaxik import compiled, lanes
+from jaxik.lanes import mapping, primitive
 from jaxik.lanes.native import calling, compiler
 from jaxik.lanes.program import Program
 
@@ -35,7 +39,7 @@ def integers(x, y):
 def structure(x, y):
     grid = jnp.outer(x, y)
     padded = lax.pad(grid, 7.0, [(1, -1, 1), (0, 2, 0)])
-    moved = grid.T[::-1, ::2], jnp.tile(x, 2), jnp.split(y, [1]), jnp.roll(x, 1), padded, jnp.tril(grid)
+    moved = grid.T[::-1, ::2], jnp.tile(x, 2), jnp.split(y, [1]), jnp.roll(x, 1), padded, jnp.tril(grid), jnp.diag(grid)
     return moved, grid.argmax(0), x.argmin(), (x > 0).argmax(), grid.prod(1), jnp.cumsum(y), lanes.dot(grid, x)
 
 
@@ -223,3 +227,42 @@ def test_a_damaged_cached_kernel_is_not_loaded(tmp_path, monkeypatch):
     assert compiler._recall("kernel") == b"some machine code"
     (tmp_path / "kernel").write_bytes((tmp_path / "kernel").read_bytes()[:-3])
     assert compiler._recall("kernel") is None
+
+
+@pytest.mark.parametrize("shape", [(1, 3), (6, 7), (9, 5)])
+def test_singular_values_are_those_of_lapack(shape):
+    matrices = np.random.default_rng(0).normal(size=(40, *shape)).astype(np.float32)
+    matrices[0], matrices[1, :, 0], matrices[2, -1], matrices[3] = 0, 0, matrices[2, 0], 1e-12 * matrices[3]
+    left, values, right = map(np.asarray, lanes.apply(lanes.svd, matrices, rank=2, backend="native"))
+    expected = np.linalg.svd(matrices.astype(float), compute_uv=False)
+    assert (abs(-np.sort(-values) - expected) <= 1e-5 * expected[:, :1]).all()
+    np.testing.assert_allclose(left * values[:, None] @ right, matrices, atol=1e-5)
+    for gram in left.mT @ left, right @ right.mT:
+        assert abs(gram[4:] - np.eye(min(shape))).max() < 1e-5
+
+
+def test_programs_that_are_no_longer_used_are_let_go(monkeypatch):
+    monkeypatch.setattr(compiled, "_functions", [])  # what other tests compiled may stay
+    monkeypatch.setattr(compiled, "MOST_PROGRAMS", 4)
+    for module, name in (mapping, "_slot"), (primitive, "_compiled"):
+        monkeypatch.setattr(module, name, functools.lru_cache(2)(getattr(module, name).__wrapped__))
+    x, seen = inputs(3)[0], weakref.WeakSet()
+    monkeypatch.setattr(mapping, "bind", lambda program, *rest: seen.add(program) or primitive.bind(program, *rest))
+
+    def scaled(factor, x):
+        return lanes.apply(jnp.multiply, x, static=(factor,), rank=1, backend="native")
+
+    for function in scaled, compiled.jit(scaled, static_argnums=0):
+        for factor in range(12):
+            assert_same(function(factor, x), factor * x)
+    gc.collect()
+    assert 0 < len(seen) <= 6
+
+
+def test_past_the_memory_for_kernels_new_programs_run_under_vmap(monkeypatch):
+    x, y = inputs(3)
+    known = lanes.apply(smooth, x, y, rank=1)
+    monkeypatch.setattr(compiler, "_MOST_BYTES", 0)
+    assert_same(lanes.apply(smooth, x[:2], y[:2], rank=1, backend="native"), known[:2], 0)
+    with pytest.warns(jk.JaxikWarning, match="run under vmap"):
+        assert_same(lanes.apply(lambda x: 1.2345 * x, x, rank=1), 1.2345 * x)

@@ -6,7 +6,7 @@ from pathlib import Path
 import jaxik
 
 LAYERS = [
-    ["errors", "progress", "display"],
+    ["errors", "progress", "display", "compiled"],
     ["arguments"],
     ["pytrees", "batches", "chance"],
     ["lanes", "spatial"],

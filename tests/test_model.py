@@ -70,8 +70,10 @@ def test_geometry_as_data_batches_and_differentiates():
 
 
 def test_a_mimics_limits_narrow_its_source():
-    follower = Joint("b", lower=-1, upper=0.5, velocity=1, mimic=Mimic("a", -2, 0.1))
-    model = jk.Model.from_links([Link("x", joint=Joint("a", lower=-2, upper=2, velocity=3)), Link("y", "x", follower)])
+    follower = Joint("b", lower=-1, upper=0.5, max_velocity=1, mimic=Mimic("a", -2, 0.1))
+    model = jk.Model.from_links(
+        [Link("x", joint=Joint("a", lower=-2, upper=2, max_velocity=3)), Link("y", "x", follower)]
+    )
     np.testing.assert_allclose([model.lower, model.upper, model.max_velocity], [[-0.2], [0.55], [0.5]])
 
 

@@ -52,7 +52,7 @@ def test_tail_roll_and_limits_of_no_width():
     bone = Bone("b", head=(1, 0, 0), tail=(1, 2, 0), roll=0.3, limits={"x": (0, 0), "Y": (0, 0)})
     assert bone.length == 2 and [(joint.kind, joint.axis) for joint in bone.joints] == [("revolute", (0, 0, 1))]
     np.testing.assert_allclose(turn(bone.quat).as_rotvec(), [0, 0.3, 0], atol=1e-12)
-    np.testing.assert_allclose(Bone("down", tail=(0, -1, 0)).rest_tail.pos, [0, -1, 0], atol=1e-12)
+    np.testing.assert_allclose(Bone("down", tail=(0, -1, 0))._rest_tail.pos, [0, -1, 0], atol=1e-12)
 
 
 def test_chains():

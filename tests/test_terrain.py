@@ -36,7 +36,10 @@ def test_boxes_and_their_meshes_agree_with_mujoco():
     cube = trimesh.creation.box(size).subdivide()
     box, mesh = (
         terrain.raycast(origin, direction)
-        for terrain in (Terrain.boxes(size, pose), Terrain.mesh(cube.vertices, cube.faces, pose, solid=True))
+        for terrain in (
+            Terrain.boxes(size, pose.pos, pose.quat),
+            Terrain.mesh(cube.vertices, cube.faces, pose.pos, pose.quat, solid=True),
+        )
     )
     assert inside.sum() > 5 and (expected < 0).sum() > 5
     for hit in box, mesh:

@@ -79,7 +79,7 @@ def test_comes_to_rest_though_most_goals_are_out_of_reach(kinds):
 
 
 def test_position_comes_before_velocity_and_acceleration():
-    model = jk.Model.from_dh(a=[1.0], alpha=0, d=0, lower=-1, upper=1, velocity=2.0)
+    model = jk.Model.from_dh(a=[1.0], alpha=0, d=0, lower=-1, upper=1, max_velocity=2.0)
     tracker, task = jk.Tracker(model, max_acceleration=4.0, reiterate="never"), jk.JointVelocity([9.0])
     # From rest; too fast to stop in time; and above the speed limit.
     state = tracker.init([[-1.0], [0.9], [-1.0]], task, velocity=[[0.0], [2.0], [5.0]])

@@ -7,11 +7,11 @@ import optax
 import pytest
 
 import jaxik as jk
-from jaxik import collision
-from jaxik.trajectory import Outcome, Trajectory, costs, follow, plan, verify
+from jaxik import Status, collision
+from jaxik.trajectory import Trajectory, costs, follow, plan, verify
 
 LENGTHS, RADIUS = np.array([0.4, 0.3, 0.2]), 0.02
-ARM = jk.Model.from_dh(a=LENGTHS, alpha=0, d=0, lower=-2.8, upper=2.8, velocity=2.0)
+ARM = jk.Model.from_dh(a=LENGTHS, alpha=0, d=0, lower=-2.8, upper=2.8, max_velocity=2.0)
 BALL = [jk.Shape("sphere", [RADIUS])]
 BODY = collision.Body.from_shapes(ARM, {"link3": BALL, "tool": BALL}, ignore=[])
 START, GOAL = np.array([-1.0, 0.2, 0.1]), np.array([1.0, -0.2, -0.1])
@@ -89,7 +89,7 @@ def batch():
 def test_plans_keep_their_ends_limits_and_margin(batch):
     plans, discs = batch
     assert plans.success[:12].all()
-    _, q, velocity, acceleration = plans.trajectory[:12].sample(2000)
+    _, q, velocity, acceleration = plans.trajectory[:12].resample(2000)
     np.testing.assert_allclose(q[:, [0, -1]], np.broadcast_to([START, GOAL], (12, 2, 3)), atol=1e-6)
     assert abs(q).max() <= 2.8 and abs(velocity).max() <= 2 and abs(acceleration).max() <= 10
     truth = np.array(list(map(gap, q, discs)))
@@ -101,13 +101,13 @@ def test_plans_keep_their_ends_limits_and_margin(batch):
 
 def test_failures_say_where_and_why(batch):
     plans, _ = batch
-    expected = ["START_COLLIDES", "GOAL_COLLIDES", "JOINT_LIMIT", "INVALID_INPUT", "COLLISION"]
-    assert [Outcome(code).name for code in plans.verdict.outcome[12:].tolist()] == expected
+    expected = ["START_COLLIDES", "GOAL_COLLIDES", "JOINT_LIMIT", "INVALID", "COLLISION"]
+    assert [Status(code).name for code in plans.status[12:].tolist()] == expected
     assert str(plans[12]).startswith('the start collides: "tool" is 30.00 mm inside obstacle 0, at 0.00 s')
     assert "obstacle 1" in str(plans[13]) and "100% of the way" in str(plans[13])
     assert '"joint3"' in str(plans[14])
-    assert plans.steps[12:16].tolist() == [0] * 4 and plans.rounds[16] == 3
-    assert "12 SUCCESS" in str(plans)
+    assert plans.iterations[12:16].tolist() == [0] * 4 and plans.rounds[16] == 3
+    assert "12 success" in str(plans)
 
 
 def test_a_task_goal_by_a_via_point_with_the_tool_held_level_and_a_cost_of_ones_own():
@@ -122,7 +122,7 @@ def test_a_task_goal_by_a_via_point_with_the_tool_held_level_and_a_cost_of_ones_
         return plan(ARM, start, goal, BODY, scene_of(discs), costs=[jax.tree_util.Partial(elbow, weight)], **options)
 
     plans = planned(0.0)
-    assert plans.verdict.outcome.tolist() == [Outcome.SUCCESS, Outcome.SUCCESS, Outcome.UNREACHABLE]
+    assert plans.status.tolist() == [Status.SUCCESS, Status.SUCCESS, Status.OUT_OF_REACH]
     q = dense(plans.trajectory[0])
     np.testing.assert_allclose(q[[0, 10000]], [start, via], atol=1e-5)
     assert np.linalg.norm(joints_of(q[-1])[1] - 0.5) < 1e-4
@@ -145,8 +145,8 @@ def test_following_keeps_to_the_line_and_refuses_to_jump():
     np.testing.assert_allclose(offset, expected, atol=1e-3)
     np.testing.assert_allclose(offset[::10000], expected[::10000], atol=1e-4)
     failure = along(first + np.array([0, 0.1, 0]), [2.0, 0, 0])
-    assert failure.verdict.outcome in (Outcome.TASK_MISSED, Outcome.JUMP) and 0.5 < failure.verdict.progress < 0.6
-    assert along(first, [np.nan, 0, 0]).verdict.outcome == Outcome.INVALID_INPUT
+    assert failure.status in (Status.TASK_MISSED, Status.JUMP) and 0.5 < failure.verdict.progress < 0.6
+    assert along(first, [np.nan, 0, 0]).status == Status.INVALID
 
 
 def test_the_public_costs_drive_an_optax_loop():

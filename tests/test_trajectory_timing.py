@@ -23,7 +23,7 @@ def test_limits_hold_at_every_instant_and_are_used():
     rng = np.random.default_rng(1)
     velocity, acceleration = rng.uniform(0.5, 3, (20, 3)), rng.uniform(1, 20, (20, 3))
     timed = PATHS.timed(velocity, acceleration)
-    t, q, v, a = timed.sample(500)
+    t, q, v, a = timed.resample(500)
     use = np.maximum(abs(v) / velocity[:, None], abs(a) / acceleration[:, None]).max(-1)
     assert use.max() <= 1
     assert np.median(use[t < np.asarray(timed.duration)[:, None]]) > 0.95
@@ -39,8 +39,8 @@ def test_limits_hold_at_every_instant_and_are_used():
 def test_a_straight_move_takes_the_closed_form_time(distance, expected):
     move = Trajectory.line([0.0, 1.0], [distance, 1.0]).timed([2.0, np.inf], 4.0)
     assert expected <= move.duration <= 1.005 * expected + 1e-5
-    np.testing.assert_allclose(move.at(move.time_at(0.25)).q, [distance / 4, 1], atol=1e-5)
-    np.testing.assert_allclose(move.stretched(8.0).at(4.0).q, [distance / 2, 1], atol=1e-4)
+    np.testing.assert_allclose(move.sample(move.time_at(0.25)).q, [distance / 4, 1], atol=1e-5)
+    np.testing.assert_allclose(move.stretched(8.0).sample(4.0).q, [distance / 2, 1], atol=1e-4)
 
 
 def test_duration_can_be_differentiated():
@@ -55,9 +55,9 @@ def test_duration_can_be_differentiated():
     [
         (lambda: PATHS.timed(0.0, 1.0), "above zero"),
         (lambda: PATHS.timed([1, 2], 1.0), r"shape \(..., 3\)"),
-        (lambda: PATHS.sample(0), "rate above zero"),
+        (lambda: PATHS.resample(0), "rate above zero"),
         (lambda: Trajectory([[0.0, 1.0]]), "at least two points"),
-        (lambda: jax.jit(lambda path: path.sample(10))(PATHS), r"use \.at"),
+        (lambda: jax.jit(lambda path: path.resample(10))(PATHS), r"use \.sample"),
     ],
 )
 def test_bad_input_is_explained(call, message):

@@ -132,7 +132,8 @@ def test_a_clip_climbs_the_stairs():
     clip = character.walk(seconds=3, rate=30)
     with Viewer(clip, terrain="stairs", port=0) as viewer:
         viewer.step(2.9)
-        assert viewer.q[2] - clip.sample(2.9)[2] == pytest.approx(3 * 0.12, abs=0.06)
+        x, _, height = clip.sample(2.9)[:3]
+        assert viewer.q[2] - height == pytest.approx(0.17 * (x - 1) / 0.29, abs=0.17) and x > 2
 
 
 def test_limbs_get_targets_and_a_grippers_fingers_do_not():

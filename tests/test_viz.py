@@ -7,6 +7,7 @@ import pytest
 
 import jaxik as jk
 from jaxik import character, collision, viz
+from jaxik.collision.meshes import subdivided
 from jaxik.viz import surfaces
 
 matplotlib = pytest.importorskip("matplotlib", reason="needs the extra `viz`")
@@ -82,7 +83,7 @@ def test_terrain_is_drawn_whole_and_refining_keeps_it():
     stairs = surfaces.of_terrain(collision.Terrain.stairs(0.2, 0.3, 2, width=1, landing=1), BOUNDS)[1]
     shrunk = surfaces.of_terrain(collision.Terrain.boxes([9, 1, 1]), BOUNDS, hull=BOUNDS)[1]
     assert volume(shrunk) == pytest.approx(4)
-    fine = surfaces.refined(stairs, 0.2)
+    fine = subdivided(stairs, 0.2)
     assert volume(fine) == pytest.approx(0.2 * 2.3) and np.linalg.norm(np.diff(fine, axis=1), axis=-1).max() <= 0.2
 
 

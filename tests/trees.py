@@ -13,7 +13,7 @@ def random_tree(seed, kinds=KINDS, scale=1.0, chain=False):
     links, scalars = [jk.Link("root", mass=1.0)], []
     for i, kind in enumerate(rng.permutation(kinds).tolist()):
         size = scale if kind == "prismatic" else 2.0
-        limits = {"lower": -size * rng.uniform(0.3, 1), "upper": size * rng.uniform(0.3, 1), "velocity": 2.0}
+        limits = {"lower": -size * rng.uniform(0.3, 1), "upper": size * rng.uniform(0.3, 1), "max_velocity": 2.0}
         if kind == "mimic":
             mimic = jk.Mimic(rng.choice(scalars).item(), rng.uniform(-1, 1), 0.1) if scalars else None
             kind, limits = "revolute", {"mimic": mimic}

@@ -1,6 +1,5 @@
 """`calibrate`: measurements in, a better model out."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import progress
 from jaxik.arguments import Array, as_array, as_names, is_traced
 from jaxik.calibration.fitting import LOSSES, Regression
 from jaxik.calibration.parameters import GROUPS, Parameter, changed, parameters
 from jaxik.calibration.result import Calibration
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError, unknown
 from jaxik.kinematics import fk
 from jaxik.model import Model
@@ -68,16 +69,20 @@ def calibrate(
     placing = np.array([parameter.group in ("base", "tool") for parameter in chosen])
     known_noise = None if noise is None else _pair(noise, "noise")[:kinds]
 
-    with jax.enable_x64():
+    with jax.enable_x64(), progress.bar(label="calibrating") as bar:
         problem, zero = (model._rebuilt(model.links), names, chosen, q, pos, quat), np.zeros(len(chosen))
         present = np.isfinite(_errors(*problem, zero)).all((-2, -1)) & np.isfinite(q).all(-1, keepdims=True)
         if not present.any():
             raise JaxikError("no measurement is usable: each has a NaN or a zero quaternion, in itself or in its q")
 
         def regression(kinds: int) -> Regression:
+            def jacobian(values: np.ndarray) -> np.ndarray:
+                bar.update()
+                return np.asarray(_jacobian(*problem, values))[present, :kinds]
+
             return Regression(
                 lambda values: np.asarray(_errors(*problem, values))[present, :kinds],
-                lambda values: np.asarray(_jacobian(*problem, values))[present, :kinds],
+                jacobian,
                 spreads * np.where(placing, _LOOSE, 1),
                 loss,
             )
@@ -137,7 +142,7 @@ def _padded(values: np.ndarray) -> tuple[float, float]:
     return float(values[0]), float(values[1]) if len(values) > 1 else np.nan
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@jit(static_argnums=(1, 2))
 def _errors(
     model: Model, names: Sequence[str], chosen: Sequence[Parameter], q: Array, pos: Array, quat: Array, values: Array
 ) -> Array:
@@ -147,4 +152,4 @@ def _errors(
     return jnp.stack([poses.pos - pos, *turns], -2)
 
 
-_jacobian = jax.jit(jax.jacfwd(_errors, 6), static_argnums=(1, 2))
+_jacobian = jit(jax.jacfwd(_errors, 6), static_argnums=(1, 2))

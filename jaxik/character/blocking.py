@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxik.arguments import Array
-from jaxik.character.kernels import batched
 from jaxik.character.maths import decay, unit
 from jaxik.collision.obstacles import Scene, as_scene
+from jaxik.lanes import batched
 from jaxik.pytrees import data, pytree
 from jaxik.spatial import rotations
 

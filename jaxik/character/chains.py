@@ -15,12 +15,12 @@ from jaxik.arguments import Array
 from jaxik.character import goals, linkage
 from jaxik.character.bones import Posed, joints_of, refuse_uneven_scale
 from jaxik.character.goals import TOLERANCE, Goal
-from jaxik.character.kernels import batched
 from jaxik.character.linkage import Ball, Hinge
 from jaxik.character.maths import dot
 from jaxik.character.methods import METHODS, Aim, nudged
 from jaxik.errors import JaxikError, unknown
 from jaxik.kinematics.chain import Chain
+from jaxik.lanes import batched
 from jaxik.model import Model
 from jaxik.pytrees import choose, data, pytree, replace, static
 from jaxik.solver import Solution, Status
@@ -33,7 +33,7 @@ class BoneChain:
 
     >>> import jaxik as jk
     >>> body = jk.robots.humanoid()
-    >>> arm = BoneChain.of(body, "left_upper_arm", "left_hand", method="ccd", offset=[0, 0, -0.1])
+    >>> arm = BoneChain.of(body, "left_upper_arm", "left_hand", method="ccd", point=[0, 0, -0.1])
     >>> bool(arm.solve(body.home, [0.35, 0.3, 1.1]).success)
     True
     """
@@ -41,11 +41,11 @@ class BoneChain:
     model: Model
     _own: Model
     method: str = static()
-    offset: Array = data(3)
+    point: Array = data(3)
     iterations: Array = data()
     damping: Array = data()
-    tolerance: Array = data(2)
-    relaxed: Array = data()
+    tolerance: Any = data(tuples=True)
+    relaxed: Any = data(tuples=True)
     radius: Array = data()
 
     @staticmethod
@@ -56,7 +56,7 @@ class BoneChain:
         *,
         method: str = "dls",
         limits: Mapping[str, Hinge | Ball] | None = None,
-        offset: Array = (0.0, 0.0, 0.0),
+        point: Array = (0.0, 0.0, 0.0),
         iterations: Array = None,
         damping: Array = 0.01,
         tolerance: Array = TOLERANCE,
@@ -69,10 +69,10 @@ class BoneChain:
             method: "dls", "transpose", "ccd" or "fabrik". The last two solve positions only.
             limits: A `Hinge` or a `Ball` for bones whose joint is a plain ball, as a clip's are. Other joints keep
                 the model's limits and mobility.
-            offset: The effector (3,) in the tip's frame.
+            point: The effector (3,) in the tip's frame.
             iterations: By default 32, 200, 32 and 16.
             damping: Of "dls" [m], for a chain 0.85 m long. It grows with the chain, and with the error.
-            tolerance, relaxed: The errors (metres, radians) of a success, and the distance of `Status.RELAXED`.
+            tolerance, relaxed: The errors of a success, and of `Status.RELAXED`, as for `jaxik.solve`.
             radius: The reach [m] from the first joint; by default the sum of the lengths.
         """
         if method not in METHODS:
@@ -92,13 +92,13 @@ class BoneChain:
         if not own.nv:
             raise JaxikError(f'no joint moves from "{root}" to "{tip}"; name a root further up')
         iterations = METHODS[method][1] if iterations is None else iterations
-        return BoneChain(model, own, method, offset, iterations, damping, tolerance, relaxed, radius)
+        return BoneChain(model, own, method, point, iterations, damping, tolerance, relaxed, radius)
 
     def solve(self, q: Array, goal: Goal | Pose | Array, *, alpha: Array = None) -> Solution:
         """The best pose for `goal` within the limits, from `q` (..., nq): the animation, or the last frame's answer.
 
         `alpha` (...) is the layer's weight. Derivatives are those of the iterations, with respect to `q`, the goal and
-        the offset; limits and settings have none.
+        the point; limits and settings have none.
         """
         goal = goals.as_goal(goal)
         if goal.quat is not None and self.method in ("ccd", "fabrik"):
@@ -122,7 +122,7 @@ def _posed(chain: BoneChain, goal: Goal, q: Array) -> tuple[Array, Array, Goal, 
     tip = tree.index(chain._own.frames[-1])
     parent = int(tree.parents[tree.index(next(name for name in chain._own.frames if name in tree.frames))])
     body = Posed(chain.model, q, [tip])
-    goal, valid = goal.resolved(chain.model, q, body.pose(tip) @ Pose(chain.offset))
+    goal, valid = goal._resolved(chain.model, q, body.pose(tip) @ Pose(chain.point))
     return *linkage.entered(chain.model, chain._own, q), goal.on(body.pose(parent).inverse()), valid
 
 
@@ -130,7 +130,7 @@ def _shell(chain: BoneChain, own: Model, start: Array, goal: Goal) -> tuple[Arra
     """The chain's length, and whether the goal is within its reach."""
     moving = np.flatnonzero(own._tree.kinds != "fixed")
     placed = Chain(own, start, [len(own.frames) - 1])
-    points = jnp.concatenate([placed.pose(moving).pos, placed.pose(len(own.frames) - 1).apply(chain.offset)[None]])
+    points = jnp.concatenate([placed.pose(moving).pos, placed.pose(len(own.frames) - 1).apply(chain.point)[None]])
     lengths = rotations.norm(jnp.diff(points, axis=0))
     length = jnp.where(lengths.sum() > 0, lengths.sum(), 1)
     if goal.pos is None or (own._tree.sliding.any() and chain.radius is None):
@@ -148,8 +148,8 @@ def _reachable(chain: BoneChain, goal: Goal, q: Array) -> Array:
 @batched()
 def _solve(chain: BoneChain, wish: _Wish, q: Array) -> Solution:
     start, offsets, goal, valid = _posed(chain, wish.goal, q)
-    bare = replace(chain, model=None, offset=None)
-    best, errors, failure, count = lanes.apply(_iterate, bare, (start, offsets, goal, chain.offset), tangent=_tangent)
+    bare = replace(chain, model=None, point=None)
+    best, errors, failure, count = lanes.apply(_iterate, bare, (start, offsets, goal, chain.point), tangent=_tangent)
     solved = linkage.left(chain.model, chain._own, q, best)
     ending = {"tolerance": chain.tolerance, "relaxed": chain.relaxed, "alpha": wish.alpha, "iterations": count}
     return goals.verdict(chain.model, q, solved, errors, failure, valid=valid, **ending)
@@ -157,13 +157,13 @@ def _solve(chain: BoneChain, wish: _Wish, q: Array) -> Solution:
 
 def _iterate(chain: BoneChain, inputs: tuple[Array, Array, Goal, Array]) -> tuple[Array, Array, Array, Array]:
     """The best configuration of the chain's own joints, its errors (2,), why it failed if so, and the iterations."""
-    start, offsets, goal, offset = inputs
+    start, offsets, goal, point = inputs
     own = linkage.with_offsets(chain._own, offsets)
-    length, within = _shell(replace(chain, offset=offset), own, start, goal)
-    aim = Aim(own, offset, goal, length, chain.damping)
+    length, within = _shell(replace(chain, point=point), own, start, goal)
+    aim = Aim(own, point, goal, length, chain.damping)
 
     def measured(q: Array) -> tuple[Array, Array, Array]:
-        errors = goal.errors(aim.tip(aim.chain(q)))
+        errors = goal._errors(aim.tip(aim.chain(q)))
         return q, rotations.norm(jnp.stack(errors)), rotations.norm(aim.weighted(*errors))
 
     def stalled(q: Array) -> Array:
@@ -171,7 +171,7 @@ def _iterate(chain: BoneChain, inputs: tuple[Array, Array, Goal, Array]) -> tupl
         return rotations.norm(lanes.dot(error, jacobian)) < 1e-3 * length * rotations.norm(error)
 
     def unmet(best: tuple[Array, Array, Array]) -> Array:
-        return (best[1] > chain.tolerance / 2).any()
+        return (best[1] > goals.bounds(chain.tolerance) / 2).any()
 
     def step(state: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
         count, q, best = state

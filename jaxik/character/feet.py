@@ -10,14 +10,14 @@ import numpy as np
 from jaxik.arguments import Array, as_array
 from jaxik.batches import Record
 from jaxik.character import gait, pelvis, walker
-from jaxik.character.calibration import calibrate
-from jaxik.character.kernels import batched
+from jaxik.character.learning import learn
 from jaxik.character.legs import Leg, find_up, legs_at, poses_of
 from jaxik.character.settings import FootSettings
 from jaxik.character.stance import Build
 from jaxik.character.walker import FeetInfo, Frame
 from jaxik.collision.terrain import Terrain
 from jaxik.errors import JaxikError
+from jaxik.lanes import batched
 from jaxik.model.clip import Clip
 from jaxik.pytrees import data, pytree, replace, static
 from jaxik.spatial import Pose, rotations
@@ -82,7 +82,7 @@ class Feet:
         poses = poses_of(model, clip.q)
         up = find_up(model, poses.pos) if up is None else as_axis(up, "up axis")
         legs = tuple(legs or legs_at(model, poses.pos, up))
-        build, cues, velocity = calibrate(model, times, poses, legs, up, settings, contacts, velocity, loop)
+        build, cues, velocity = learn(model, times, poses, legs, up, settings, contacts, velocity, loop)
         radius = pelvis.radius(times)
         return Feet(Clip(model, times, clip.q, clip.name), settings, legs, velocity, build, cues, loop, radius)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import jax.numpy as jnp
 
@@ -11,9 +12,9 @@ from jaxik.arguments import Array
 from jaxik.character import goals
 from jaxik.character.bones import Posed, bone_index, descends, own_turn
 from jaxik.character.goals import TOLERANCE, Goal
-from jaxik.character.kernels import batched
 from jaxik.character.maths import across, angle_about, dot, ease, root, unit
 from jaxik.errors import JaxikError
+from jaxik.lanes import batched
 from jaxik.model import Model
 from jaxik.pytrees import data, pytree, static
 from jaxik.solver import Solution, Status
@@ -99,7 +100,7 @@ class _Options:
     up: Array = data(3)
     twist: Array = data()
     alpha: Array = data()
-    tolerance: Array = data()
+    tolerance: Any = data(tuples=True)
 
 
 @batched()
@@ -112,7 +113,7 @@ def _solve(gaze: Gaze, goal: Goal, options: _Options, start: Array) -> Solution:
 
     body = Posed(model, start, [head])
     eye, forward, up = sight(body)
-    goal, valid = goal.resolved(model, start, Pose(eye, body.pose(head).quat))
+    goal, valid = goal._resolved(model, start, Pose(eye, body.pose(head).quat))
     reference = up if options.up is None else unit(options.up, up)
     clear = rotations.norm(goal.pos - body.pose(head).pos) > 1.0001 * rotations.norm(gaze.eye) + 1e-6
     target, weight = _within_cone(eye, forward, up, goal.pos, gaze.cone)
@@ -128,9 +129,8 @@ def _solve(gaze: Gaze, goal: Goal, options: _Options, start: Array) -> Solution:
     q = jnp.where(clear, q, start)
     eye, forward, _ = sight(Posed(model, q, [head]))
     errors = jnp.stack([0.0, jnp.where(clear, _apart(forward, unit(goal.pos - eye, -forward)), jnp.pi)])
-    tolerance, failure = jnp.stack([0.0, options.tolerance]), int(Status.OUT_OF_REACH)
-    ending = {"valid": valid, "tolerance": tolerance, "relaxed": None, "alpha": options.alpha}
-    return goals.verdict(model, start, q, errors.astype(q.dtype), failure, **ending)
+    ending = {"valid": valid, "tolerance": options.tolerance, "relaxed": None, "alpha": options.alpha}
+    return goals.verdict(model, start, q, errors.astype(q.dtype), int(Status.OUT_OF_REACH), **ending)
 
 
 def _apart(a: Array, b: Array) -> Array:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, as_array
+from jaxik.arguments import Array, as_array, as_pair
 from jaxik.character import poses
 from jaxik.character.bones import Posed
 from jaxik.character.maths import decay
@@ -41,7 +41,7 @@ class Goal:
     relative_to: str | None = static(default=None, kw_only=True)
     additive: bool = static(default=False, kw_only=True)
 
-    def check(self) -> None:
+    def _check(self) -> None:
         if self.pos is None and self.quat is None:
             raise JaxikError("a Goal needs a position, a rotation or both")
         if self.additive and self.relative_to:
@@ -76,7 +76,7 @@ class Goal:
         pos = poses.to_world(Pose(rotations.add(end.pos, -own.pos)), Pose(own.pos), share).pos
         return self._with(Pose(pos, rotations.slerp(own.quat, end.quat, share)))
 
-    def resolved(self, model: Model, q: Array, tip: Pose) -> tuple[Goal, Array]:
+    def _resolved(self, model: Model, q: Array, tip: Pose) -> tuple[Goal, Array]:
         """For one problem: the goal in component space, and whether it is usable. If not, it is the animated `tip`."""
         own = self._pose()
         valid = jnp.isfinite(own.pos).all() & jnp.isfinite(own.quat).all() & (own.quat != 0).any()
@@ -89,7 +89,7 @@ class Goal:
         own = jax.tree.map(lambda x, animated: jnp.where(valid, x, animated).astype(q.dtype), own, tip)
         return replace(self._with(own), relative_to=None, additive=False), valid & jnp.isfinite(q).all()
 
-    def errors(self, tip: Pose) -> tuple[Array, Array]:
+    def _errors(self, tip: Pose) -> tuple[Array, Array]:
         """For one resolved goal: the way (3,) from `tip` to it, and the rotation vector (3,); zero where it is free."""
         zeros = jnp.zeros_like(tip.pos)
         turn = None if self.quat is None else rotations.multiply(self.quat, rotations.inverse(tip.quat))
@@ -107,6 +107,11 @@ def as_goal(goal: Any) -> Goal:
     return goal if isinstance(goal, Goal) else Goal(goal.pos, goal.quat) if isinstance(goal, Pose) else Goal(goal)
 
 
+def bounds(tolerance: Any) -> Array:
+    """One problem's tolerance as metres and radians (2,)."""
+    return jnp.stack(as_pair(tolerance))
+
+
 def verdict(
     model: Model,
     start: Array,
@@ -121,12 +126,13 @@ def verdict(
     iterations: Array = 1,
 ) -> Solution:
     """The solution at `q`, with `errors` (2,), whose status is `failure` unless those are within a tolerance."""
+    within = errors <= bounds(tolerance)
     if relaxed is not None:
-        failure = jnp.where((errors[0] <= relaxed) & (errors[1] <= tolerance[1]), int(Status.RELAXED), failure)
-    status = jnp.where((errors <= tolerance).all(), int(Status.SUCCESS), failure)
+        failure = jnp.where((within | (errors <= bounds(relaxed))).all(), int(Status.RELAXED), failure)
+    status = jnp.where(within.all(), int(Status.SUCCESS), failure)
     valid = valid & jnp.isfinite(q).all() & (alpha is None or jnp.isfinite(alpha))
     q = jnp.where(valid, q if alpha is None else poses.layered(model, start, q, alpha), start)
-    status, errors = jnp.where(valid, status, int(Status.INVALID)), jnp.where(valid, errors, np.inf)
+    status, errors = jnp.where(valid, status, int(Status.INVALID)), jnp.where(valid, errors, np.nan)
     return Solution(q, status.astype(jnp.int32), errors[None], jnp.int32(iterations), jnp.int32(1))
 
 

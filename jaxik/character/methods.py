@@ -27,10 +27,10 @@ _NUDGE = 0.4  # [rad]
 
 
 class Aim(NamedTuple):
-    """A chain, the effector's `offset` in its last frame, its goal, its whole `length`, and the least `damping` [m]."""
+    """A chain, the effector's `point` in its last frame, its goal, its whole `length`, and the least `damping` [m]."""
 
     model: Model
-    offset: Array
+    point: Array
     goal: Goal
     length: Array
     damping: Array
@@ -39,7 +39,7 @@ class Aim(NamedTuple):
         return Chain(self.model, q, [len(self.model.frames) - 1])
 
     def tip(self, chain: Chain) -> Pose:
-        return chain.pose(len(self.model.frames) - 1) @ Pose(self.offset)
+        return chain.pose(len(self.model.frames) - 1) @ Pose(self.point)
 
     def clipped(self, q: Array) -> Array:
         return limits.project(jnp, self.model._tree, *space.bounds(self.model, q.dtype), q)
@@ -56,7 +56,7 @@ class Aim(NamedTuple):
         """The error (m,), and the Jacobian (m, nv) with respect to steps divided by their mobility."""
         chain = self.chain(q)
         jacobian = chain.jacobian(len(self.model.frames) - 1, self.tip(chain).pos) * self.model.mobility[None]
-        return self.weighted(*self.goal.errors(self.tip(chain))), self.weighted(jacobian[:3], jacobian[3:])
+        return self.weighted(*self.goal._errors(self.tip(chain))), self.weighted(jacobian[:3], jacobian[3:])
 
     def free(self, q: Array, step: Array) -> Array:
         """Which coordinates (nv,) this step does not press against a limit."""
@@ -88,7 +88,7 @@ def transpose(aim: Aim, q: Array) -> Array:
 
 def ccd(aim: Aim, q: Array) -> Array:
     """From the tip to the root, turn each joint so that the tip comes nearest to the goal."""
-    chain, point = aim.chain(q), aim.offset
+    chain, point = aim.chain(q), aim.point
     for frame in reversed(range(len(aim.model.frames))):
         q = _pointed(aim, q, frame, point[None], chain.pose(frame).inverse().apply(aim.goal.pos)[None])
         point = _local(aim, q, frame).apply(point)
@@ -134,7 +134,7 @@ def nudged(aim: Aim, q: Array) -> Array:
     for slot in tree.slots.values():
         if slot.joint.kind == "ball":
             below = [pos for pos in tree.origins[0][slot.frame + 1 :] if pos.any()]
-            way = rotations.perpendicular(below[0] if below else aim.offset + 1e-9)
+            way = rotations.perpendicular(below[0] if below else aim.point + 1e-9)
         else:
             index = np.array(slot.q)
             way = jnp.where(q[index] - model.lower[index] > model.upper[index] - q[index], -1, 1)

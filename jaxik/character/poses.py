@@ -16,6 +16,7 @@ from jaxik import lanes
 from jaxik.arguments import Array, as_array, as_names, is_traced
 from jaxik.character.bones import BALLS, HINGES
 from jaxik.character.maths import dot, twist_angle
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError, unknown
 from jaxik.kinematics import space
 from jaxik.kinematics.chain import Chain, origins
@@ -123,7 +124,7 @@ def layered(model: Model, q: Array, other: Array, weights: Array) -> Array:
     return jnp.where((own == 0) | (own == 1), exact + jnp.where(exact * between < 0, -change, change), between)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@jit(static_argnums=(0, 1, 2))
 def _apply(function: Any, static: Any, ranks: Any, model: Model, *values: Array) -> Any:
     return lanes.apply(function, *cast((model, *values), float_dtype(values[0])), rank=ranks, static=(static,))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,12 +13,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import progress
 from jaxik.arguments import Array
 from jaxik.character import anatomy, footsteps, gait, pelvis
 from jaxik.character.anatomy import LIMBS, SIDES, Roles
 from jaxik.character.feet import Feet
 from jaxik.character.legs import Leg, poses_of
 from jaxik.character.maths import ease
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError, JaxikWarning
 from jaxik.kinematics import fk, space
 from jaxik.model import Model
@@ -27,6 +30,7 @@ from jaxik.spatial import Pose, rotations
 from jaxik.tasks import Kin, Posture, Reach, Residual, Task
 
 _X, _Y, _Z = np.eye(3)
+_BLOCK = 64  # keys in one call, so that one compiled program serves clips of every length
 _EXTENSION = 0.97  # of a leg's length, which keeps its knee from the singular pose
 # Weights, for errors in leg lengths and radians. A foot has one for each.
 _PLANTED, _SWINGING = np.array([60.0, 20.0]), np.array([6.0, 0.3])
@@ -82,7 +86,7 @@ def retarget(
     up: Array = None,
     contacts: Array = None,
     ankle_height: float | None = None,
-    max_speed: float = 15.0,
+    max_velocity: float = 15.0,
 ) -> Retargeted:
     """Play the clip of a biped, in any units and axes, on a humanoid that stands along z and faces +x at home.
 
@@ -94,14 +98,14 @@ def retarget(
             is no hip, knee, ankle, shoulder, elbow, wrist, pelvis or chest passes on its rotation, as for a head.
         legs, up, contacts: Of the clip, as for `Feet.of`.
         ankle_height: Of the robot's ankle frames over its soles [m]; by default from its collision shapes.
-        max_speed: A bound [rad/s] on every joint, beside the robot's own.
+        max_velocity: A bound [rad/s] on every joint, beside the robot's own.
 
     >>> from jaxik import character, robots
     >>> retarget(character.walk(seconds=1), robots.humanoid()).feet
     ('left_foot', 'right_foot')
     """
-    if not max_speed > 0 or not (ankle_height is None or 0 <= ankle_height < np.inf):
-        raise JaxikError("max_speed must be above zero, and ankle_height finite and not negative")
+    if not max_velocity > 0 or not (ankle_height is None or 0 <= ankle_height < np.inf):
+        raise JaxikError("max_velocity must be above zero, and ankle_height finite and not negative")
     robot = robot if "free" in robot._tree.kinds else robot.with_floating_base()
     if robot._tree.kinds[next(iter(robot._tree.slots.values())).frame] != "free" or len(robot._tree.quaternions[0]) > 1:
         raise JaxikError(f'"{robot.name}" must have hinges or sliders only, on one floating base that comes first')
@@ -115,7 +119,7 @@ def retarget(
 
     corners = [_sole(robot, rest, pairs[f"{side}_ankle"][1], ankle_height) for side in SIDES]
     plan, goals, centre, length = _plan(source, robot, rest, pairs, corners)
-    q, errors = _play(plan, robot, goals, centre, length, max_speed)
+    q, errors = _play(plan, robot, goals, centre, length, max_velocity)
     used = {clip.model.frames[bone]: robot.frames[frame] for bone, frame in pairs.values()}
     motion, scale = Clip(robot, source.times, np.asarray(q), clip.name), length / source.leg_length
     return Retargeted(motion, used, float(scale), plan.feet, source.contacts, np.asarray(errors))
@@ -230,7 +234,7 @@ def _plan(
     return plan, goals, rest[pairs["pelvis"][1]].inverse().apply(middle), length
 
 
-_beneath = jax.jit(pelvis.beneath, static_argnums=1)
+_beneath = jit(pelvis.beneath, static_argnums=1)
 
 
 @functools.cache
@@ -245,8 +249,21 @@ def _pointing(segments: tuple[tuple[str, str], ...]) -> Callable[..., Array]:
     return direction_errors
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _play(plan: _Plan, robot: Model, goals: _Goals, centre: Array, length: Array, speed: Array) -> tuple[Array, Array]:
+def _play(plan: _Plan, robot: Model, goals: _Goals, centre: Array, length: Array, speed: Array) -> list[np.ndarray]:
+    """The configuration and the errors of the feet, at each key."""
+    count, last, blocks = len(goals.dt), _start(plan, robot, goals.pelvis[0], centre), []
+    with progress.bar(total=count, label="retargeting", unit="key") as bar:
+        for first in range(0, count, _BLOCK):
+            keys = np.minimum(first + np.arange(_BLOCK), count - 1)
+            block = jax.tree.map(operator.itemgetter(keys), goals), keys == 0
+            last, played = _play_block(plan, robot, last, block, centre, length, speed)
+            blocks.append(jax.device_get(played))
+            bar.update(min(_BLOCK, count - first))
+    return [np.concatenate(parts)[:count] for parts in zip(*blocks, strict=True)]
+
+
+@jit(static_argnums=0)
+def _play_block(plan: _Plan, robot: Model, last: Array, keys: Any, centre: Array, length: Array, speed: Array) -> Any:
     """Solve key after key, each from the last and within the box that the velocity limits leave around it."""
     tree, hinges = robot._tree, (np.arange(robot.nv) >= 6).astype(robot.home.dtype)
     speeds = jnp.minimum(robot.max_velocity, speed)[space.velocity_index(tree)]
@@ -269,11 +286,10 @@ def _play(plan: _Plan, robot: Model, goals: _Goals, centre: Array, length: Array
         solution = solve(boxed, tasks, last, iterations=jnp.where(first, 200, 8), precision=1e-4)
         return solution.q, (solution.q, solution.errors[:2, 0])
 
-    return jax.lax.scan(advance, _start(plan, robot, goals.pelvis[0], centre), (goals, jnp.arange(len(goals.dt)) == 0))[
-        1
-    ]
+    return jax.lax.scan(advance, last, keys)
 
 
+@jit(static_argnums=0)
 def _start(plan: _Plan, robot: Model, body: Pose, centre: Array) -> Array:
     """Home, with the pelvis at `body`, and each hinge well inside its range so that no knee starts backwards."""
     margin = 0.2 * jnp.where(jnp.isfinite(robot.upper - robot.lower), robot.upper - robot.lower, 0)

@@ -81,7 +81,7 @@ class FootSettings:
     single_ray: bool = static(default=False)
     trace_interval: int = static(default=1)
 
-    def check(self) -> None:
+    def _check(self) -> None:
         if self.trace_interval not in (1, 2, 3):
             raise JaxikError(f"trace_interval must be 1, 2 or 3, not {self.trace_interval!r}")
         for name, value in vars(self).items():

@@ -14,8 +14,8 @@ from jaxik.arguments import Array
 from jaxik.character import gait
 from jaxik.character.gait import BALL, HEEL, TIP, Cue
 from jaxik.character.ground import STEP, Ground, Patch, footing, heading_of, tilts
-from jaxik.character.kernels import kernel
 from jaxik.character.maths import decay, dot, ease, mix, spring, unit
+from jaxik.lanes import kernel
 from jaxik.pytrees import choose
 from jaxik.spatial import Pose, rotations
 

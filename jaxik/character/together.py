@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from jaxik import lanes
-from jaxik.arguments import Array, as_array
-from jaxik.character import goals, linkage, poses
+from jaxik.arguments import Array, as_array, as_pair
+from jaxik.character import linkage, poses
 from jaxik.character.bones import Posed
 from jaxik.character.chains import BoneChain
-from jaxik.character.goals import Goal
+from jaxik.character.goals import Goal, as_goal
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError
 from jaxik.model import Link, Model
 from jaxik.pytrees import cast, data, float_dtype, pytree, replace, static
@@ -26,7 +27,7 @@ from jaxik.tasks import Reach
 class Chains:
     """Chains of one model that `jaxik.solve` solves together. Make it with `Chains.of`.
 
-    Each keeps its limits, offset and tolerance; its method plays no part.
+    Each keeps its limits, point and tolerance; its method plays no part.
     """
 
     model: Model
@@ -34,9 +35,9 @@ class Chains:
     _tips: tuple[str, ...] = static()
     _joints: tuple[str, ...] = static()
     priorities: tuple[int, ...] = static()
-    _offsets: Array = data(None, 3)
+    _points: Array = data(None, 3)
     _tolerances: Array = data(None, 2)
-    relaxed: Array = data()
+    relaxed: Any = data(tuples=True)
 
     @staticmethod
     def of(chains: Sequence[BoneChain], priorities: Sequence[int] | None = None, *, relaxed: Array = None) -> Chains:
@@ -45,7 +46,7 @@ class Chains:
         Args:
             priorities: A rank for each: a larger number uses only the freedom that the smaller ones leave. Planted
                 feet should come first. Within a rank, weights settle conflicts.
-            relaxed: The distance [m] of `Status.RELAXED`.
+            relaxed: The errors of `Status.RELAXED`, as for `jaxik.solve`.
         """
         priorities = (0,) * len(chains) if priorities is None else tuple(priorities)
         if not chains or len(priorities) != len(chains):
@@ -66,48 +67,47 @@ class Chains:
         }
         own = Model.from_links((carriers | changed).values())
         joints = tuple(dict.fromkeys(name for chain in chains for name in chain._own.joints))
-        offsets, tolerances = [chain.offset for chain in chains], [chain.tolerance for chain in chains]
-        return Chains(model, own, tips, joints, priorities, offsets, tolerances, relaxed)
+        points, tolerances = [chain.point for chain in chains], [as_pair(chain.tolerance) for chain in chains]
+        return Chains(model, own, tips, joints, priorities, points, tolerances, relaxed)
 
     def solve(
-        self, q: Array, targets: Sequence[Goal | Pose | Array], weights: Array = None, *, alpha: Array = None
+        self, q: Array, goals: Sequence[Goal | Pose | Array], weights: Array = None, *, alpha: Array = None
     ) -> Solution:
         """The best pose from `q` (..., nq) for a goal for each chain, with an entry of `errors` for each.
 
         `weights` (..., chains) are factors on the errors, such as 1 for a hand and 0.7 for the head.
         """
-        if len(targets) != len(self._tips):
-            raise JaxikError(f"these {len(self._tips)} chains need a goal each, not {len(targets)}")
-        weights = None if weights is None else as_array(weights, (len(targets),), "weights")
+        if len(goals) != len(self._tips):
+            raise JaxikError(f"these {len(self._tips)} chains need a goal each, not {len(goals)}")
+        weights = None if weights is None else as_array(weights, (len(goals),), "weights")
         q = self.model._as_q(q)
-        return _solve(self, tuple(map(goals.as_goal, targets)), weights, alpha, q)
+        return _solve(self, tuple(map(as_goal, goals)), weights, alpha, q)
 
 
-@jax.jit
-def _solve(chains: Chains, targets: tuple[Goal, ...], weights: Array, alpha: Array, q: Array) -> Solution:
-    chains, targets, weights, alpha, q = cast((chains, targets, weights, alpha, q), float_dtype(q))
-    start, offsets, targets, valid = lanes.apply(_enter, chains, targets, q, rank=1)
+@jit
+def _solve(chains: Chains, goals: tuple[Goal, ...], weights: Array, alpha: Array, q: Array) -> Solution:
+    chains, goals, weights, alpha, q = cast((chains, goals, weights, alpha, q), float_dtype(q))
+    start, offsets, goals, valid = lanes.apply(_enter, chains, goals, q, rank=1)
     tasks = [
         Reach(
             tip,
             goal.pos,
             goal.quat,
-            point=chains._offsets[..., i, :],
+            point=chains._points[..., i, :],
             weight=None if weights is None else weights[..., i],
             priority=chains.priorities[i],
             tolerance=tuple(jnp.unstack(chains._tolerances[..., i, :], axis=-1)),
         )
-        for i, (tip, goal) in enumerate(zip(chains._tips, targets, strict=True))
+        for i, (tip, goal) in enumerate(zip(chains._tips, goals, strict=True))
     ]
-    relaxed = None if chains.relaxed is None else (chains.relaxed, chains._tolerances[..., 1].max(-1))
-    own = solve(linkage.with_offsets(chains._own, offsets), tasks, start, joints=chains._joints, relaxed=relaxed)
+    own = solve(linkage.with_offsets(chains._own, offsets), tasks, start, joints=chains._joints, relaxed=chains.relaxed)
     return lanes.apply(_leave, chains, own, q, valid, alpha, rank=(None, None, 1, 0, 0))
 
 
-def _enter(chains: Chains, targets: tuple[Goal, ...], q: Array) -> tuple[Array, Array, list[Goal], Array]:
+def _enter(chains: Chains, goals: tuple[Goal, ...], q: Array) -> tuple[Array, Array, list[Goal], Array]:
     tips = [chains.model._tree.index(tip) for tip in chains._tips]
-    animated = Posed(chains.model, q, tips).pose(tips) @ Pose(chains._offsets)
-    resolved = [goal.resolved(chains.model, q, tip) for goal, tip in zip(targets, animated, strict=True)]
+    animated = Posed(chains.model, q, tips).pose(tips) @ Pose(chains._points)
+    resolved = [goal._resolved(chains.model, q, tip) for goal, tip in zip(goals, animated, strict=True)]
     valid = jnp.stack([valid for _, valid in resolved]).all()
     return *linkage.entered(chains.model, chains._own, q), [goal for goal, _ in resolved], valid
 
@@ -115,5 +115,5 @@ def _enter(chains: Chains, targets: tuple[Goal, ...], q: Array) -> tuple[Array, 
 def _leave(chains: Chains, own: Solution, q: Array, valid: Array, alpha: Array) -> Solution:
     solved, valid = linkage.left(chains.model, chains._own, q, own.q), valid & (own.status != int(Status.INVALID))
     solved = solved if alpha is None else poses.layered(chains.model, q, solved, alpha)
-    status, errors = jnp.where(valid, own.status, int(Status.INVALID)), jnp.where(valid, own.errors, jnp.inf)
+    status, errors = jnp.where(valid, own.status, int(Status.INVALID)), jnp.where(valid, own.errors, jnp.nan)
     return replace(own, q=jnp.where(valid, solved, q), status=status, errors=errors)

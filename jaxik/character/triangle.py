@@ -58,8 +58,9 @@ def bend(
     sine, cosine = root(left * (a + b + distance)), root(inner * (distance + abs(a - b)))
     angle = 2 * jnp.arctan2(sine, cosine)
 
-    # A nearly straight limb has no plane to speak of: whatever it bends further is about the hinge.
-    further = 4 * jnp.maximum(angle - folded, 0) * (1 - ease(rotations.norm(normal) / 0.35))
+    # A limb that is nearly straight, or shut, has no plane to speak of: it leaves that pose about the hinge.
+    leaving = jnp.where(folded < jnp.pi / 2, angle - folded, folded - angle)
+    further = 4 * jnp.maximum(leaving, 0) * (1 - ease(rotations.norm(normal) / 0.35))
     axis = hinge if rigid else unit(normal + further * hinge, hinge)
     axis = unit(across(axis, upper), hinge)
     fold = rotations.multiply(rotations.about(axis, angle), rotations.about(unit(normal, hinge), -folded))

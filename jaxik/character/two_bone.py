@@ -11,9 +11,9 @@ from jaxik.arguments import Array
 from jaxik.character import goals, poses, triangle
 from jaxik.character.bones import BALLS, Posed, bone_index, descends, own_turn
 from jaxik.character.goals import TOLERANCE, Goal
-from jaxik.character.kernels import batched
 from jaxik.character.legs import poses_of
 from jaxik.errors import JaxikError, unknown
+from jaxik.lanes import batched
 from jaxik.model import Model
 from jaxik.pytrees import data, pytree, replace, static
 from jaxik.solver import Solution, Status
@@ -71,7 +71,7 @@ class TwoBone:
         twist: Array = None,
         soften: Array = 1.0,
         keep: str = "component",
-        offset: Array = None,
+        point: Array = None,
         alpha: Array = None,
         tolerance: Array = TOLERANCE,
         relaxed: Array = None,
@@ -86,18 +86,18 @@ class TwoBone:
             twist: A further roll (...) [rad] about the line to the goal.
             soften: The share of full reach from which the limb straightens softly; 0.97 suits legs.
             keep: Which rotation the tip keeps when the goal has none: "component" or "local".
-            offset: The effector (..., 3) in the tip's frame, such as a sole.
+            point: The effector (..., 3) in the tip's frame, such as a sole.
             alpha: The layer's weight (...). Errors and status are those of full weight.
-            tolerance, relaxed: The errors (metres, radians) of a success, and the distance of `Status.RELAXED`.
+            tolerance, relaxed: The errors of a success, and of `Status.RELAXED`, as for `jaxik.solve`.
         """
         if keep not in _KEEPS:
             raise unknown("rotation to keep", keep, _KEEPS)
         if pole is not None and pole_direction is not None:
             raise JaxikError("give either a pole or a pole_direction")
         goal = goals.as_goal(goal)
-        if keep == "local" and offset is not None and goal.quat is None:
-            raise JaxikError('with keep="local" an offset turns with the limb; name a frame there as the tip instead')
-        options = _Options(pole, pole_direction, twist, soften, keep, offset, alpha, tolerance, relaxed)
+        if keep == "local" and point is not None and goal.quat is None:
+            raise JaxikError('with keep="local" a point turns with the limb; name a frame there as the tip instead')
+        options = _Options(pole, pole_direction, twist, soften, keep, point, alpha, tolerance, relaxed)
         return _solve(self, goal, options, self.model._as_q(q))
 
     def stretched(self, q: Array, goal: Goal | Pose | Array, limit: Array = 1.2) -> TwoBone:
@@ -119,10 +119,10 @@ class _Options:
     twist: Array = data()
     soften: Array = data()
     keep: str = static()
-    offset: Array = data(3)
+    point: Array = data(3)
     alpha: Array = data()
-    tolerance: Array = data(2)
-    relaxed: Array = data()
+    tolerance: Any = data(tuples=True)
+    relaxed: Any = data(tuples=True)
 
 
 @pytree
@@ -133,8 +133,8 @@ class _Limit:
 @batched()
 def _stretch(limb: TwoBone, goal: Goal, most: _Limit, q: Array) -> Array:
     joints = Posed(limb.model, q, limb._bones).pose(list(limb._bones))
-    goal, _ = goal.resolved(limb.model, q, joints[2])
-    distance = rotations.norm(joints.pos[2] + goal.errors(joints[2])[0] - joints.pos[0])
+    goal, _ = goal._resolved(limb.model, q, joints[2])
+    distance = rotations.norm(joints.pos[2] + goal._errors(joints[2])[0] - joints.pos[0])
     return jnp.clip(distance / rotations.norm(jnp.diff(joints.pos, axis=0)).sum(), 1, most.limit)
 
 
@@ -142,8 +142,8 @@ def _stretch(limb: TwoBone, goal: Goal, most: _Limit, q: Array) -> Array:
 def _solve(limb: TwoBone, goal: Goal, options: _Options, q: Array) -> Solution:
     model, bones = limb.model, list(limb._bones)
     body = Posed(model, q, bones)
-    joints, effector = body.pose(bones), Pose() if options.offset is None else Pose(options.offset)
-    goal, valid = goal.resolved(model, q, joints[2] @ effector)
+    joints, effector = body.pose(bones), Pose() if options.point is None else Pose(options.point)
+    goal, valid = goal._resolved(model, q, joints[2] @ effector)
     quat = joints.quat[2] if goal.quat is None else goal.quat
     pos = (joints[2] @ effector).pos if goal.pos is None else goal.pos
     pole = options.pole_direction if options.pole is None else options.pole - joints.pos[0]
@@ -164,6 +164,6 @@ def _solve(limb: TwoBone, goal: Goal, options: _Options, q: Array) -> Solution:
         whole = rotations.multiply(quat, rotations.inverse(joints.quat[2]))
         turns[bones[2]] = own_turn(joints.quat[2], whole, bend.lower)
     solved = body.turned(turns, within_limits=True)
-    errors = rotations.norm(jnp.stack(goal.errors(Posed(model, solved, bones).pose(bones[2]) @ effector)))
+    errors = rotations.norm(jnp.stack(goal._errors(Posed(model, solved, bones).pose(bones[2]) @ effector)))
     ending = {"tolerance": options.tolerance, "relaxed": options.relaxed, "alpha": options.alpha}
     return goals.verdict(model, q, solved, errors, int(Status.OUT_OF_REACH), valid=valid, **ending)

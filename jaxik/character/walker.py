@@ -14,12 +14,12 @@ from jaxik.batches import Record
 from jaxik.character import gait, pelvis, stance, stride
 from jaxik.character.gait import Cue
 from jaxik.character.ground import Ground
-from jaxik.character.kernels import kernel
 from jaxik.character.maths import decay, lag, mix
 from jaxik.character.settings import FootSettings
 from jaxik.character.stance import ANKLE, HIP, TOE, Build, Stance
 from jaxik.character.stride import Moment, Stride
 from jaxik.collision.terrain import Terrain
+from jaxik.lanes import kernel
 from jaxik.model import Model
 from jaxik.pytrees import choose, data, pytree, replace
 from jaxik.solver import Status
@@ -72,7 +72,7 @@ class FeetInfo(Record):
     drop: Array = data()
     alpha: Array = data()
 
-    def unless(self, valid: Array) -> FeetInfo:
+    def _unless(self, valid: Array) -> FeetInfo:
         """Itself if `valid`, else zeros with the status `INVALID`."""
         blank = jax.tree.map(jnp.zeros_like, self)
         return choose(valid, self, replace(blank, status=blank.status + int(Status.INVALID)))
@@ -214,7 +214,7 @@ class Walker(NamedTuple):
         q, info = self._finish(frame.alpha, frame.q, now, new, level, goals, cue)
         memory = pack(new, jnp)
         valid = jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves((frame, memory, q))]).all() & (frame.dt > 0)
-        return jnp.where(valid, memory, packed), jnp.where(valid, q, frame.q), info.unless(valid)
+        return jnp.where(valid, memory, packed), jnp.where(valid, q, frame.q), info._unless(valid)
 
     def _landing_ceiling(self, level: Array, foot: Stride, cue: Cue, joints: Pose) -> Array:
         """How high the pelvis may be when this foot lands."""

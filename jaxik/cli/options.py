@@ -27,7 +27,7 @@ def model(arguments: argparse.Namespace, name: str = "file") -> Model:
         built = getattr(robots, path)()
         return io.formats.floating(built) if arguments.floating_base else built
     options = {"args": dict(arguments.arg), "packages": dict(arguments.package)}
-    return io.load(path, arguments.floating_base, mimics=not arguments.no_mimics, **options)
+    return io.load(path, floating_base=arguments.floating_base, mimics=not arguments.no_mimics, **options)
 
 
 def pair(text: str) -> tuple[str, str]:

@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     pairs = {"type": options.pair, "action": "append", "default": [], "metavar": "BONE=FRAME"}
     parser.add_argument("--map", help="the robot's frame for a bone, in place of the one found", **pairs)  # type: ignore[arg-type]
     parser.add_argument("--ankle-height", type=float, metavar="M", help="of the robot's ankle frames over its soles")
-    parser.add_argument("--max-speed", type=motion.positive, default=15.0, metavar="RAD/S", help="default: 15")
+    parser.add_argument("--max-velocity", type=motion.positive, default=15.0, metavar="RAD/S", help="default: 15")
     parser.add_argument("-o", "--output", metavar="FILE", help="a CSV or NPY table, or a BVH, glTF or GLB file")
 
 
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output and Path(arguments.output).suffix.lower() not in SUFFIXES:
         raise FileError(f"the result's file must end in {', '.join(SUFFIXES)}", arguments.output)
     robot, (feet, scale) = options.model(arguments, "robot"), motion.load(arguments)
-    given = {"ankle_height": arguments.ankle_height, "max_speed": arguments.max_speed}
+    given = {"ankle_height": arguments.ankle_height, "max_velocity": arguments.max_velocity}
     result = character.retarget(feet.clip, robot, dict(arguments.map), legs=feet.legs, up=feet.up, **given)
     options.say(f"the robot, with z up and facing +x, has legs {result.scale / scale:.2f} times as long")
     options.say(", ".join(f"{bone}={frame}" for bone, frame in result.names.items()) + " (--map overrides)")

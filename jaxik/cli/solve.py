@@ -25,6 +25,7 @@ from jaxik.io import files, results
 from jaxik.io.tables import Targets
 from jaxik.model import Model
 from jaxik.solver import Solution, Status, solve
+from jaxik.solver.solution import in_words
 from jaxik.streaming import solve_in_chunks
 from jaxik.tasks import Reach, Task
 
@@ -80,7 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
             with open(output, "wb") if output else contextlib.nullcontext(sys.stdout.buffer) as stream:
                 counts = _to_stream(stream, layout, chunks(0))
     if arguments.targets:
-        tally = ", ".join(f"{counts[status]:,} {status.name.lower()}" for status in Status if counts[status])
+        tally = ", ".join(f"{counts[status]:,} {in_words(status)}" for status in Status if counts[status])
         options.say(f"{counts.sum():,} goals: {tally}")
     return int(counts[Status.SUCCESS] < counts.sum())
 
@@ -98,7 +99,7 @@ def _targets(arguments: argparse.Namespace) -> Targets:
     if arguments.targets:
         if arguments.pos or arguments.quat:
             raise JaxikError("give either --targets, or --pos and --quat")
-        return io.read_targets(arguments.targets, quat_order=arguments.quat_order, decimal=arguments.decimal)
+        return io.load_targets(arguments.targets, quat_order=arguments.quat_order, decimal=arguments.decimal)
     quat = _vector(arguments.quat, 4, "--quat")
     quat = np.roll(quat, 1) if quat is not None and arguments.quat_order == "xyzw" else quat
     return Targets(_vector(arguments.pos, 3, "--pos"), quat)
@@ -136,7 +137,7 @@ def _with_goals(model: Model, tasks: dict[str, Task], targets: Targets, argument
     if not all(bound > 0 for bound in arguments.tolerance):
         raise JaxikError("--tolerance takes two positive numbers: metres and radians")
     tolerance = tuple(arguments.tolerance)
-    return [task if task.preference else dataclasses.replace(task, tolerance=tolerance) for task in tasks.values()]
+    return [task if task._preference else dataclasses.replace(task, tolerance=tolerance) for task in tasks.values()]
 
 
 def _layout(model: Model, targets: Targets, output: str | None, inputs: list[str | None]) -> results.Csv | results.Npy:

@@ -9,9 +9,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jaxik import io
+from jaxik.character import courses, walk
 from jaxik.cli import options
 from jaxik.io import clips
 
@@ -21,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--frame", action="append", metavar="NAME", help="a frame to drag; by default the end of each limb"
     )
-    parser.add_argument("--terrain", metavar="KIND", help="flat, stairs, slope or rough, for a clip; or a mesh's file")
+    parser.add_argument("--terrain", metavar="KIND", help=f"a mesh's file; or for a clip, {', '.join(courses.KINDS)}")
     parser.add_argument("--animation", metavar="NAME", help="which of a glTF's animations; by default the first")
     parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1, so only this computer can connect")
     parser.add_argument("--port", type=int, default=8080, help="default: 8080, or the next that is free")
@@ -32,15 +31,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     subject, place = _subject(arguments), {"host": arguments.host, "port": arguments.port}
     print("Compiling...", flush=True)
-    with Viewer(subject, frames=arguments.frame, terrain=_terrain(arguments.terrain), **place) as viewer:
+    with Viewer(subject, frames=arguments.frame, terrain=arguments.terrain, **place) as viewer:
         print(f"Open {viewer.url} in a browser. Ctrl-C stops the viewer.", flush=True)
         with contextlib.suppress(KeyboardInterrupt):
             viewer.run()
 
 
 def _subject(arguments: argparse.Namespace) -> Any:
-    from jaxik.character import walk
-
     suffix = Path(arguments.file).suffix.lower()
     if suffix == ".toml":
         return io.Reloader(arguments.file)
@@ -51,13 +48,3 @@ def _subject(arguments: argparse.Namespace) -> Any:
     else:
         return options.model(arguments)
     return clip.model if arguments.frame or len(clip.times) < 2 else clip
-
-
-def _terrain(name: str | None) -> Any:
-    from jaxik.collision import Terrain
-    from jaxik.viz import surfaces
-
-    if name is None or not Path(name).suffix:
-        return name
-    triangles = surfaces.read_mesh(Path(name))
-    return Terrain.mesh(triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3))

@@ -36,14 +36,14 @@ class Avoid(Task):
     margin: Array = data(default=0.0)
     priority: float = static(default=-1, kw_only=True)
 
-    def check(self) -> None:
-        Task.check(self)
+    def _check(self) -> None:
+        Task._check(self)
         require_body(self.body)
         self.__dict__["scene"] = as_scene(self.scene)
 
-    def terms(self, kin: Kin) -> list[Term]:
-        body, scene, tolerance = self.body, as_scene(self.scene), self.tolerances()[0]
-        poses = [kin.pose(part.frame) for part in body.parts]
+    def _terms(self, kin: Kin) -> list[Term]:
+        body, scene, tolerance = self.body, as_scene(self.scene), self._tolerances()[0]
+        poses = [kin.pose(part.frame) for part in body._parts]
         placed = Pose(jnp.stack([pose.pos for pose in poses]), jnp.stack([pose.quat for pose in poses]))
         aim = self.margin + jnp.where(tolerance < jnp.inf, tolerance, 0)
         found = proximity.search(body, scene, placed, aim + _FORESIGHT)

@@ -28,7 +28,7 @@ Pairs = Iterable[tuple[str, str]]
 
 
 class Part(NamedTuple):
-    """The spheres, or the capsules, of one link or held object: its name, its frame and its rows in `Body.shapes`."""
+    """The spheres, or the capsules, of one link or held object: its name, its frame and its rows in `Body._shapes`."""
 
     name: str
     frame: str
@@ -38,21 +38,14 @@ class Part(NamedTuple):
 
 @pytree
 class Body:
-    """Spheres and capsules that contain a robot's links. Make one with `from_model` or `from_shapes`.
+    """Spheres and capsules that contain a robot's links. Make one with `from_model` or `from_shapes`."""
 
-    Attributes:
-        shapes: Rows (n, 7) of start, end and radius [m] in the link's frame. A sphere starts where it ends.
-        bounds: A sphere (parts, 4) around each part, as centre and radius.
-        errors: For each part (parts,), a bound [m] on how far its link's spheres stand out of the true shapes.
-        exposed, pairs: The parts that are checked against a scene, and against each other.
-    """
-
-    shapes: Array = data(None, 7)
-    bounds: Array = data(None, 4)
-    errors: Array = data(None)
-    parts: tuple[Part, ...] = static()
-    exposed: tuple[int, ...] = static()
-    pairs: tuple[tuple[int, int], ...] = static()
+    _shapes: Array = data(None, 7)  # start, end and radius [m] in the link's frame; a sphere starts where it ends
+    _bounds: Array = data(None, 4)  # the centre and radius of a sphere around each part
+    _errors: Array = data(None)  # for each part, how far [m] its link's spheres may stand out of the true shapes
+    _parts: tuple[Part, ...] = static()
+    _exposed: tuple[int, ...] = static()  # the parts that are checked against a scene
+    _pairs: tuple[tuple[int, int], ...] = static()  # and against each other
 
     @staticmethod
     def from_model(
@@ -71,7 +64,7 @@ class Body:
         and meshes are covered with spheres, and `fit_errors` says how closely.
 
         Args:
-            ignore: The pairs of links that are never checked, as from `jaxik.io.read_srdf`. By default they are found:
+            ignore: The pairs of links that are never checked, as from `jaxik.io.load_srdf`. By default they are found:
                 neighbours, and links that overlap in nearly all sampled poses, or at home and in most of them.
             mounted: The links that are not checked against a scene; by default those that cannot move.
             role: Which of the shapes to use, "collision" or "visual".
@@ -102,24 +95,24 @@ class Body:
     @property
     def checks(self) -> tuple[tuple[str, str | None], ...]:
         """What each of `distances` lies between: two links, or a link and None for the scene."""
-        names = [part.name for part in self.parts]
-        return (*((names[i], None) for i in self.exposed), *((names[i], names[j]) for i, j in self.pairs))
+        names = [part.name for part in self._parts]
+        return (*((names[i], None) for i in self._exposed), *((names[i], names[j]) for i, j in self._pairs))
 
     @property
     def fit_errors(self) -> dict[str, float]:
         """For each link, a bound [m] on how far the body stands out of its true shapes, which it always contains."""
-        return {part.name: float(error) for part, error in zip(self.parts, self.errors, strict=True)}
+        return {part.name: float(error) for part, error in zip(self._parts, self._errors, strict=True)}
 
     def ignoring(self, *pairs: tuple[str, str | None]) -> Body:
         """The body without these `checks`: pairs of links, or a link and None to let it touch the scene."""
-        names = [part.name for part in self.parts]
+        names = [part.name for part in self._parts]
         for name in itertools.chain(*pairs):
             if name is not None and name not in names:
                 raise unknown("link with shapes", name, dict.fromkeys(names))
         dropped = set(map(frozenset, pairs))
-        exposed = tuple(i for i in self.exposed if {names[i], None} not in dropped)
-        kept = tuple((i, j) for i, j in self.pairs if {names[i], names[j]} not in dropped)
-        return replace(self, exposed=exposed, pairs=kept)
+        exposed = tuple(i for i in self._exposed if {names[i], None} not in dropped)
+        kept = tuple((i, j) for i, j in self._pairs if {names[i], names[j]} not in dropped)
+        return replace(self, _exposed=exposed, _pairs=kept)
 
     def holding(
         self,
@@ -137,37 +130,37 @@ class Body:
         It is checked against the scene, and against all links but those in `touching`: by default the ones that are
         rigid with `frame` or hang from those, such as a hand and its fingers.
         """
-        tree, names = model._tree, [part.name for part in self.parts]
+        tree, names = model._tree, [part.name for part in self._parts]
         if name in names:
             raise JaxikError(f'the body already has a "{name}"; pass another name=')
         if touching is None:
             base = _mover(tree, tree.index(frame))
-            touching = [part.name for part in self.parts if base in [-1, *tree.lineage([tree.index(part.frame)])]]
+            touching = [part.name for part in self._parts if base in [-1, *tree.lineage([tree.index(part.frame)])]]
         rows, error = fit([shapes] if isinstance(shapes, Shape) else shapes, Fitting(spheres, tolerance))
         body = self._with(name, tree.frames[tree.index(frame)], rows, error)
-        new, old = range(len(names), len(body.parts)), range(len(names))
-        body = replace(body, exposed=(*body.exposed, *new), pairs=(*body.pairs, *itertools.product(old, new)))
+        new, old = range(len(names), len(body._parts)), range(len(names))
+        body = replace(body, _exposed=(*body._exposed, *new), _pairs=(*body._pairs, *itertools.product(old, new)))
         return body.ignoring(*((name, link) for link in as_names(touching)))
 
     def _with(self, name: str, frame: str, rows: np.ndarray, error: float) -> Body:
         """The body with the parts of one more link, not yet checked against anything."""
         body, long = self, (rows[:, START] != rows[:, END]).any(1)
         for capsules in np.unique(long).tolist():
-            own, first = rows[long == capsules], len(body.shapes)
+            own, first = rows[long == capsules], len(body._shapes)
             body = replace(
                 body,
-                shapes=read_only([*body.shapes, *own]),
-                bounds=read_only([*body.bounds, _around(own)]),
-                errors=read_only([*body.errors, error]),
-                parts=(*body.parts, Part(name, frame, range(first, first + len(own)), capsules)),
+                _shapes=read_only([*body._shapes, *own]),
+                _bounds=read_only([*body._bounds, _around(own)]),
+                _errors=read_only([*body._errors, error]),
+                _parts=(*body._parts, Part(name, frame, range(first, first + len(own)), capsules)),
             )
         return body
 
     def __repr__(self) -> str:
-        capsules = sum(len(part.rows) for part in self.parts if part.capsules)
-        spheres = sum(len(part.rows) for part in self.parts) - capsules
-        fitted = f", fit error {1000 * self.errors.max():.1f} mm" if isinstance(self.errors, np.ndarray) else ""
-        return f"Body({spheres} spheres, {capsules} capsules, {len(self.pairs)} pairs{fitted})"
+        capsules = sum(len(part.rows) for part in self._parts if part.capsules)
+        spheres = sum(len(part.rows) for part in self._parts) - capsules
+        fitted = f", fit error {1000 * self._errors.max():.1f} mm" if isinstance(self._errors, np.ndarray) else ""
+        return f"Body({spheres} spheres, {capsules} capsules, {len(self._pairs)} pairs{fitted})"
 
 
 def _build(
@@ -181,30 +174,30 @@ def _build(
     for frame in progress.bar(sorted(shapes, key=tree.index), label="fitting shapes", unit="link"):
         own = shapes[frame]
         body = body._with(frame, frame, *fit([own] if isinstance(own, Shape) else own, fitting))
-    if not body.parts:
+    if not body._parts:
         raise JaxikError("a body needs at least one shape")
-    frames = [tree.index(part.frame) for part in body.parts]
+    frames = [tree.index(part.frame) for part in body._parts]
     movers = [_mover(tree, frame) for frame in frames]
     resting = [f for f in frames if _mover(tree, f) < 0] if mounted is None else [*map(tree.index, as_names(mounted))]
     pairs = [(i, j) for i, j in itertools.combinations(range(len(frames)), 2) if movers[i] != movers[j]]
-    body = replace(body, exposed=tuple(i for i, f in enumerate(frames) if f not in resting), pairs=tuple(pairs))
+    body = replace(body, _exposed=tuple(i for i, f in enumerate(frames) if f not in resting), _pairs=tuple(pairs))
     if ignore is None:
-        return replace(body, pairs=_worth_checking(model, body))
+        return replace(body, _pairs=_worth_checking(model, body))
     if isinstance(ignore, str | os.PathLike):
-        raise JaxikError("ignore takes pairs of link names; to use an SRDF, pass ignore=jaxik.io.read_srdf(path)")
+        raise JaxikError("ignore takes pairs of link names; to use an SRDF, pass ignore=jaxik.io.load_srdf(path)")
     ignore = list(ignore)
     if any(isinstance(pair, str) or len(pair) != 2 for pair in ignore):
         raise JaxikError('ignore takes pairs of link names, such as [("hand", "forearm")]')
     if strangers := sorted(set(itertools.chain(*ignore)) - set(tree.frames)):
         message = f"a pair to ignore has no effect, since there is {unknown('link', strangers[0], tree.frames)}"
         warnings.warn(message, JaxikWarning, stacklevel=3)
-    return body.ignoring(*(pair for pair in ignore if set(pair) <= {part.name for part in body.parts}))
+    return body.ignoring(*(pair for pair in ignore if set(pair) <= {part.name for part in body._parts}))
 
 
 def _worth_checking(model: Model, body: Body, samples: int = 200) -> tuple[tuple[int, int], ...]:
     """The body's pairs, less neighbours and those that overlap by design. A pair never seen to meet is kept."""
     tree = model._tree
-    movers = [_mover(tree, tree.index(part.frame)) for part in body.parts]
+    movers = [_mover(tree, tree.index(part.frame)) for part in body._parts]
 
     def carrier(mover: int) -> int | None:
         """The nearest rigid group above this one that has shapes."""
@@ -213,14 +206,14 @@ def _worth_checking(model: Model, body: Body, samples: int = 200) -> tuple[tuple
                 return mover
         return None
 
-    pairs = [(i, j) for i, j in body.pairs if carrier(movers[i]) != movers[j] and carrier(movers[j]) != movers[i]]
+    pairs = [(i, j) for i, j in body._pairs if carrier(movers[i]) != movers[j] and carrier(movers[j]) != movers[i]]
     if not pairs:
         return ()
     q = np.concatenate([np.asarray(model.home)[None], sample(model, 0, samples)])
-    poses = jax.tree.map(np.asarray, fk(model, q, [part.frame for part in body.parts]))
+    poses = jax.tree.map(np.asarray, fk(model, q, [part.frame for part in body._parts]))
     balls = []
-    for i, part in enumerate(body.parts):
-        rows, along = body.shapes[part.rows], np.linspace(0, 1, 9 if part.capsules else 1)[:, None, None]
+    for i, part in enumerate(body._parts):
+        rows, along = body._shapes[part.rows], np.linspace(0, 1, 9 if part.capsules else 1)[:, None, None]
         centres = (rows[:, START] + along * (rows[:, END] - rows[:, START])).reshape(-1, 3)
         balls.append((poses[:, i, None].apply(centres), np.tile(rows[:, RADIUS], len(along))))
 

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from jaxik.collision.meshes import subdivided
 from jaxik.spatial import rotations
 
 _LATTICE = 2500  # points in the solid's bounding box that are tried as centres
@@ -18,7 +19,7 @@ def covering_spheres(triangles: np.ndarray, count: int, tolerance: float) -> tup
     """
     extent = np.ptp(triangles.reshape(-1, 3), axis=0)
     step = max(np.sqrt(2 * (extent * np.roll(extent, 1)).sum() / _PATCHES), extent.max() / 200, 1e-9)
-    pieces = _subdivided(triangles, 1.5 * step)
+    pieces = subdivided(triangles, 1.5 * step)
     middles = pieces.mean(1)
     _, first, patch = np.unique(np.floor(middles / step).astype(int), axis=0, return_index=True, return_inverse=True)
     surface, patch = middles[first], patch.ravel()
@@ -73,19 +74,6 @@ def _fewest(excess: np.ndarray, count: int, tolerance: float) -> np.ndarray:
         owner = excess[best].argmin(0)
         best = [int(excess[:, owner == k].max(1).argmin()) for k in np.unique(owner)]
     return np.unique(best)
-
-
-def _subdivided(triangles: np.ndarray, longest: float) -> np.ndarray:
-    """The same surface, with longest edges halved until none is above `longest`."""
-    done = []
-    while len(triangles):
-        edges = np.linalg.norm(triangles - np.roll(triangles, -1, 1), axis=-1)
-        large = edges.max(1) > longest
-        done.append(triangles[~large])
-        order = (edges[large].argmax(1)[:, None] + np.arange(3)) % 3
-        a, b, c = np.take_along_axis(triangles[large], order[..., None], 1).swapaxes(0, 1)
-        triangles = np.concatenate([np.stack([a, (a + b) / 2, c], 1), np.stack([(a + b) / 2, b, c], 1)])
-    return np.concatenate(done)
 
 
 def _inner_points(triangles: np.ndarray) -> np.ndarray:

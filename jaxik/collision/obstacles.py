@@ -56,8 +56,8 @@ class Scene:
     Array([ 0.25, -0.1 ], dtype=float32)
     """
 
-    solids: Array = data(None, solids.WIDTH)
-    grids: tuple[Grid, ...] = ()
+    _solids: Array = data(None, solids.WIDTH)
+    _grids: tuple[Grid, ...] = ()
 
     @staticmethod
     def of(obstacles: Scene | Iterable[Scene] | None = None, capacity: int | None = None) -> Scene:
@@ -66,7 +66,7 @@ class Scene:
         for part in parts:
             if not isinstance(part, Scene):
                 raise JaxikError(f"an obstacle comes from collision.box, collision.sphere and so on, not {part!r:.80}")
-        tables = [_occupied(part.solids) for part in parts]
+        tables = [_occupied(part._solids) for part in parts]
         count = sum(table.shape[-2] for table in tables)
         capacity = max(8, count + -count % 8) if capacity is None else max(capacity, 1)
         if count > capacity:
@@ -74,25 +74,25 @@ class Scene:
         xp, shape = library(tables), _common_shape(table.shape[:-2] for table in tables)
         tables.append(np.zeros((capacity - count, solids.WIDTH), np.float32 if parts else float))
         table = xp.concatenate([xp.broadcast_to(table, shape + table.shape[-2:]) for table in tables], -2)
-        return Scene(table, tuple(grid for part in parts for grid in part.grids))
+        return Scene(table, tuple(grid for part in parts for grid in part._grids))
 
     @property
     def capacity(self) -> int:
         """How many solids it has room for."""
-        return self.solids.shape[-2]
+        return self._solids.shape[-2]
 
-    def moved(self, index: int, pose: Pose) -> Scene:
+    def with_pose(self, index: int, pose: Pose) -> Scene:
         """The scene with the obstacle of this number at `pose` in the world, which may be traced or batched."""
-        if not 0 <= index < self.capacity + len(self.grids):
-            raise JaxikError(f"no obstacle {index}; they are numbered from 0 to {self.capacity + len(self.grids) - 1}")
+        if not 0 <= index < self.capacity + len(self._grids):
+            raise JaxikError(f"no obstacle {index}; they are numbered from 0 to {self.capacity + len(self._grids) - 1}")
         pose = _pose("the obstacle", pose.pos, pose.quat)
         if index >= self.capacity:
-            numbered = enumerate(self.grids, self.capacity)
-            return replace(self, grids=tuple(replace(g, pose=pose) if i == index else g for i, g in numbered))
-        old = self.solids[..., index, :]
+            numbered = enumerate(self._grids, self.capacity)
+            return replace(self, _grids=tuple(replace(g, pose=pose) if i == index else g for i, g in numbered))
+        old = self._solids[..., index, :]
         new = _row(old[..., :1], pose.pos, pose.quat, old[..., solids.HALF.start :])
         xp, chosen = library(new), np.arange(self.capacity)[:, None] == index
-        return replace(self, solids=xp.where(*xp.broadcast_arrays(chosen, new[..., None, :], self.solids)))
+        return replace(self, _solids=xp.where(*xp.broadcast_arrays(chosen, new[..., None, :], self._solids)))
 
     def distance(self, points: Array) -> Array:
         """The signed distance (...) [m] from points (..., 3) to the nearest obstacle; infinite if there is none."""
@@ -155,9 +155,9 @@ def _to_point(scene: Scene, point: Array) -> Array:
         distance = solids.to_point(solid, solids.pose(solid).inverse().apply(point))
         return jnp.where((solid[solids.KIND] == solids.EMPTY) | (least <= distance), least, distance), None
 
-    least, _ = jax.lax.scan(visit, jnp.asarray(jnp.inf, point.dtype), scene.solids)
-    least = jnp.stack([least, *(grid.to_point(point) for grid in scene.grids)]).min()
-    return jnp.where(jnp.isfinite(point).all() & jnp.isfinite(scene.solids).all(), least, jnp.nan)
+    least, _ = jax.lax.scan(visit, jnp.asarray(jnp.inf, point.dtype), scene._solids)
+    least = jnp.stack([least, *(grid.to_point(point) for grid in scene._grids)]).min()
+    return jnp.where(jnp.isfinite(point).all() & jnp.isfinite(scene._solids).all(), least, jnp.nan)
 
 
 def _solid(what: str, kind: int, pos: Array, quat: Array, half: Array, radius: Array) -> Scene:

@@ -18,6 +18,7 @@ from jaxik.arguments import Array
 from jaxik.collision import solids
 from jaxik.collision.body import END, RADIUS, START, Body, Part
 from jaxik.collision.obstacles import Grid, Scene
+from jaxik.compiled import jit
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.pytrees import choose
@@ -36,7 +37,7 @@ class Nearest(NamedTuple):
 
 def part_poses(model: Model, q: Array, body: Body) -> Pose:
     """The world poses (parts,) of the body's parts."""
-    frames = [model._tree.index(part.frame) for part in body.parts]
+    frames = [model._tree.index(part.frame) for part in body._parts]
     return Chain(model, q, frames).pose(frames)
 
 
@@ -47,7 +48,7 @@ def search(body: Body, scene: Scene, poses: Pose, cutoff: Array, backend: str = 
     native = backend == "native" or (backend == "auto" and jax.default_backend() == "cpu")
     found, checksum = (_search_near if native else _search_all)(body, scene, poses, cutoff)
     checksum += poses.pos.sum() + poses.quat.sum() + jnp.minimum(cutoff, 0)
-    checksum += sum(grid.slope + grid.pose.pos.sum() + grid.pose.quat.sum() for grid in scene.grids)
+    checksum += sum(grid.slope + grid.pose.pos.sum() + grid.pose.quat.sum() for grid in scene._grids)
     return found._replace(distance=jnp.where(jnp.isfinite(checksum), found.distance, jnp.nan))
 
 
@@ -55,16 +56,16 @@ def measure(body: Body, scene: Scene, poses: Pose, nearest: Nearest) -> Array:
     """The distances (checks,) that `search` found, as differentiable functions of the poses, the body and the scene."""
 
     def to_obstacle(capsules: bool, row: Array, other: Array, T_world_part: Pose) -> Array:
-        shape, solid = _at(body.shapes, row), _at(scene.solids, jnp.clip(other, 0, scene.capacity - 1))
+        shape, solid = _at(body._shapes, row), _at(scene._solids, jnp.clip(other, 0, scene.capacity - 1))
         distance = _by_gradient(lambda shape, pose, solid: _to_solid(capsules, _moved(shape, pose), solid))(
             shape, T_world_part, solid
         )
-        for index, grid in enumerate(scene.grids, scene.capacity):
+        for index, grid in enumerate(scene._grids, scene.capacity):
             distance = jnp.where(other == index, _to_grid(capsules, _moved(shape, T_world_part), grid), distance)
         return distance
 
     def to_part(capsules: bool, row: Array, other: Array, T_world_part: Pose, T_world_other: Pose) -> Array:
-        sides = (_at(body.shapes, row), T_world_part), (_at(body.shapes, jnp.maximum(other, 0)), T_world_other)
+        sides = (_at(body._shapes, row), T_world_part), (_at(body._shapes, jnp.maximum(other, 0)), T_world_other)
         return _by_gradient(lambda one, other: _between(capsules, _moved(*one), _moved(*other)))(*sides)
 
     distances = nearest.distance
@@ -91,8 +92,8 @@ def _by_gradient(function: Callable[..., Array]) -> Callable[..., Array]:
 def _alike(body: Body) -> list[tuple[np.ndarray, bool, np.ndarray]]:
     """The checks in groups that share a formula: their indices, whether they have capsules, and their parts by side."""
     groups: dict[tuple[int, bool], list[tuple[int, ...]]] = {}
-    for check, parts in enumerate([*((i,) for i in body.exposed), *body.pairs]):
-        groups.setdefault((len(parts), any(body.parts[i].capsules for i in parts)), []).append((check, *parts))
+    for check, parts in enumerate([*((i,) for i in body._exposed), *body._pairs]):
+        groups.setdefault((len(parts), any(body._parts[i].capsules for i in parts)), []).append((check, *parts))
     return [(np.array(rows)[:, 0], capsules, np.array(rows)[:, 1:].T) for (_, capsules), rows in groups.items()]
 
 
@@ -101,40 +102,44 @@ def _search_all(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[N
     placed, count = _placed(body, poses), len(body.checks)
     found = Nearest(jnp.full(count, cutoff), jnp.zeros(count, jnp.int32), jnp.full(count, -1, jnp.int32))
     for checks, capsules, parts in _alike(body):
-        rows = _rows([body.parts[i] for i in parts[0]])
+        rows = _rows([body._parts[i] for i in parts[0]])
         if len(parts) == 2:
-            others = _rows([body.parts[i] for i in parts[1]])
+            others = _rows([body._parts[i] for i in parts[1]])
             distances = _between(capsules, placed[rows][:, :, None], placed[others][:, None])
         else:
-            others = np.tile(np.arange(scene.capacity + len(scene.grids), dtype=np.int32), (len(checks), 1))
-            distances = jax.vmap(functools.partial(_to_solid, capsules, placed[rows]), out_axes=2)(scene.solids)
-            distances = jnp.where(scene.solids[None, None, :, solids.KIND] == solids.EMPTY, jnp.inf, distances)
-            distances = jnp.dstack([distances, *(_to_grid(capsules, placed[rows], grid) for grid in scene.grids)])
+            others = np.tile(np.arange(scene.capacity + len(scene._grids), dtype=np.int32), (len(checks), 1))
+            distances = jax.vmap(functools.partial(_to_solid, capsules, placed[rows]), out_axes=2)(scene._solids)
+            distances = jnp.where(scene._solids[None, None, :, solids.KIND] == solids.EMPTY, jnp.inf, distances)
+            distances = jnp.dstack([distances, *(_to_grid(capsules, placed[rows], grid) for grid in scene._grids)])
         flat, each = distances.reshape(len(checks), -1), np.arange(len(checks))
         row, other = jnp.divmod(flat.argmin(1), others.shape[1])
         least = Nearest(flat.min(1), jnp.asarray(rows)[each, row], jnp.asarray(others)[each, other])
         least = _closer(least, Nearest(*(x[checks] for x in found)))
         found = Nearest(*(x.at[checks].set(new) for x, new in zip(found, least, strict=True)))
-    return found, scene.solids.sum()
+    return found, scene._solids.sum()
 
 
 def _search_near(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[Nearest, Array]:
     """The same, skipping every pair of parts, or part and solid, that a bounding sphere rules out."""
-    centres, radii, exposed = poses.apply(body.bounds[:, :3]), body.bounds[:, 3], np.array(body.exposed, int)
+    centres, radii, exposed = poses.apply(body._bounds[:, :3]), body._bounds[:, 3], np.array(body._exposed, int)
     placed = _placed(body, poses)
-    shapes = [placed[part.rows.start : part.rows.stop] for part in body.parts]
+    shapes = [placed[part.rows.start : part.rows.stop] for part in body._parts]
     nothing = Nearest(cutoff, jnp.int32(0), jnp.int32(-1))
 
     def near_solid(i: int, solid: Array, index: Array, best: Nearest) -> Nearest:
-        return _least(_to_solid(body.parts[i].capsules, shapes[i], solid), body.parts[i].rows.start, index, best)
+        return _least(_to_solid(body._parts[i].capsules, shapes[i], solid), body._parts[i].rows.start, index, best)
 
     def near_part(i: int, j: int, best: Nearest) -> Nearest:
         def visit(state: tuple[Array, Nearest]) -> tuple[Array, Nearest]:
             row, best = state
-            other = _moved(_at(body.shapes, row), T_world_other)
-            return row + 1, _least(_between(capsules, shapes[i], other[None]), body.parts[i].rows.start, row, best)
+            other = _moved(_at(body._shapes, row), T_world_other)
+            return row + 1, _least(_between(capsules, shapes[i], other[None]), body._parts[i].rows.start, row, best)
 
-        rows, T_world_other, capsules = body.parts[j].rows, poses[j], body.parts[i].capsules or body.parts[j].capsules
+        rows, T_world_other, capsules = (
+            body._parts[j].rows,
+            poses[j],
+            body._parts[i].capsules or body._parts[j].capsules,
+        )
         # Unlike a scan this is never unrolled, so the code does not grow with the square of the number of shapes.
         return jax.lax.while_loop(lambda state: state[0] < rows.stop, visit, (jnp.int32(rows.start), best))[1]
 
@@ -146,19 +151,19 @@ def _search_near(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[
                 for i, bound, best in zip(exposed, bounds, found, strict=True)
             ]
 
-        (found, checksum), solid = state, _at(scene.solids, index)
+        (found, checksum), solid = state, _at(scene._solids, index)
         found = jax.lax.cond(solid[solids.KIND] != solids.EMPTY, improve, lambda found: found, found)
         return found, checksum + solid.sum()
 
     state = [nothing] * len(exposed), jnp.zeros_like(cutoff)
     found, checksum = jax.lax.fori_loop(np.int32(0), np.int32(scene.capacity), visit, state)
-    for index, grid in enumerate(scene.grids, scene.capacity):
+    for index, grid in enumerate(scene._grids, scene.capacity):
         for k, i in enumerate(exposed):
-            part = body.parts[i]
+            part = body._parts[i]
             found[k] = _least(_to_grid(part.capsules, shapes[i], grid), part.rows.start, index, found[k])
-    first, second = np.array(body.pairs, int).reshape(-1, 2).T
+    first, second = np.array(body._pairs, int).reshape(-1, 2).T
     bounds = rotations.norm(centres[first] - centres[second]) - radii[first] - radii[second]
-    for (i, j), bound in zip(body.pairs, bounds, strict=True):
+    for (i, j), bound in zip(body._pairs, bounds, strict=True):
         found.append(_if_near(bound, functools.partial(near_part, i, j), nothing))
     return jax.tree.map(lambda *column: jnp.stack(column)[1:], nothing, *found), checksum
 
@@ -172,7 +177,7 @@ def _same(best: Nearest) -> Nearest:
     return best
 
 
-@jax.jit
+@jit
 def _least(distances: Array, first_row: Array, other: Array, best: Nearest) -> Nearest:
     """`best`, or the least of the `distances` from a run of shapes to `other`."""
     row = jnp.int32(first_row) + jax.lax.argmin(distances, 0, np.int32)
@@ -183,7 +188,7 @@ def _closer(found: Nearest, best: Nearest) -> Nearest:
     return choose(found.distance < best.distance, found, best)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _to_solid(capsules: bool, shapes: Array, solid: Array) -> Array:
     """The distances (...) from shapes (..., 7) in the world to a solid."""
     local = _moved(shapes, solids.pose(solid).inverse())
@@ -191,7 +196,7 @@ def _to_solid(capsules: bool, shapes: Array, solid: Array) -> Array:
     return (solids.to_segment(solid, start, end) if capsules else solids.to_point(solid, start)) - radius
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _to_grid(capsules: bool, shapes: Array, grid: Grid) -> Array:
     start, axis, radius = shapes[..., START], shapes[..., END] - shapes[..., START], shapes[..., RADIUS]
     if not capsules:
@@ -203,7 +208,7 @@ def _to_grid(capsules: bool, shapes: Array, grid: Grid) -> Array:
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _between(capsules: bool, shapes: Array, others: Array) -> Array:
     """The distances (...) between shapes (..., 7) in the same frame."""
     if capsules:
@@ -213,14 +218,14 @@ def _between(capsules: bool, shapes: Array, others: Array) -> Array:
     return cores - shapes[..., RADIUS] - others[..., RADIUS]
 
 
-@jax.jit
+@jit
 def _moved(shapes: Array, pose: Pose) -> Array:
     return jnp.concatenate([pose.apply(shapes[..., START]), pose.apply(shapes[..., END]), shapes[..., RADIUS:]], -1)
 
 
 def _placed(body: Body, poses: Pose) -> Array:
     """All shapes (n, 7) in the world."""
-    return _moved(body.shapes, poses[np.repeat(range(len(body.parts)), [len(part.rows) for part in body.parts])])
+    return _moved(body._shapes, poses[np.repeat(range(len(body._parts)), [len(part.rows) for part in body._parts])])
 
 
 def _rows(parts: Sequence[Part]) -> np.ndarray:

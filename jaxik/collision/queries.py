@@ -1,6 +1,5 @@
 """The public distance queries: each checks its arguments and maps `proximity` over a batch."""
 
-import functools
 from collections.abc import Iterable
 
 import jax
@@ -14,6 +13,7 @@ from jaxik.collision import proximity
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene, as_scene
 from jaxik.collision.proximity import Nearest
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError
 from jaxik.model import Model
 from jaxik.pytrees import cast, data, float_dtype, pytree, static
@@ -86,10 +86,10 @@ def closest(body: Body, found: Nearest) -> Contact:
         return Contact(found.distance.min(-1, initial=jnp.inf), none, none, ())
     check = found.distance.argmin(-1).astype(jnp.int32)
     other = jnp.take_along_axis(found.other, check[..., None], -1)[..., 0]
-    return Contact(found.distance.min(-1), check, jnp.where(check < len(body.exposed), other, -1), body.checks)
+    return Contact(found.distance.min(-1), check, jnp.where(check < len(body._exposed), other, -1), body.checks)
 
 
-@functools.partial(jax.jit, static_argnames="backend")
+@jit(static_argnames="backend")
 def nearest(model: Model, q: Array, body: Body, scene: Scene, cutoff: Array, backend: str = "auto") -> Nearest:
     """`proximity.search` over a batch: the distances without derivatives, for less work."""
     dtype = float_dtype(q)
@@ -108,7 +108,7 @@ def _checked(model: Model, q: Array, body: Body, scene: Obstacles) -> tuple[Mode
     return model, model._as_q(q), require_body(body), as_scene(scene)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _distances(backend: str, model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Array:
     dtype, found = float_dtype(q), nearest(model, q, body, scene, cutoff, backend)
     return lanes.apply(

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxik.collision.covering import covering_spheres, prism
-from jaxik.errors import FileError, JaxikError, require
+from jaxik.collision.meshes import read_mesh
+from jaxik.errors import JaxikError
 from jaxik.model import Shape
 from jaxik.spatial import Pose
 
@@ -58,13 +59,4 @@ def _triangles(shape: Shape, fitting: Fitting) -> np.ndarray:
     if shape.kind == "cylinder":
         angles, radius = np.arange(_SIDES) * 2 * np.pi / _SIDES, shape.size[0] / np.cos(np.pi / _SIDES)
         return prism(radius * np.column_stack([np.cos(angles), np.sin(angles)]), shape.size[1])
-    path, trimesh = fitting.locate(shape.mesh or ""), require("trimesh", "mesh")
-    if not path.is_file():
-        raise FileError("this mesh is not there; put it there, or give its package's folder with packages=", path)
-    try:
-        triangles = np.array(trimesh.load(path, force="mesh", process=False, skip_materials=True).triangles, float)
-    except Exception as error:  # each of trimesh's readers fails in its own way
-        raise FileError(f"cannot read this mesh ({error}); convert it to STL or OBJ", path) from error
-    if not triangles.size or not np.isfinite(triangles).all():
-        raise FileError("this mesh has no triangles, or vertices that are not finite; export it again", path)
-    return triangles * shape.size
+    return read_mesh(fitting.locate(shape.mesh or "")) * shape.size

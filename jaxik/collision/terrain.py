@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +11,7 @@ from jaxik.arguments import Array, as_array, as_finite, is_traced, library
 from jaxik.batches import Record
 from jaxik.collision import rays
 from jaxik.collision.rays import FAR, Found, HeightField, Mesh
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError
 from jaxik.pytrees import cast, choose, data, float_dtype, pytree, replace
 from jaxik.spatial import Pose, rotations
@@ -20,6 +19,7 @@ from jaxik.spatial.directions import as_unit
 
 _POS, _QUAT, _LOWER, _UPPER = slice(0, 3), slice(3, 7), slice(7, 10), slice(10, 13)
 _X, _Z, _ORIGIN = (1.0, 0.0, 0.0), (0.0, 0.0, 1.0), (0.0, 0.0, 0.0)
+_UNTURNED = (1.0, 0.0, 0.0, 0.0)
 
 
 @pytree
@@ -61,10 +61,10 @@ class Terrain:
         return Terrain._of(pose[..., None], np.full(3, -FAR), np.array([FAR, FAR, 0]), layer)
 
     @staticmethod
-    def boxes(size: Array, pose: Pose | None = None, *, layer: Array = 1) -> Terrain:
-        """One box, or n of them, with the full extents `size` (..., n, 3) [m] around `pose` (..., n)."""
+    def boxes(size: Array, pos: Array = _ORIGIN, quat: Array = _UNTURNED, *, layer: Array = 1) -> Terrain:
+        """One box, or n of them, of the full extents `size` (..., n, 3) [m], at `pos` and turned by `quat`."""
         size = as_finite(size, (3,), "a box's size", positive=True)
-        return Terrain._of(pose or Pose(), -size / 2, size / 2, layer)
+        return Terrain._of(Pose(pos, quat), -size / 2, size / 2, layer)
 
     @staticmethod
     def stairs(
@@ -112,7 +112,13 @@ class Terrain:
 
     @staticmethod
     def mesh(
-        vertices: Array, faces: Array, pose: Pose | None = None, *, solid: bool = False, layer: int = 1
+        vertices: Array,
+        faces: Array,
+        pos: Array = _ORIGIN,
+        quat: Array = _UNTURNED,
+        *,
+        solid: bool = False,
+        layer: int = 1,
     ) -> Terrain:
         """Triangles, as `faces` (m, 3) that index `vertices` (n, 3) [m]. Build it outside `jit`; `moved` moves it.
 
@@ -126,7 +132,7 @@ class Terrain:
             raise JaxikError(f"a mesh needs vertices (n, 3) and integer faces (m, 3), not {faces.dtype} {faces.shape}")
         if not len(faces) or faces.min() < 0 or faces.max() >= len(vertices):
             raise JaxikError(f"a mesh needs faces that number its vertices from 0 to {len(vertices) - 1}")
-        return Terrain._of(pose or Pose(), np.zeros(3), np.zeros(3), layer, Mesh.of(vertices[faces], solid))
+        return Terrain._of(Pose(pos, quat), np.zeros(3), np.zeros(3), layer, Mesh.of(vertices[faces], solid))
 
     @staticmethod
     def _of(pose: Pose, lower: Array, upper: Array, layer: Array, *surfaces: HeightField | Mesh) -> Terrain:
@@ -178,7 +184,7 @@ class _Ray:
     mask: Array = data()
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _raycast(backend: str, terrain: Terrain, ray: _Ray) -> Hit:
     dtype = float_dtype(ray.origin, ray.direction)
     origin, direction, length = (jnp.asarray(x, dtype) for x in (ray.origin, ray.direction, ray.length))

@@ -4,9 +4,9 @@ from jaxik.io.clips import load_clip, save_clip
 from jaxik.io.formats import load, save
 from jaxik.io.mjcf import from_qpos, to_qpos
 from jaxik.io.setups import Reloader, Setup, load_setup
-from jaxik.io.srdf import read_srdf
+from jaxik.io.srdf import load_srdf
 from jaxik.io.states import load_state, save_state
-from jaxik.io.tables import read_targets
+from jaxik.io.tables import load_targets
 
 __all__ = [
     "Reloader",
@@ -15,9 +15,9 @@ __all__ = [
     "load",
     "load_clip",
     "load_setup",
+    "load_srdf",
     "load_state",
-    "read_srdf",
-    "read_targets",
+    "load_targets",
     "save",
     "save_clip",
     "save_state",

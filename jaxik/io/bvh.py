@@ -16,6 +16,7 @@ from jaxik.errors import FileError, JaxikError, unknown
 from jaxik.io import files, skeleton
 from jaxik.io.skeleton import Bone, Space
 from jaxik.model.clip import Clip
+from jaxik.model.tree import children_of
 from jaxik.spatial import Pose, rotations
 
 CHANNELS = tuple(axis + kind for kind in ("position", "rotation") for axis in "XYZ")
@@ -199,7 +200,7 @@ def write(clip: Clip, path: files.PathLike, space: Space) -> None:
     quat = rotations.multiply(own[parents], rotations.multiply(local.quat, rotations.inverse(own[:-1])))
     known = dict(tree.source.channels) if isinstance(tree.source, BvhSource) else {}
     names = skeleton.distinct([name if name in known else re.sub(r"[\s{}]", "_", name) for name in tree.frames])
-    children = skeleton.children(parents)
+    children = children_of(parents)
 
     lines, columns = ["HIERARCHY"], []
     stack: list[Any] = [(root, 0) for root in children[-1][::-1]]

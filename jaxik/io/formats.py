@@ -15,8 +15,8 @@ XML_SUFFIXES = (".urdf", ".xacro", ".xml", ".mjcf")
 
 def load(
     path: files.PathLike,
-    floating_base: bool = False,
     *,
+    floating_base: bool = False,
     mimics: bool = True,
     args: Mapping[str, Any] | None = None,
     packages: Mapping[str, files.PathLike] | None = None,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError, unknown
 from jaxik.io import files
 from jaxik.kinematics.chain import Chain
@@ -111,7 +112,7 @@ def build(bones: Sequence[Bone], rest: Pose, local: Pose, travel: Any, source: A
         else:
             links.append(Link(bone.name, parent, None, pos, quat))
     name = next((bone.name for bone in bones if bone.movable), bones[0].name)
-    return Model.from_links(links, name=name, source=source), np.concatenate(columns, -1)
+    return Model._from_source(source, links, name), np.concatenate(columns, -1)
 
 
 def check_size(keys: int, bones: int) -> None:
@@ -150,7 +151,7 @@ def local_poses(model: Model, q: Any) -> tuple[Pose, Pose]:
     return poses[0], poses[1:]
 
 
-@jax.jit
+@jit
 @functools.partial(jax.vmap, in_axes=(None, 0))
 def _local_poses(model: Model, q: Any) -> Pose:
     return Chain(model, q, range(len(model.frames))).local_poses()
@@ -162,11 +163,3 @@ def world_poses(local: Pose, parents: Sequence[int]) -> list[Pose]:
     for parent, pose in zip(parents, local, strict=True):
         world.append(pose if parent < 0 else world[parent] @ pose)
     return world
-
-
-def children(parents: Sequence[int]) -> list[list[int]]:
-    """The children of each bone, and last, at index -1, the roots."""
-    result: list[list[int]] = [[] for _ in range(len(parents) + 1)]
-    for i, parent in enumerate(parents):
-        result[parent].append(i)
-    return result

@@ -4,7 +4,7 @@ from jaxik.errors import FileError
 from jaxik.io import files, markup
 
 
-def read_srdf(path: files.PathLike) -> list[tuple[str, str]]:
+def load_srdf(path: files.PathLike) -> list[tuple[str, str]]:
     """The pairs of links whose collisions an SRDF disables, for `Body.from_model(model, ignore=...)`."""
     robot = markup.parse(files.read_text(path), path)
     if robot.tag != "robot" or robot.find("link") is not None:

@@ -37,7 +37,7 @@ class Targets(NamedTuple):
     names: list[str] | None = None
 
 
-def read_targets(path: files.PathLike, *, quat_order: str | None = None, decimal: str | None = None) -> Targets:
+def load_targets(path: files.PathLike, *, quat_order: str | None = None, decimal: str | None = None) -> Targets:
     """The goals in a CSV, TSV or NPY file. A row with a NaN is kept, so that the solver can mark it alone as invalid.
 
     Large tables come back mapped from a file, so they may exceed the memory.

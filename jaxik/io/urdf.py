@@ -56,7 +56,7 @@ def read(robot: Any, source: Source, path: files.PathLike, *, mimics: bool = Tru
             (mass, com), shapes = _inertial(bodies[name]), tuple(_shapes(bodies[name], faults))
             links.append(Link(name, above, joint, pos, quat, mass, com, shapes))
     with files.blame(path):
-        model = Model.from_links(links, name=robot.get("name") or Path(path).stem, source=source)
+        model = Model._from_source(source, links, robot.get("name") or Path(path).stem)
     if faults:
         files.warn(path, f"{len(faults)} collision shapes were left out; the first is on {faults[0]}")
     if unbounded := [name for name, element in joints.items() if _lacks_bounds(element, mimics)]:

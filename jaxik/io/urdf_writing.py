@@ -111,7 +111,7 @@ def _update(element: Any, link: Link, joint: Joint, before: Link | None) -> None
 
 def _limits(joint: Joint) -> dict[str, str]:
     bounds = {"lower": _text([max(*joint.lower, -urdf.NO_BOUND)]), "upper": _text([min(*joint.upper, urdf.NO_BOUND)])}
-    velocity = _text(joint.velocity if math.isfinite(joint.velocity[0]) else [0])
+    velocity = _text(joint.max_velocity if math.isfinite(joint.max_velocity[0]) else [0])
     return ({} if joint.kind == "continuous" else bounds) | {"velocity": velocity}
 
 

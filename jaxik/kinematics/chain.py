@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik.arguments import Array
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError
 from jaxik.model import Model
 from jaxik.model.parts import SCALAR_KINDS
@@ -155,7 +156,7 @@ def _ways(kind: str, axes: np.ndarray) -> list[tuple[bool, np.ndarray]]:
     }.get(kind, [(False, axes[2])])
 
 
-@jax.jit
+@jit
 def _compose_down(local: Array, parent_rows: Array) -> Array:
     """World poses (1 + n, 7), the world's own first, from poses in the parent (n, 7).
 

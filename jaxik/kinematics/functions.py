@@ -1,6 +1,5 @@
 """The public kinematics: each function checks its arguments and maps one configuration's mathematics over a batch."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from jaxik import lanes
 from jaxik.arguments import Array, as_array
 from jaxik.chance import as_seed
+from jaxik.compiled import jit
 from jaxik.errors import unknown
 from jaxik.kinematics import extent, space
 from jaxik.kinematics.chain import Chain, massive
@@ -102,7 +102,7 @@ def _point(point: Array) -> Array:
     return None if point is None else as_array(point, (3,), "point")
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@jit(static_argnums=(0, 1, 2))
 def _batched(function: Any, statics: tuple[Any, ...], backend: str, model: Model, *vectors: Array) -> Any:
     dtype = float_dtype(vectors[0])
     vectors = jax.tree.map(lambda x: jnp.asarray(x, dtype), vectors)

@@ -1,5 +1,6 @@
 """The space of configurations, for one configuration: moving in it, measuring it and covering it."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -68,3 +69,11 @@ def from_unit_cube(tree: Tree, low: Array, high: Array, u: Array) -> Array:
 def bounds(model: Model, dtype: np.dtype) -> tuple[Array, Array]:
     """The model's lower and upper bounds (nq,) in `dtype`, rounded inward."""
     return limits.inward(jnp.asarray(model.lower, dtype), jnp.asarray(model.upper, dtype))
+
+
+def turned_towards(model: Model, q: Array, goal: Array) -> Array:
+    """`q` with the whole turns, within the limits, that bring it nearest to `goal`."""
+    turn = 2 * np.pi
+    fewest, most = jnp.ceil(jnp.minimum(model.lower - q, 0) / turn), jnp.floor(jnp.maximum(model.upper - q, 0) / turn)
+    turns = jnp.clip(jnp.round((goal - q) / turn), fewest, most)
+    return q + turn * jax.lax.stop_gradient(jnp.where(model._tree.circular, turns, 0))

@@ -7,7 +7,8 @@ LLVM code on a CPU ("native"), or as XLA operations on an accelerator ("lanes").
 
 from jaxik.lanes.adjoint import linear_map
 from jaxik.lanes.dependence import dependence
-from jaxik.lanes.linalg import dot, solve_positive
+from jaxik.lanes.linalg import dot, solve_positive, svd
 from jaxik.lanes.mapping import Batch, apply
+from jaxik.lanes.wrappers import batched, kernel
 
-__all__ = ["Batch", "apply", "dependence", "dot", "linear_map", "solve_positive"]
+__all__ = ["Batch", "apply", "batched", "dependence", "dot", "kernel", "linear_map", "solve_positive", "svd"]

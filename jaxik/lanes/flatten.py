@@ -137,8 +137,6 @@ def _updates_in_place(jaxpr: Any) -> bool:
 
 
 def _cond(graph: Graph, out: Any, index: Value, *args: Value, branches: Sequence[Any], **p: Any) -> list[Value]:
-    if p.get("branches_platforms"):
-        raise Unsupported("it depends on the platform")
     which, avals = arrays.scalar(graph, index), branches[0].out_avals
     if which.op == "const":
         return evaluate(graph, branches[min(max(int(which.value), 0), len(branches) - 1)], *args)
@@ -159,6 +157,13 @@ def _cond(graph: Graph, out: Any, index: Value, *args: Value, branches: Sequence
         graph.size += 1
         results = graph.results(region)[1:]
     return _shaped(results, avals)
+
+
+def _platform_index(graph: Graph, out: Any, *, platforms: Sequence[Any]) -> Value:
+    """The default branch, where the only other is for Pallas kernels, as in `jnp.diag`."""
+    if {name for names in platforms for name in names or ()} - {"mosaic"} or None not in platforms:
+        raise Unsupported("it depends on the platform")
+    return arrays.constant(graph, platforms.index(None), out.dtype)
 
 
 def _linear_solve(graph: Graph, out: Any, *args: Value, const_lengths: Any, jaxprs: Any) -> list[Value]:
@@ -194,6 +199,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "while": _while,
     "scan": _scan,
     "cond": _cond,
+    "platform_index": _platform_index,
     "custom_linear_solve": _linear_solve,
     "solve_positive": linalg.flatten_solve,
     "lanes": _lanes,

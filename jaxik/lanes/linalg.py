@@ -28,6 +28,48 @@ def solve_positive(matrix: Array, b: Array) -> Array:
     return solve_positive_p.bind(matrix, b.astype(matrix.dtype))
 
 
+def svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """`left` (m, k), `values` (k,) in no order, and `right` (k, n) with `matrix = left @ diag(values) @ right`.
+
+    k is the smaller size. A value of zero may have a vector of zeros. It has no reverse derivative.
+
+    The method is Hestenes's: turn pairs of rows until all are orthogonal. A pass of the loop turns half as many pairs
+    as there are rows, and then seats the rows anew as in a round-robin tournament, so that one short body serves.
+    """
+    count, length = matrix.shape
+    if count > length:
+        left, values, right = svd(matrix.T)
+        return right.T, values, left.T
+    if not count:
+        return jnp.zeros((0, 0), matrix.dtype), jnp.zeros(0, matrix.dtype), matrix
+    half, eps = (count + 1) // 2, jnp.finfo(matrix.dtype).eps
+    size = jnp.maximum(abs(matrix).max(), jnp.finfo(matrix.dtype).tiny)
+    # Beside each row stands its share of each original one.
+    rows = jnp.pad(jnp.concatenate([matrix / size, jnp.eye(count, dtype=matrix.dtype)], 1), ((0, count % 2), (0, 0)))
+    seats, cycle = np.r_[0, 2 * half - 1, 1 : 2 * half - 1], 2 * half - 1
+
+    def turn(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rows, calm, passes = state
+        a, b = rows[:half], rows[half:][::-1]
+        aa, ab, bb = ((x[:, :length] * y[:, :length]).sum(-1, keepdims=True) for x, y in ((a, a), (a, b), (b, b)))
+        askew = (abs(ab) > 4 * eps * jnp.sqrt(aa * bb)) & (jnp.minimum(aa, bb) > eps**2)
+        gap = (bb - aa) / 2
+        tangent = jnp.where(askew, jnp.where(gap < 0, -ab, ab) / (abs(gap) + jnp.sqrt(gap * gap + ab * ab)), 0)
+        cosine = 1 / jnp.sqrt(1 + tangent * tangent)
+        rows = jnp.concatenate([cosine * (a - tangent * b), (cosine * (b + tangent * a))[::-1]])
+        return rows[seats], jnp.where(askew.any(), 0, calm + 1), passes + 1
+
+    def unfinished(state: tuple[Array, Array, Array]) -> Array:
+        _, calm, passes = state
+        return ((calm < cycle) | (passes % cycle > 0)) & (passes < 30 * cycle)  # whole cycles restore the order
+
+    rows = jax.lax.while_loop(unfinished, turn, (rows, jnp.int32(0), jnp.int32(0)))[0][:count]
+    values = jnp.sqrt((rows[:, :length] ** 2).sum(-1))
+    values = jnp.where(values <= eps, 0, values)
+    right = rows[:, :length] * jnp.where(values == 0, 0, 1 / values)[:, None]
+    return rows[:, length:].T, values * size, right
+
+
 @jax.jit
 def _dense(matrix: Array, b: Array) -> Array:
     factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)

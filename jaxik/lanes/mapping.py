@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxik.arguments import Array, is_traced
 from jaxik.batches import batch_shape, core_ranks
+from jaxik.compiled import count_program
 from jaxik.errors import unknown
 from jaxik.lanes.lowering import BACKENDS
 from jaxik.lanes.primitive import bind
@@ -91,6 +92,7 @@ def apply(
 @functools.lru_cache(256)
 def _slot(key: Hashable) -> list[Any]:
     """A place for the program with this key."""
+    count_program()
     return []
 
 

@@ -54,12 +54,16 @@ def _abstract(*operands: Any, program: Program, backend: str) -> list[Any]:
     return [like.update(shape=batch + core.shape, dtype=core.dtype) for core in program.jaxpr.out_avals]
 
 
+@functools.lru_cache(64)
+def _compiled(program: Program, backend: str) -> Any:
+    """Not kept on the program: JAX's caches would close that into a cycle which is never collected."""
+    return jax.jit(functools.partial(lanes_p.bind, program=program, backend=backend))
+
+
 @lanes_p.def_impl
 def _eager(*operands: Array, program: Program, backend: str) -> list[Array]:
-    if ("eager", backend) not in program.derived:
-        program.derived["eager", backend] = jax.jit(functools.partial(lanes_p.bind, program=program, backend=backend))
     with jax.disable_jit(False):
-        return program.derived["eager", backend](*operands)
+        return _compiled(program, backend)(*operands)
 
 
 def _batch(operands: Sequence[Array], axes: Sequence[Any], *, program: Program, backend: str) -> tuple[Any, Any]:

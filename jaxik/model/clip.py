@@ -46,7 +46,7 @@ class Clip:
     name: str = static(default="clip")
     _curves: Curves | None = None
 
-    def check(self) -> None:
+    def _check(self) -> None:
         """Refuse keys that do not fit together."""
         keys, wanted = self.times.shape[-1], self.model.nq
         if keys == 0 or self.q.shape[-2:] != (keys, wanted):

@@ -27,12 +27,12 @@ def tabulate(tree: Tree, links: Sequence[Link]) -> np.ndarray:
         joint = joints[slot.frame]
         plain = slot.q[: KINDS[joint.kind][0]]
         table[LOWER, plain], table[UPPER, plain] = joint.lower, joint.upper
-        table[VELOCITY, slot.v], table[MOBILITY, slot.v] = joint.velocity, joint.mobility
+        table[VELOCITY, slot.v], table[MOBILITY, slot.v] = joint.max_velocity, joint.mobility
     for frame, (slot, (offset, multiplier, *higher)) in tree.drives.items():
         if frame == slot.frame or higher or multiplier == 0:
             continue
         joint, q, v = joints[frame], slot.q[0], slot.v[0]
-        table[VELOCITY, v] = min(table[VELOCITY, v], joint.velocity[0] / abs(multiplier))
+        table[VELOCITY, v] = min(table[VELOCITY, v], joint.max_velocity[0] / abs(multiplier))
         low, high = sorted((bound[0] - offset) / multiplier for bound in (joint.lower, joint.upper))
         low, high = max(low, table[LOWER, q]), min(high, table[UPPER, q])
         if low < high:

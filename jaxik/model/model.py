@@ -50,7 +50,6 @@ class Model:
         name: str = "model",
         loops: Iterable[Loop] = (),
         keyframes: Mapping[str, Mapping[str, Any]] | None = None,
-        source: Any = None,
     ) -> Model:
         """Build a model.
 
@@ -58,8 +57,14 @@ class Model:
             links: In any order. It is kept if parents come first; joints follow it in `q`.
             loops: Closed loops, which the solver and the tracker keep closed.
             keyframes: Named configurations, each as `configuration` takes them.
-            source: A reader's record of the file, with a `repr` that shows all its content.
         """
+        return Model._from_source(None, links, name, loops, keyframes)
+
+    @staticmethod
+    def _from_source(
+        source: Any, links: Iterable[Link], name: str, loops: Iterable[Loop] = (), keyframes: Any = None
+    ) -> Model:
+        """`from_links`, with a reader's record of the file, whose `repr` shows all its content."""
         ordered = parents_first(list(links))
         tree = Tree(ordered, tuple(loops), name, source)
         frozen = tuple(
@@ -77,7 +82,7 @@ class Model:
         *,
         lower: Array = -np.inf,
         upper: Array = np.inf,
-        velocity: Array = np.inf,
+        max_velocity: Array = np.inf,
         kinds: str | None = None,
         modified: bool = False,
         name: str = "model",
@@ -87,8 +92,8 @@ class Model:
         `kinds` has an "R" (revolute, the default) or a "P" (prismatic) for each joint. The joints are `joint1` to
         `jointN`. The frame `linkK` turns about, or slides along, its z axis; `tool` is the table's last frame.
         """
-        columns = {"a": a, "alpha": alpha, "d": d, "theta": theta, "lower": lower, "upper": upper, "velocity": velocity}
-        return Model.from_links(editing.from_dh(columns, kinds, modified), name=name)
+        columns = {"a": a, "alpha": alpha, "d": d, "theta": theta, "lower": lower, "upper": upper}
+        return Model.from_links(editing.from_dh(columns | {"max_velocity": max_velocity}, kinds, modified), name=name)
 
     @property
     def name(self) -> str:
@@ -173,7 +178,7 @@ class Model:
                 "upper": table[UPPER, plain],
                 "home": table[HOME, q],
             }
-            rates: dict[str, Any] = {"velocity": table[VELOCITY, v], "mobility": table[MOBILITY, v]}
+            rates: dict[str, Any] = {"max_velocity": table[VELOCITY, v], "mobility": table[MOBILITY, v]}
             if joint.kind == "continuous" and np.isfinite(table[[LOWER, UPPER], q[0]]).any():
                 joint = dataclasses.replace(joint, kind="revolute")
             links[frame] = dataclasses.replace(links[frame], joint=dataclasses.replace(joint, **bounds, **rates))
@@ -311,9 +316,9 @@ class Model:
     def _rebuilt(self, links: Sequence[Link], more_loops: Sequence[Loop] = ()) -> Model:
         keyframes = {name: dict(values) for name, values in self._keyframes}
         loops = (*self.loops, *more_loops)
-        return Model.from_links(links, name=self.name, loops=loops, keyframes=keyframes, source=self._tree.source)
+        return Model._from_source(self._tree.source, links, self.name, loops, keyframes)
 
-    def field_ranks(self) -> dict[str, Any]:
+    def _field_ranks(self) -> dict[str, Any]:
         """Core ranks, for broadcasting: a geometry's axis of frames is no batch axis."""
         return {"_geometry": [] if self._geometry is None else [2, 2]}
 

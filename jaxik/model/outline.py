@@ -41,15 +41,12 @@ def as_html(model: Model) -> str:
 
 def _branches(model: Model) -> Iterator[tuple[int, str]]:
     """Each frame, depth first, and the drawing in front of its name. An only child stands right under its parent."""
-    children: dict[int, list[int]] = {}
-    for frame, parent in enumerate(model._tree.parents.tolist()):
-        children.setdefault(parent, []).append(frame)
     stack = [(-1, "", "")]
     while stack:
         frame, branch, below = stack.pop()
         if frame >= 0:
             yield frame, branch
-        own = children.get(frame, [])
+        own = model._tree.children[frame]
         if len(own) == 1:
             stack.append((own[0], below, below))
         else:
@@ -64,5 +61,5 @@ def _describe(joint: Joint | None) -> tuple[str, str, str, str]:
         return plain(joint.name), joint.kind, f"= {law} {plain(mimic.source)}", ""
     bounded = any(map(math.isfinite, joint.lower + joint.upper))
     limits = ", ".join(f"{low:g} to {high:g}" for low, high in zip(joint.lower, joint.upper, strict=True))
-    speeds = ", ".join(f"{speed:g}" for speed in joint.velocity) if min(joint.velocity) < math.inf else ""
+    speeds = ", ".join(f"{speed:g}" for speed in joint.max_velocity) if min(joint.max_velocity) < math.inf else ""
     return plain(joint.name), joint.kind, limits if bounded else "", speeds

@@ -83,7 +83,7 @@ class Joint:
     Attributes:
         lower, upper: Bounds [rad or m] of the coordinates that are no quaternion: one number, or one each. A swing's
             are the half-axes of four quarter ellipses, and so must contain zero.
-        velocity: Speed limit [rad/s or m/s]: one number, or one for each velocity coordinate.
+        max_velocity: Speed limit [rad/s or m/s]: one number, or one for each velocity coordinate.
         mobility: Share of motion, likewise. Each step has the least sum of `(change / mobility)**2`.
         home: Default coordinates. None is zero, or the middle of a range that does not contain zero.
         reserve: The solver moves this joint only when it cannot succeed otherwise, as for a stretching bone.
@@ -94,7 +94,7 @@ class Joint:
     axis: Any = (0.0, 0.0, 1.0)
     lower: Any = -math.inf
     upper: Any = math.inf
-    velocity: Any = math.inf
+    max_velocity: Any = math.inf
     mobility: Any = 1.0
     home: Any = None
     mimic: Mimic | None = None
@@ -106,7 +106,7 @@ class Joint:
         of, plain = f'of joint "{self.name}"', KINDS[self.kind][0]
         bounds = (-math.inf, math.inf) if self.kind in ("continuous", "fixed", "ball") else (self.lower, self.upper)
         lower, upper = (_numbers(bound, plain, f"a limit {of}", finite=False, spread=True) for bound in bounds)
-        velocity = _numbers(self.velocity, self.nv, f"the velocity limit {of}", finite=False, spread=True)
+        velocity = _numbers(self.max_velocity, self.nv, f"the velocity limit {of}", finite=False, spread=True)
         mobility = _numbers(self.mobility, self.nv, f"the mobility {of}", spread=True)
         if any(low > high or low == math.inf or high == -math.inf for low, high in zip(lower, upper, strict=True)):
             raise JaxikError(f"the lower limit {of}, {self.lower}, is above its upper limit, {self.upper}; swap them")
@@ -120,7 +120,7 @@ class Joint:
         home = None if self.home is None else _numbers(self.home, self.nq, f"the home {of}")
         if home is not None and KINDS[self.kind][1]:
             home = home[:plain] + _unit(home[plain:], 4, f"the home quaternion {of}")
-        _settle(self, axis=axis, lower=lower, upper=upper, velocity=velocity, mobility=mobility, home=home)
+        _settle(self, axis=axis, lower=lower, upper=upper, max_velocity=velocity, mobility=mobility, home=home)
 
     @property
     def nq(self) -> int:

@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import Polynomial
 
 from jaxik.errors import JaxikError, quoted, unknown
-from jaxik.model.parts import KINDS, SCALAR_KINDS, Joint, Link, Loop
+from jaxik.model.parts import KINDS, SCALAR_KINDS, Joint, Link, Loop, Mimic
+
+_HIGHEST_DEGREE = 64  # of a mimic's polynomial, which multiplies along a chain of them
 
 
 class Slot(NamedTuple):
@@ -96,26 +97,30 @@ class Tree:
     def _drives(self) -> dict[int, tuple[Slot, tuple[float, ...]]]:
         """For each moving frame, the independent joint that drives it, and the polynomial between the two."""
         joints = {link.joint.name: link.joint for link in self.links if link.joint}
-        drives = {}
-        for i, joint in enumerate(link.joint for link in self.links):
-            if not joint or joint.kind == "fixed":
-                continue
-            law: tuple[Any, ...] = (0.0, 1.0)
-            chain = [joint.name]
-            while mimic := joint.mimic:
+        known: dict[str, tuple[Slot, tuple[float, ...]]] = {name: (s, (0.0, 1.0)) for name, s in self.slots.items()}
+        for joint in joints.values():
+            chain: dict[str, Mimic] = {}
+            while joint.name not in known and (mimic := joint.mimic):
+                chain[joint.name] = mimic
                 if mimic.source not in joints:
-                    raise JaxikError(
-                        f'joint "{joint.name}" is a mimic, but there is {unknown("joint", mimic.source, joints)}'
-                    )
+                    missing = unknown("joint", mimic.source, joints)
+                    raise JaxikError(f'joint "{joint.name}" is a mimic, but there is {missing}')
                 if mimic.source in chain:
-                    raise JaxikError(f"the mimic joints {quoted(chain)} form a cycle; make one of them independent")
+                    raise JaxikError(f"the mimic joints {quoted([*chain])} form a cycle; make one of them independent")
                 if joints[mimic.source].kind not in SCALAR_KINDS:
                     raise JaxikError(f'joint "{joint.name}" cannot mimic "{mimic.source}", which has no single value')
-                law = tuple(Polynomial(law)(Polynomial([mimic.offset, mimic.multiplier, *mimic.higher])).coef)
                 joint = joints[mimic.source]
-                chain.append(joint.name)
-            drives[i] = self.slots[joint.name], (*law, 0.0)[: max(2, len(law))]
-        return drives
+            for name, mimic in reversed(chain.items()):
+                slot, law = known[mimic.source]
+                known[name] = slot, _composed(name, mimic, law)
+        return {
+            i: known[link.joint.name] for i, link in enumerate(self.links) if link.joint and link.joint.name in known
+        }
+
+    @cached_property
+    def children(self) -> list[list[int]]:
+        """The children of each frame, and last, at index -1, the roots."""
+        return children_of(self.parents.tolist())
 
     @cached_property
     def plain(self) -> tuple[np.ndarray, np.ndarray]:
@@ -134,9 +139,8 @@ class Tree:
     def swings(self) -> tuple[np.ndarray, np.ndarray]:
         """The indices (k, 2) of each swing in `q`, and in a velocity."""
         slots = [slot for slot in self.slots.values() if slot.joint.kind == "swing"]
-        return np.array([s.q for s in slots], np.int32).reshape(-1, 2), np.array(
-            [s.v for s in slots], np.int32
-        ).reshape(-1, 2)
+        q, v = [slot.q for slot in slots], [slot.v for slot in slots]
+        return np.array(q, np.int32).reshape(-1, 2), np.array(v, np.int32).reshape(-1, 2)
 
     @cached_property
     def sliding(self) -> np.ndarray:
@@ -179,6 +183,14 @@ def read_only(values: Any) -> np.ndarray:
     return array
 
 
+def children_of(parents: Sequence[int]) -> list[list[int]]:
+    """The children of each node, and last, at index -1, the roots."""
+    children: list[list[int]] = [[] for _ in range(len(parents) + 1)]
+    for node, parent in enumerate(parents):
+        children[parent].append(node)
+    return children
+
+
 def parents_first(links: Sequence[Link]) -> list[Link]:
     """Check that `links` form trees, and order them: as given if parents already come first, else depth first."""
     if not links:
@@ -204,6 +216,20 @@ def parents_first(links: Sequence[Link]) -> list[Link]:
     if adrift := sorted(set(position) - {link.name for link in ordered}):
         raise JaxikError(f"the links {quoted(adrift)} hang on a cycle and reach no root; remove a joint among them")
     return ordered
+
+
+def _composed(name: str, mimic: Mimic, law: tuple[float, ...]) -> tuple[float, ...]:
+    """The polynomial of a joint that mimics one with this `law`."""
+    if (len(mimic.higher) + 1) * (len(law) - 1) > _HIGHEST_DEGREE:
+        raise JaxikError(f'joint "{name}" is a mimic of degree above {_HIGHEST_DEGREE}; let it follow a joint directly')
+    terms = np.zeros(1)
+    with np.errstate(all="ignore"):
+        for coefficient in reversed([mimic.offset, mimic.multiplier, *mimic.higher]):
+            terms = np.convolve(terms, law)
+            terms[0] += coefficient
+    if not np.isfinite(terms).all():
+        raise JaxikError(f'the multipliers of the mimics that lead to joint "{name}" overflow; make them smaller')
+    return tuple(terms[: max(2, len(np.trim_zeros(terms, "b")))].tolist())
 
 
 def _bare(joint: Joint) -> Joint:

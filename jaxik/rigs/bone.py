@@ -86,7 +86,7 @@ class Bone:
         return Pose(self.head, self.quat)
 
     @property
-    def rest_tail(self) -> Pose:
+    def _rest_tail(self) -> Pose:
         """The world pose of its tail at rest."""
         return self.rest @ Pose((0.0, self.length, 0.0))
 
@@ -107,7 +107,7 @@ class Bone:
         return tuple(map(joint, (self.name, f"{self.name}.twist"), groups))
 
     @property
-    def slide(self) -> Joint | None:
+    def _slide(self) -> Joint | None:
         """The joint that changes its length, if it stretches."""
         if not self.stretch:
             return None
@@ -123,7 +123,7 @@ class Bone:
         if not 0 < at < 1:
             raise JaxikError(f'bone "{self.name}" can be cut only between 0 and 1, not at {at}')
         near = dataclasses.replace(self, length=at * self.length, lock=self.lock + "y")
-        place = {"head": near.rest_tail.pos, "length": self.length - near.length, "connected": None}
+        place = {"head": near._rest_tail.pos, "length": self.length - near.length, "connected": None}
         return near, dataclasses.replace(self, name=name, parent=self.name, lock="xz", limits={"y": limits}, **place)
 
 

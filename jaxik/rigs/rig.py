@@ -58,13 +58,13 @@ class Rig:
     def _links(self, bone: Bone) -> Iterator[Link]:
         # A child hangs from its parent's tail, so that it follows a stretch.
         parent = None if bone.parent is None else f"{bone.parent}.tail"
-        origin = bone.rest if bone.parent is None else self.bones[bone.parent].rest_tail.inverse() @ bone.rest
+        origin = bone.rest if bone.parent is None else self.bones[bone.parent]._rest_tail.inverse() @ bone.rest
         joints = bone.joints
         if len(joints) == 2:
             yield Link(f"{bone.name}.swing", parent, joints[0], origin.pos, origin.quat)
             parent, origin = f"{bone.name}.swing", Pose()
         yield Link(bone.name, parent, joints[-1] if joints else None, origin.pos, origin.quat)
-        yield Link(f"{bone.name}.tail", bone.name, bone.slide, (0.0, bone.length, 0.0))
+        yield Link(f"{bone.name}.tail", bone.name, bone._slide, (0.0, bone.length, 0.0))
 
     def _bone(self, name: str) -> Bone:
         if name not in self.bones:
@@ -126,7 +126,7 @@ class Rig:
 
     def _connected(self, bone: Bone) -> bool:
         parent = self._bone(str(bone.parent))
-        touching = math.dist(bone.head, parent.rest_tail.pos) <= _TOUCHING * parent.length
+        touching = math.dist(bone.head, parent._rest_tail.pos) <= _TOUCHING * parent.length
         return touching if bone.connected is None else bone.connected
 
 
@@ -149,7 +149,7 @@ class RigChain:
     def joints(self) -> tuple[str, ...]:
         """The names of its joints."""
         bones = map(self.rig.bones.__getitem__, self.bones)
-        return tuple(joint.name for bone in bones for joint in (*bone.joints, bone.slide) if joint)
+        return tuple(joint.name for bone in bones for joint in (*bone.joints, bone._slide) if joint)
 
     def reach(
         self, pos: Array = None, quat: Array = None, *, influence: Array = None, q: Array = None, **options: Any
@@ -201,10 +201,10 @@ class RigChain:
         return jnp.where(mask & jnp.isfinite(turned), turned, q)
 
     def _rest(self, q: Array) -> Pose:
-        rest, above = self.rig.bones[self.bones[-1]].rest_tail, self.rig.bones[self.bones[0]].parent
+        rest, above = self.rig.bones[self.bones[-1]]._rest_tail, self.rig.bones[self.bones[0]].parent
         if q is None or above is None:
             return rest
-        return fk(self.rig.model, q, f"{above}.tail") @ (self.rig.bones[above].rest_tail.inverse() @ rest)
+        return fk(self.rig.model, q, f"{above}.tail") @ (self.rig.bones[above]._rest_tail.inverse() @ rest)
 
 
 def _turn(joint: Joint, values: Array) -> Array:

@@ -20,7 +20,7 @@ def hoisted(task: Task, model: Model, dtype: np.dtype) -> Task:
     if not isinstance(task, Residual):
         return task
     leaves, structure = jax.tree.flatten((model, task.args))
-    ranks = [*core_ranks(model), *task.field_ranks()["args"]]
+    ranks = [*core_ranks(model), *task._field_ranks()["args"]]
     cores = [
         jax.ShapeDtypeStruct(np.shape(x)[np.ndim(x) - rank :], jax.typeof(x).dtype)
         for x, rank in zip(leaves, ranks, strict=True)

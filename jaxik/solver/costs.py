@@ -1,13 +1,11 @@
 """The tasks' residuals and cost, for an optimisation loop of the user's own."""
 
-import functools
 from collections.abc import Iterable
 from typing import Any
 
-import jax
-
 from jaxik import lanes
 from jaxik.arguments import Array
+from jaxik.compiled import jit
 from jaxik.model import Model
 from jaxik.pytrees import float_dtype
 from jaxik.solver.problem import Problem, checked, prepared
@@ -27,7 +25,7 @@ def cost(model: Model, q: Array, tasks: Task | Iterable[Task], *, backend: str =
     return _evaluate(_cost, backend, model, model._as_q(q), checked(model, tasks))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@jit(static_argnums=(0, 1))
 def _evaluate(function: Any, backend: str, model: Model, q: Array, tasks: tuple[Task, ...]) -> Array:
     dtype = float_dtype(q)
     return lanes.apply(

@@ -37,9 +37,9 @@ class DLS:
     damping_max: Array = data(default=0.5)
     damping_epsilon: Array = data(default=0.15)
 
-    def step(self, problem: Problem, matrix: Array, residual: Array, damping: Array) -> Array:
+    def _step(self, problem: Problem, matrix: Array, residual: Array, damping: Array) -> Array:
         """The step (n,) for weighted rows. `damping` is the least that keeps a compromise from oscillating."""
-        left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
+        left, values, right = lanes.svd(matrix)
         threshold = jnp.maximum(self.damping_epsilon * problem.size, jnp.finfo(values.dtype).eps)
         own = (self.damping_max * problem.size) ** 2 * jnp.maximum(0, 1 - (values / threshold) ** 2)
         return _capped_sum(left, values / (values**2 + own + damping), right, residual, _CAP)
@@ -53,9 +53,9 @@ class SDLS:
     decomposition, so it is slower than the default.
     """
 
-    def step(self, problem: Problem, matrix: Array, residual: Array, damping: Array) -> Array:
+    def _step(self, problem: Problem, matrix: Array, residual: Array, damping: Array) -> Array:
         """The step (n,) for weighted rows. `damping` is the least that keeps a compromise from oscillating."""
-        left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
+        left, values, right = lanes.svd(matrix)
         tasks = problem.task[problem.term]
 
         def summed_by_task(columns: Array) -> Array:
@@ -70,5 +70,5 @@ class SDLS:
 
 def _capped_sum(left: Array, gains: Array, right: Array, residual: Array, caps: Array) -> Array:
     lengths = -GAIN * gains * lanes.dot(residual, left)
-    longest = caps / abs(right).max(-1)
+    longest = caps / jnp.maximum(abs(right).max(-1), 1e-6)
     return lanes.dot(jnp.clip(lengths, -longest, longest), right)

@@ -211,7 +211,7 @@ class _Level:
 
     def _step(self, matrix: Array, residual: Array, damping: Array) -> Array:
         if self.options.damping is not None:
-            return self.options.damping.step(self.problem, matrix, residual, damping)
+            return self.options.damping._step(self.problem, matrix, residual, damping)
         rows, columns = matrix.shape
         return damped_step(matrix, residual, damping, by_rows=columns > max(16, 3 * rows))
 

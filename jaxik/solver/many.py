@@ -1,6 +1,5 @@
 """Choosing among solutions: several distinct ones, or the nearest."""
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from jaxik import lanes
 from jaxik.arguments import Array, as_names
 from jaxik.batches import batch_shape, core_ranks
 from jaxik.chance import as_seed
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError
 from jaxik.kinematics import space
 from jaxik.model import Model
@@ -64,7 +64,7 @@ def solve_nearest(
     return many[..., 0]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@jit(static_argnums=(0, 1, 2, 3))
 def _many(
     k: int,
     attempts: int,
@@ -93,7 +93,7 @@ def _many(
     distances = found.errors.sum((-1, -2))  # the most exact first
     if near is not None:
         q0 = lanes.apply(
-            _turned_towards, model, jax.lax.stop_gradient(found.q), start, rank=(None, 1, 1), backend="vmap"
+            space.turned_towards, model, jax.lax.stop_gradient(found.q), start, rank=(None, 1, 1), backend="vmap"
         )
         preference = Posture(start, priority=max((task.priority for task in tasks), default=0) + 1)
         found = _solve(model, (*tasks, preference), q0, options, backend)
@@ -114,15 +114,6 @@ def _many(
 def _start(joints: Any, model: Model, tasks: Sequence[Task], start: Array, seed: Array, number: Array) -> Array:
     walls = Walls(Problem(model, tasks, start, joints))
     return jnp.where(number == 0, start, starts.restart(walls, start, seed, number))
-
-
-def _turned_towards(model: Model, q: Array, goal: Array) -> Array:
-    """`q` with the whole turns, within the limits, that bring it nearest to `goal`."""
-    turn = 2 * np.pi
-    turns = jnp.clip(
-        jnp.round((goal - q) / turn), jnp.ceil((model.lower - q) / turn), jnp.floor((model.upper - q) / turn)
-    )
-    return q + turn * jax.lax.stop_gradient(jnp.where(model._tree.circular, turns, 0))
 
 
 def _distinct(k: int, model: Model, *arrays: Array) -> Solution:

@@ -24,7 +24,7 @@ class Options:
     relaxed: Any = data(default=None, tuples=True)
     damping: DLS | SDLS | None = None
 
-    def check(self) -> None:
+    def _check(self) -> None:
         if not isinstance(self.damping, DLS | SDLS | None):
             raise JaxikError(f"damping must be None, jaxik.DLS() or jaxik.SDLS(), not {self.damping!r}")
         for name in "restarts", "iterations", "precision":

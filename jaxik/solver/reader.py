@@ -26,7 +26,7 @@ class Reader:
 
     def __init__(self, model: Model, task: Task, q: Array) -> None:
         self.model, self.task, self.q, self._survey = model, task, q, Survey(model, q)
-        self.terms = task.terms(self._survey)
+        self.terms = task._terms(self._survey)
         self.frames, self.massive = self._survey.frames, self._survey.massive
 
     def value(self, chain: Chain) -> Array:
@@ -109,4 +109,4 @@ class Reader:
 
     def _rows(self, q: Array, pos: Array, quat: Array, center: Array) -> Array:
         kin = Kin(self.model, q, {frame: Pose(pos[i], quat[i]) for i, frame in enumerate(self.frames)}, center)
-        return jnp.concatenate([jnp.zeros(0, q.dtype), *(term.value.astype(q.dtype) for term in self.task.terms(kin))])
+        return jnp.concatenate([jnp.zeros(0, q.dtype), *(term.value.astype(q.dtype) for term in self.task._terms(kin))])

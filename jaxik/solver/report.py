@@ -7,7 +7,7 @@ import numpy as np
 from jaxik.batches import take
 from jaxik.model import Model, limits
 from jaxik.solver.problem import checked
-from jaxik.solver.solution import Solution, Status
+from jaxik.solver.solution import Solution, Status, in_words, tally
 from jaxik.tasks import Task
 
 _ADVICE = {
@@ -25,30 +25,25 @@ def report(solution: Solution, model: Model, tasks: Task | Iterable[Task], limit
     status, problem = np.asarray(solution.status), (model, checked(model, tasks))
     if status.ndim == 0:
         return "\n".join(_explain(solution, *problem))
-    counts = ", ".join(f"{(status == s).sum():,} {_name(s)}" for s in Status if (status == s).any())
-    lines = [f"{status.size:,} problems: {counts}"]
+    lines = [f"{status.size:,} problems: {tally(status)}"]
     for index in map(tuple, np.argwhere(status != Status.SUCCESS)[:limit].tolist()):
         first, *rest = _explain(solution[index], *take(problem, index, status.shape))
         lines += [f"Item {index[0] if len(index) == 1 else index}: {first}", *rest]
     return "\n".join(lines)
 
 
-def _name(status: Status) -> str:
-    return status.name.lower().replace("_", " ")
-
-
 def _explain(solution: Solution, model: Model, tasks: tuple[Task, ...]) -> list[str]:
     status, q, attempts = Status(int(solution.status)), np.asarray(solution.q), int(solution.attempts)
-    lines = [f"{_name(status)}, after {int(solution.iterations)} steps from {attempts} start{'s' * (attempts != 1)}"]
+    lines = [f"{in_words(status)}, after {int(solution.iterations)} steps from {attempts} start{'s' * (attempts != 1)}"]
     for i, (task, errors) in enumerate(zip(tasks, np.asarray(solution.errors), strict=True)):
         parts = [
             f"{1e3 * error:.4g} {unit} (tolerance {1e3 * bound:.4g})"
-            for error, bound, unit in zip(errors, task.tolerances(), ("mm", "mrad"), strict=True)
+            for error, bound, unit in zip(errors, task._tolerances(), ("mm", "mrad"), strict=True)
             if bound is not None and error > bound
         ]
         if parts or np.isnan(errors).any():
             lines.append(
-                f"  task {i}, {task.label()}, "
+                f"  task {i}, {task._label()}, "
                 + ("misses by " + " and ".join(parts) if parts else "has no valid error")
             )
     if status == Status.SUCCESS:

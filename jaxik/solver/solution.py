@@ -3,6 +3,8 @@
 import enum
 from collections.abc import Iterable
 
+import numpy as np
+
 from jaxik.arguments import Array
 from jaxik.batches import Record
 from jaxik.model import Model
@@ -11,16 +13,16 @@ from jaxik.tasks import Task
 
 
 class Status(enum.IntEnum):
-    """How a solve ended. Whatever it is, `q` is finite and within the limits."""
+    """How a solve, a tracker's step or a plan ended. A solve's `q` is finite and within the limits, whatever it is."""
 
     SUCCESS = 0
-    """Every task with a tolerance is within it, and the rest have settled."""
+    """Every task with a tolerance is within it, and the rest have settled. A trajectory may be run."""
     RELAXED = 1
     """Not a success, but within the `relaxed` tolerance."""
     COMPROMISE = 2
     """Settled at the least cost found, between tasks that conflict."""
     OUT_OF_REACH = 3
-    """A goal lies beyond the chain's length, or beyond what its joints and limits allowed from every start tried."""
+    """A goal lies beyond the chain's length, or beyond what joints, limits and obstacles allowed from every start."""
     SINGULAR = 4
     """Stalled at a singular pose, with no restart allowed."""
     NOT_CONVERGED = 5
@@ -31,6 +33,35 @@ class Status(enum.IntEnum):
     """As near as this dtype can tell, which is too coarse for the tolerance."""
     EXHAUSTED = 8
     """`solve_many` found no further distinct solution; `q` repeats an earlier one."""
+    COLLISION = 9
+    """A path comes closer than the margin to an obstacle, or to the robot itself."""
+    START_COLLIDES = 10
+    """A path's start does."""
+    GOAL_COLLIDES = 11
+    """Its goal, or a via point, does."""
+    JOINT_LIMIT = 12
+    """A path passes a joint's limit."""
+    TASK_MISSED = 13
+    """A task that is held or followed along a path is out of its tolerance."""
+    JUMP = 14
+    """A path cannot be followed further on the same branch."""
+    UNPROVEN = 15
+    """No collision was seen, but a path grazes something for too long to prove that there is none."""
+
+
+def in_words(status: Array) -> str:
+    """The name of one status, for a sentence."""
+    return Status(int(status)).name.lower().replace("_", " ")
+
+
+def tally(statuses: Array) -> str:
+    """How many there are of each status.
+
+    >>> tally([0, 3, 0])
+    '2 success, 1 out of reach'
+    """
+    kinds, counts = np.unique(statuses, return_counts=True)
+    return ", ".join(f"{count:,} {in_words(kind)}" for kind, count in zip(kinds, counts, strict=True))
 
 
 @pytree

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxik import lanes
 from jaxik.arguments import Array, as_names
 from jaxik.chance import as_seed
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError
 from jaxik.kinematics import space
 from jaxik.model import Model, limits
@@ -79,7 +80,7 @@ def solve(
     return _solve(model, tasks, None if q0 is None else model._as_q(q0, "q0"), options, backend)
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@jit(static_argnums=4)
 def _solve(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options, backend: str) -> Solution:
     dtype = float_dtype(tasks, q0)
     model = cast(model, dtype)

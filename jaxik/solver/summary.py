@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxik import display
 from jaxik.arguments import is_traced
-from jaxik.solver.solution import Solution, Status
+from jaxik.solver.solution import Solution, Status, in_words
 
 
 def as_html(solution: Solution) -> str | None:
@@ -14,7 +14,7 @@ def as_html(solution: Solution) -> str | None:
     if not leaves or any(is_traced(x) or not hasattr(x, "__array__") for x in leaves):
         return None
     status, errors = np.asarray(solution.status), 1e3 * np.asarray(solution.errors)
-    names = {int(s): s.name.lower().replace("_", " ") for s in Status}
+    names = {int(s): in_words(s) for s in Status}
     if status.ndim == 0:
         caption = f"Solution: {names.get(int(status))}; {solution.iterations} steps from {solution.attempts} start(s)"
         rows = [(i, *(f"{x:.3g}" for x in error)) for i, error in enumerate(errors)]

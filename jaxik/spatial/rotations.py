@@ -14,6 +14,21 @@ import numpy as np
 
 from jaxik.arguments import Array
 
+__all__ = [
+    "about",
+    "between",
+    "exp",
+    "from_matrix",
+    "from_rpy",
+    "inverse",
+    "log",
+    "multiply",
+    "normalize",
+    "rotate",
+    "slerp",
+    "to_matrix",
+]
+
 IDENTITY = np.array([1.0, 0.0, 0.0, 0.0])
 
 

@@ -23,7 +23,7 @@ class Align(Task):
     axis: Array = data(3, default=(0.0, 0.0, 1.0), kw_only=True)
     relative_to: str | None = static(default=None, kw_only=True)
 
-    def terms(self, kin: Kin) -> list[Term]:
+    def _terms(self, kin: Kin) -> list[Term]:
         axis = rotations.rotate(kin.pose(self.frame, self.relative_to).quat, self.axis)
         return [Term(misalignment(self.direction, axis), angular=True)]
 
@@ -41,7 +41,7 @@ class LookAt(Task):
     point: Array = data(3, default=None, kw_only=True)
     relative_to: str | None = static(default=None, kw_only=True)
 
-    def terms(self, kin: Kin) -> list[Term]:
+    def _terms(self, kin: Kin) -> list[Term]:
         axis = rotations.rotate(kin.pose(self.frame, self.relative_to).quat, self.axis)
         sight = self.pos - located(kin, self.frame, self.point, self.relative_to)
         return [Term(misalignment(jnp.where((sight * sight).sum() == 0, axis, sight), axis), angular=True)]

@@ -27,14 +27,14 @@ class Distance(Task):
     point: Array = data(3, default=None, kw_only=True)
     relative_to: str | None = static(default=None, kw_only=True)
 
-    def check(self) -> None:
-        Task.check(self)
+    def _check(self) -> None:
+        Task._check(self)
         if self.mode not in _MODES:
             raise unknown("mode", self.mode, _MODES)
         if self.pos is None and self.relative_to is None:
             raise JaxikError(f'Distance("{self.frame}") has no centre; give it pos=, or a frame as relative_to=')
 
-    def terms(self, kin: Kin) -> list[Term]:
+    def _terms(self, kin: Kin) -> list[Term]:
         offset = located(kin, self.frame, self.point, self.relative_to) - (0 if self.pos is None else self.pos)
         square = (offset * offset).sum(keepdims=True)
         # At the centre every way leads out. Choosing a skew one gives the solver a slope to follow.

@@ -16,7 +16,7 @@ from jaxik.tasks.kin import Kin
 from jaxik.tasks.task import Task, Term
 
 
-def _terms(kin: Kin, goal: Array, joints: Any, weights: Array = None) -> list[Term]:
+def _joint_terms(kin: Kin, goal: Array, joints: Any, weights: Array = None) -> list[Term]:
     """The way from `goal` (nq,) to the configuration in these joints, with lengths and angles apart."""
     tree = kin.model._tree
     error, chosen = space.difference(tree, goal, kin.q), tree.coordinates(tree.slot(name).frame for name in joints)
@@ -34,10 +34,10 @@ class JointTarget(Task):
 
     values: Mapping[str, Any]
 
-    preference: ClassVar[bool] = True
+    _preference: ClassVar[bool] = True
 
-    def check(self) -> None:
-        Task.check(self)
+    def _check(self) -> None:
+        Task._check(self)
         if not isinstance(self.values, Mapping):
             raise JaxikError("JointTarget takes values by joint name; for a whole configuration, use Posture")
         self.__dict__["values"] = {
@@ -45,18 +45,18 @@ class JointTarget(Task):
             for name, x in self.values.items()
         }
 
-    def field_ranks(self) -> dict[str, int]:
+    def _field_ranks(self) -> dict[str, int]:
         return {"values": 0}
 
-    def for_model(self, model: Model) -> Task:
+    def _for_model(self, model: Model) -> Task:
         goals = {name: model._coordinates(name, _stacked(value)) for name, value in self.values.items()}
         return replace(self, values={name: tuple(jnp.unstack(goal, axis=-1)) for name, goal in goals.items()})
 
-    def terms(self, kin: Kin) -> list[Term]:
+    def _terms(self, kin: Kin) -> list[Term]:
         goal = kin.q
         for name, value in self.values.items():
             goal = goal.at[np.array(kin.model._tree.slot(name).q)].set(jnp.stack(value).astype(goal.dtype))
-        return _terms(kin, goal, self.values)
+        return _joint_terms(kin, goal, self.values)
 
 
 def _stacked(value: Any) -> Any:
@@ -79,18 +79,18 @@ class Posture(Task):
     joint_weight: Array = data(None, default=None, kw_only=True)
     priority: float = static(default=1000, kw_only=True)
 
-    preference: ClassVar[bool] = True
+    _preference: ClassVar[bool] = True
 
-    def check(self) -> None:
-        Task.check(self)
+    def _check(self) -> None:
+        Task._check(self)
         if self.joints is not None:
             self.__dict__["joints"] = as_names(self.joints)
 
-    def for_model(self, model: Model) -> Task:
+    def _for_model(self, model: Model) -> Task:
         as_array(self.q, (model.nq,), "Posture's q")
         if self.joint_weight is not None:
             as_array(self.joint_weight, (model.nv,), "Posture's joint_weight")
         return self
 
-    def terms(self, kin: Kin) -> list[Term]:
-        return _terms(kin, self.q, kin.model.joints if self.joints is None else self.joints, self.joint_weight)
+    def _terms(self, kin: Kin) -> list[Term]:
+        return _joint_terms(kin, self.q, kin.model.joints if self.joints is None else self.joints, self.joint_weight)

@@ -16,12 +16,12 @@ class CenterOfMass(Task):
     pos: Array = data(3)
     pos_weight: Array = data(default=None, kw_only=True)
 
-    def check(self) -> None:
-        Task.check(self)
+    def _check(self) -> None:
+        Task._check(self)
         per_axis(self.pos_weight, "pos_weight")
 
-    def field_ranks(self) -> dict[str, int]:
+    def _field_ranks(self) -> dict[str, int]:
         return {"pos_weight": 1}
 
-    def terms(self, kin: Kin) -> list[Term]:
+    def _terms(self, kin: Kin) -> list[Term]:
         return [Term(kin.center_of_mass() - self.pos, self.pos_weight)]

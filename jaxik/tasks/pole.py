@@ -28,7 +28,7 @@ class Pole(Task):
     angle: Array = data(default=0.0, kw_only=True)
     point: Array = data(3, default=None, kw_only=True)
 
-    def terms(self, kin: Kin) -> list[Term]:
+    def _terms(self, kin: Kin) -> list[Term]:
         root = kin.pose(self.frame)
         line = located(kin, self.tip, self.point) - root.pos
         local = jnp.stack([jnp.cos(self.angle), 0 * self.angle, jnp.sin(self.angle)]).astype(line.dtype)

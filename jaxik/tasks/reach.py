@@ -49,8 +49,8 @@ class Reach(Task):
     pos_mask: Any = static(default=_ALL, kw_only=True)
     rot_mask: Any = static(default=_ALL, kw_only=True)
 
-    def check(self) -> None:
-        Task.check(self)
+    def _check(self) -> None:
+        Task._check(self)
         values = self.__dict__
         if self.pose is not None:
             if not isinstance(self.pose, Pose) or self.pos is not None or self.quat is not None:
@@ -67,10 +67,10 @@ class Reach(Task):
         for name in "pos_weight", "rot_weight":
             per_axis(values[name], name)
 
-    def field_ranks(self) -> dict[str, int]:
+    def _field_ranks(self) -> dict[str, int]:
         return {"pos_weight": 1, "rot_weight": 1}
 
-    def terms(self, kin: Kin) -> list[Term]:
+    def _terms(self, kin: Kin) -> list[Term]:
         turn, terms = kin.pose(self.frame, self.relative_to).quat, []
         if self.pos is not None and any(self.pos_mask):
             error = located(kin, self.frame, self.point, self.relative_to) - self.pos
@@ -94,7 +94,7 @@ class Reach(Task):
         wanted = rotations.rotate(rotations.normalize(self.quat), axis) if self.axes == "world" else axis
         return misalignment(wanted, rotations.rotate(rotations.normalize(difference), wanted))
 
-    def beyond_reach(self, outside: Callable[[str, Array, Array], Array]) -> Array:
+    def _beyond_reach(self, outside: Callable[[str, Array, Array], Array]) -> Array:
         if self.pos is None or self.relative_to or not all(self.pos_mask):
             return False
         return outside(self.frame, self.point, self.pos) & (self.pos_weight is None or jnp.all(self.pos_weight != 0))

@@ -52,16 +52,16 @@ class Residual(Task):
         self.__dict__.update(weight=weight, priority=priority, tolerance=tolerance)
         self.__post_init__()  # type: ignore[attr-defined]
 
-    def field_ranks(self) -> dict[str, list[int]]:
+    def _field_ranks(self) -> dict[str, list[int]]:
         return {"args": [r for arg, rank in zip(self.args, self.ranks, strict=True) for r in core_ranks(arg, rank)]}
 
-    def label(self) -> str:
+    def _label(self) -> str:
         return f"Residual({getattr(self.function, '__name__', 'function')})"
 
-    def terms(self, kin: Kin) -> list[Term]:
+    def _terms(self, kin: Kin) -> list[Term]:
         parts = [jnp.ravel(part) for part in jax.tree.leaves(self.function(kin, *self.args))]
         if not parts:
-            raise JaxikError(f"{self.label()} returned nothing; it must return an array of errors")
+            raise JaxikError(f"{self._label()} returned nothing; it must return an array of errors")
         return [Term(jnp.concatenate(parts), angular=self.angular, inequality=self.inequality)]
 
 

@@ -34,7 +34,7 @@ class Term(NamedTuple):
 
 @pytree
 class Task:
-    """Something asked of a configuration. A subclass is a `pytree` that defines `terms`, for one problem.
+    """Something asked of a configuration: what all tasks share. For one of your own, use `Residual`.
 
     Attributes:
         weight: A factor (...) on the residual, and so squared in the cost. None is 1; 0 removes the task.
@@ -47,32 +47,32 @@ class Task:
     priority: float = static(default=0, kw_only=True)
     tolerance: Any = data(default=None, kw_only=True, tuples=True)
 
-    preference: ClassVar[bool] = False  # whether it has no tolerance by default
+    _preference: ClassVar[bool] = False  # whether it has no tolerance by default
 
-    def terms(self, kin: Kin) -> list[Term]:
+    def _terms(self, kin: Kin) -> list[Term]:
         """The residual at the configuration that `kin` shows. Weights must not depend on that."""
         raise NotImplementedError
 
-    def for_model(self, model: Model) -> Task:
-        """This task, still batched, checked against `model` and in the form that `terms` expects."""
+    def _for_model(self, model: Model) -> Task:
+        """This task, still batched, checked against `model` and in the form that `_terms` expects."""
         return self
 
-    def beyond_reach(self, outside: Callable[[str, Array, Array], Array]) -> Array:
+    def _beyond_reach(self, outside: Callable[[str, Array, Array], Array]) -> Array:
         """Whether it certainly cannot be met, given the test `outside(frame, local point or None, world goal)`."""
         return False
 
-    def tolerances(self) -> tuple[Any, Any]:
+    def _tolerances(self) -> tuple[Any, Any]:
         """The bounds on the linear and the angular error; None where there is none."""
         if self.tolerance is None:
-            return (None, None) if self.preference else DEFAULT_TOLERANCE
+            return (None, None) if self._preference else DEFAULT_TOLERANCE
         return as_pair(self.tolerance)
 
-    def label(self) -> str:
+    def _label(self) -> str:
         """Its name in a report."""
         frame = getattr(self, "frame", None)
         return type(self).__name__ + (f'("{frame}")' if frame else "")
 
-    def check(self) -> None:
+    def _check(self) -> None:
         """Refuse what is wrong whatever the model."""
         as_pair(self.tolerance)
         if not isinstance(self.priority, int | float | np.integer):

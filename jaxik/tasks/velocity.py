@@ -22,12 +22,12 @@ _AXES = ("world", "frame")
 class Command(Task):
     """A task on velocity. For one step, it is the task of arriving where that velocity leads."""
 
-    def after(self, kin: Kin, dt: Array) -> Task:
+    def _after(self, kin: Kin, dt: Array) -> Task:
         """The task that holds after following this one for `dt` [s] from the configuration that `kin` shows."""
         raise NotImplementedError
 
-    def terms(self, kin: Kin) -> list[Term]:
-        raise JaxikError(f"{self.label()} asks for a velocity, not a pose; pass it to a Tracker")
+    def _terms(self, kin: Kin) -> list[Term]:
+        raise JaxikError(f"{self._label()} asks for a velocity, not a pose; pass it to a Tracker")
 
 
 @pytree
@@ -42,8 +42,8 @@ class Velocity(Command):
         axes: The axes of both velocities: "world" (or those of `relative_to`), or the moving "frame" itself.
         pos_weight, rot_weight: As for `Reach`, along those axes.
 
-    >>> Velocity("tool", linear=[0.1, 0, 0], angular=[0, 0, 0], axes="frame").label()
-    'Velocity("tool")'
+    >>> Velocity("tool", linear=[0.1, 0, 0], angular=[0, 0, 0], axes="frame").linear.tolist()
+    [0.1, 0.0, 0.0]
     """
 
     frame: str = static()
@@ -55,18 +55,18 @@ class Velocity(Command):
     pos_weight: Array = data(default=None, kw_only=True)
     rot_weight: Array = data(default=None, kw_only=True)
 
-    def check(self) -> None:
-        Task.check(self)
+    def _check(self) -> None:
+        Task._check(self)
         if self.linear is None and self.angular is None:
-            raise JaxikError(f"{self.label()} commands nothing; give it linear=, angular= or both")
+            raise JaxikError(f"{self._label()} commands nothing; give it linear=, angular= or both")
         if self.axes not in _AXES:
             raise unknown("axes", self.axes, _AXES)
         per_axis(self.pos_weight, "pos_weight"), per_axis(self.rot_weight, "rot_weight")
 
-    def field_ranks(self) -> dict[str, int]:
+    def _field_ranks(self) -> dict[str, int]:
         return {"pos_weight": 1, "rot_weight": 1}
 
-    def after(self, kin: Kin, dt: Array) -> Task:
+    def _after(self, kin: Kin, dt: Array) -> Task:
         pos, quat = located(kin, self.frame, self.point, self.relative_to), kin.pose(self.frame, self.relative_to).quat
         shift, turn = (jnp.zeros_like(pos) if rate is None else rate * dt for rate in (self.linear, self.angular))
         if self.axes == "frame":
@@ -97,15 +97,15 @@ class JointVelocity(Command):
     velocity: Array = data(None)
     joints: Any = static(default=None, kw_only=True)
 
-    def check(self) -> None:
-        Task.check(self)
+    def _check(self) -> None:
+        Task._check(self)
         if self.joints is not None:
             self.__dict__["joints"] = as_names(self.joints)
 
-    def for_model(self, model: Model) -> Task:
+    def _for_model(self, model: Model) -> Task:
         as_array(self.velocity, (model.nv,), "JointVelocity's velocity")
         return self
 
-    def after(self, kin: Kin, dt: Array) -> Task:
+    def _after(self, kin: Kin, dt: Array) -> Task:
         goal = space.integrate(kin.model._tree, kin.q, self.velocity * dt)
         return Posture(goal, joints=self.joints, weight=self.weight, priority=self.priority, tolerance=self.tolerance)

@@ -222,7 +222,7 @@ class Correction:
             return step
         # Singular vectors have no derivative where singular values meet, so the plain step lends its own.
         matrix, residual, damping, method = jax.lax.stop_gradient((matrix, residual, damping, self.method))
-        chosen = method.step(self.problem, matrix, residual / GAIN, damping.max())
+        chosen = method._step(self.problem, matrix, residual / GAIN, damping.max())
         return chosen + (step - jax.lax.stop_gradient(step))
 
     def _gaps(self) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ from jaxik.solver.problem import Problem
 from jaxik.solver.solution import Status
 from jaxik.spatial import Pose
 
-_HELD, _ON_TARGET, _REITERATED, _EXCEEDED, _LIMITED, _SUBSTEPS = range(6)  # places in `TrackerInfo.flags`
+_HELD, _ON_TARGET, _REITERATED, _EXCEEDED, _LIMITED, _SUBSTEPS = range(6)  # places in `TrackerInfo._flags`
 
 
 @pytree
@@ -47,10 +47,10 @@ class TrackerInfo(Record):
     """
 
     errors: Array = data(None, 2)
-    flags: Array = data()
+    _flags: Array = data()
 
     @staticmethod
-    def packed(errors: Array, *fields: Array) -> TrackerInfo:
+    def _packed(errors: Array, *fields: Array) -> TrackerInfo:
         """From `held`, `on_target`, `reiterated`, `exceeded`, `limited` and `substeps`."""
         return TrackerInfo(errors, sum(jnp.asarray(x, jnp.int32) * 2**place for place, x in enumerate(fields)))
 
@@ -82,7 +82,7 @@ class TrackerInfo(Record):
     @property
     def substeps(self) -> Array:
         """The number (...) of substeps taken."""
-        return self.flags >> _SUBSTEPS
+        return self._flags >> _SUBSTEPS
 
     @property
     def status(self) -> Array:
@@ -91,7 +91,7 @@ class TrackerInfo(Record):
         return jnp.where(self.held, int(Status.INVALID), moving)
 
     def _flag(self, place: int) -> Array:
-        return self.flags & 2**place != 0
+        return self._flags & 2**place != 0
 
 
 class Memory(NamedTuple):

@@ -58,7 +58,7 @@ def advance(
     memory = Memory.unpacked(problem, state.memory)
     memory = memory._replace(rows=jnp.where(reset, jnp.inf, memory.rows))
     held = TrackerState(state.q, jnp.where(dt <= 0, state.velocity, 0), jnp.concatenate(memory))
-    refused = TrackerInfo.packed(jnp.full_like(info.errors, jnp.nan), True)
+    refused = TrackerInfo._packed(jnp.full_like(info.errors, jnp.nan), True)
     return choose(valid, (moved, info), (held, refused))
 
 
@@ -177,7 +177,7 @@ class _Step:
         memory = Memory.of(problem, q, self.targets.base, end.best.value, end.shortfall, fresh=False)
         velocity = jnp.where(exceeded, 0, end.travel / self.dt)
         flags = False, (errors <= problem.tolerance).all(), self.reiterating, exceeded, end.limited, self.substeps
-        info = TrackerInfo.packed(problem.errors_by_task(errors)[: len(self.targets.tasks)], *flags)
+        info = TrackerInfo._packed(problem.errors_by_task(errors)[: len(self.targets.tasks)], *flags)
         return TrackerState(q, velocity, jnp.concatenate(memory)), info
 
     def _begun(self, q: Array) -> _Substep:

@@ -43,7 +43,7 @@ def pose_problem(model: Model, targets: Targets, q: Array, dt: Array, joints: An
         frames = sorted(model._tree.index(name) for name in named if name is not None)
         poses = chain.Chain(model, q, frames)
         kin = Kin(model, q, {frame: poses.pose(frame) for frame in frames}, None)
-        tasks = tuple(task.after(kin, dt) if isinstance(task, Command) else task for task in tasks)
+        tasks = tuple(task._after(kin, dt) if isinstance(task, Command) else task for task in tasks)
     return Problem(model, (*tasks, *_reserve(model)), q, joints)
 
 
@@ -134,7 +134,7 @@ def check_velocity(model: Model, task: Task, velocity: Array) -> None:
     has = {name for name in ("pos", "quat", "direction") if getattr(task, name, None) is not None}
     sizes = (model.nv,) if isinstance(task, Posture) else (3, 6) if has == {"pos"} else (6,) if has else ()
     if not sizes:
-        raise JaxikError(f"{task.label()} has no goal that takes a velocity; pass None for it, to have one estimated")
+        raise JaxikError(f"{task._label()} has no goal that takes a velocity; pass None for it, to have one estimated")
     if velocity.shape[-1] not in sizes:
         wanted = " or ".join(f"(..., {size})" for size in sizes)
-        raise JaxikError(f"the velocity of {task.label()} must have shape {wanted}, not {velocity.shape}")
+        raise JaxikError(f"the velocity of {task._label()} must have shape {wanted}, not {velocity.shape}")

@@ -13,6 +13,7 @@ import numpy as np
 from jaxik import lanes
 from jaxik.arguments import Array, as_array, as_names
 from jaxik.batches import batch_shape, core_ranks
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError, unknown
 from jaxik.lanes.program import merge, select
 from jaxik.model import Model
@@ -79,7 +80,7 @@ class Tracker:
     joints: Any = static(default=None, kw_only=True)
     backend: str = static(default="auto", kw_only=True)
 
-    def check(self) -> None:
+    def _check(self) -> None:
         checked(self.model, ())
         values = self.__dict__
         for name in _RATES:
@@ -111,7 +112,7 @@ class Tracker:
             for joint in self.joints:
                 self.model._tree.slot(joint)
 
-    def field_ranks(self) -> dict[str, int]:
+    def _field_ranks(self) -> dict[str, int]:
         """Core ranks, for broadcasting."""
         return dict.fromkeys(_RATES, 1)
 
@@ -227,7 +228,7 @@ def _prepared(tracker: Tracker, targets: Targets, dtype: np.dtype) -> tuple[Trac
     return _floats(tracker, dtype), Targets(tasks, *_floats((targets.velocities, targets.base), dtype))
 
 
-@jax.jit
+@jit
 def _init(tracker: Tracker, q: Array, velocity: Array, targets: Targets) -> TrackerState:
     dtype = float_dtype(q)
     tracker, targets = _prepared(tracker, targets, dtype)
@@ -248,12 +249,12 @@ def _inputs(tracker: Tracker, state: TrackerState, targets: Targets, dt: Array, 
     return tracker, _floats(state, dtype), targets, jnp.asarray(dt, dtype), reset
 
 
-@jax.jit
+@jit
 def _step(*arguments: Any) -> tuple[TrackerState, TrackerInfo]:
     return _advanced(*_inputs(*arguments))
 
 
-@jax.jit
+@jit
 def _run(*arguments: Any) -> tuple[TrackerState, TrackerInfo]:
     tracker, state, targets, dt, reset = _inputs(*arguments)
     structure: Any

@@ -4,6 +4,6 @@ from jaxik.trajectory import costs
 from jaxik.trajectory.following import follow
 from jaxik.trajectory.planner import Plan, plan
 from jaxik.trajectory.trajectory import Samples, Trajectory
-from jaxik.trajectory.verdict import Outcome, Verdict, verify
+from jaxik.trajectory.verdict import Verdict, verify
 
-__all__ = ["Outcome", "Plan", "Samples", "Trajectory", "Verdict", "costs", "follow", "plan", "verify"]
+__all__ = ["Plan", "Samples", "Trajectory", "Verdict", "costs", "follow", "plan", "verify"]

@@ -1,6 +1,5 @@
 """`follow`: a trajectory along a path of tasks, such as a tool's poses, on one branch of the inverse kinematics."""
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,11 +9,12 @@ import numpy as np
 
 from jaxik.arguments import Array, as_array
 from jaxik.batches import core_ranks, shape_of
-from jaxik.chance import as_seed
 from jaxik.collision import Avoid, Body, Scene
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError
 from jaxik.model import Model
 from jaxik.pytrees import cast, float_dtype, replace
+from jaxik.solver import Status
 from jaxik.solver.problem import checked
 from jaxik.solver.solve import solve
 from jaxik.spatial import rotations
@@ -22,7 +22,7 @@ from jaxik.tasks import Task
 from jaxik.trajectory import goals, holding, problems, spline
 from jaxik.trajectory.planner import Pace, Plan, snapped
 from jaxik.trajectory.problems import Rules
-from jaxik.trajectory.verdict import Outcome, failed, judge
+from jaxik.trajectory.verdict import failed, judge
 
 _JUMP = 0.5  # [rad] from one knot to the next
 _TIGHT = (2e-5, 2e-4)  # [m], [rad]; errors that differ from knot to knot would make the spline ripple
@@ -66,10 +66,10 @@ def follow(
         raise JaxikError("follow takes one start, model and scene; for a batch, use jax.vmap")
     deviation = as_array(deviation, (2,), "deviation, in metres and radians,")
     settings = shape[0], max(1, -(-spans // (shape[0] - 1))), problems.moving(model, joints)
-    return _follow(*settings, start, tasks, rules, pace, deviation, as_seed(seed))
+    return _follow(*settings, start, tasks, rules, pace, deviation, problems.one_seed(seed))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@jit(static_argnums=(0, 1, 2))
 def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any) -> Plan:
     start, tasks, rules, pace, deviation, seed = cast(jax.lax.stop_gradient(arguments), float_dtype(arguments[:2]))
     near = rules.model.home if start is None else snapped(rules.model, start[None])[0]
@@ -89,19 +89,19 @@ def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any)
         moves = jnp.pad(abs(jnp.diff(knots, axis=0)), ((0, 8), (0, 0)))
         moves = jnp.stack([moves[ticks // 4 + ahead] for ahead in range(8)]).max(0)
         jumps, misses = moves.max(1) > _JUMP, ~(missed.max(1) <= 0)
-        fault = jnp.where(jumps & (ticks > 0), Outcome.JUMP.value, Outcome.TASK_MISSED.value) * misses
-        return points, fault, jnp.where(fault == Outcome.JUMP.value, moves.argmax(1), missed.argmax(1))
+        fault = jnp.where(jumps & (ticks > 0), Status.JUMP.value, Status.TASK_MISSED.value) * misses
+        return points, fault, jnp.where(fault == Status.JUMP.value, moves.argmax(1), missed.argmax(1))
 
     points, fault, culprit = jax.vmap(faults)(branches)
     lasts = jnp.where(fault.any(1), (fault != 0).argmax(1), fault.shape[1])
     lengths = jnp.linalg.norm(jnp.diff(branches, axis=1), axis=-1).sum(1)
     best = jnp.lexsort((lengths, ~rules.free(branches, _SPARE / 2).all(1), -lasts))[0]
     verdict, at = judge(rules, points[best]), (fault[best] != 0).argmax()
-    valid = (verdict.outcome != Outcome.INVALID_INPUT.value) & problems.finite(tasks)
+    valid = (verdict.status != Status.INVALID.value) & problems.finite(tasks)
     # A miss is blamed on the obstacle that caused it, if the path touches one.
-    blamed = fault[best].any() & (verdict.outcome != Outcome.COLLISION.value)
+    blamed = fault[best].any() & (verdict.status != Status.COLLISION.value)
     verdict = failed(verdict, blamed, fault[best, at], at / (4 * spans), culprit[best, at])
-    verdict = failed(failed(verdict, ~reached, Outcome.UNREACHABLE, 0.0), ~valid, Outcome.INVALID_INPUT)
+    verdict = failed(failed(verdict, ~reached, Status.OUT_OF_REACH, 0.0), ~valid, Status.INVALID)
     trajectory, verdict = pace.run(rules.model, points[best], verdict)
     return Plan(trajectory, verdict, jnp.int32(1), steps[best])
 
@@ -111,7 +111,7 @@ def _track(rules: Rules, tasks: tuple[Task, ...], count: int, per_leg: int, firs
     avoid = [] if rules.body is None else [Avoid(rules.body, rules.scene, rules.margin + _SPARE, priority=0)]
 
     def advance(q: Array, place: Array) -> tuple[Array, tuple[Array, Array]]:
-        here = [task if task.preference else replace(task, tolerance=_TIGHT) for task in _between(tasks, count, place)]
+        here = [task if task._preference else replace(task, tolerance=_TIGHT) for task in _between(tasks, count, place)]
         found = solve(rules.model, here + avoid, q, iterations=30)
         return found.q, (found.q, found.iterations)
 

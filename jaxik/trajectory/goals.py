@@ -1,5 +1,6 @@
 """From tasks to the free configurations that meet them."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -33,10 +34,7 @@ def meeting(rules: Rules, tasks: tuple[Task, ...], near: Array, comfort: Array, 
     seeds = chance.mixed(seed, np.arange(len(room)))
     found = solve(model, tasks, starts, restarts=6, seed=seeds, iterations=60)
 
-    turned = found.q + 2 * np.pi * jnp.round((near[None] - found.q) / (2 * np.pi))
-    q = jnp.where(
-        model._tree.circular[None] & (turned > model.lower[None]) & (turned < model.upper[None]), turned, found.q
-    )
+    q = jax.vmap(space.turned_towards, (None, 0, None))(model, found.q, near)
     rank = jnp.linalg.norm(q - near[None], axis=-1) - _CRAMPED * room
     order = jnp.lexsort((jnp.where(found.success, rank, found.errors.sum((1, 2))), ~found.success))
     return jnp.where(found.success[order, None], q[order], q[order[:1]]), found.success.any()

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxik import lanes
 from jaxik.arguments import Array
+from jaxik.compiled import jit
 from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.solver.problem import Problem, prepared
@@ -15,7 +16,7 @@ _PROJECTIONS = 4  # Gauss-Newton steps
 _INTERPOLATION = 2e-3  # [m or rad] of a tolerance that is left for what a spline does between samples
 
 
-@jax.jit
+@jit
 def excess(model: Model, q: Array, tasks: tuple[Task, ...], slack: Array = (0.0, 0.0)) -> Array:
     """How far (..., tasks) each task's error at `q` (..., nq) is above its tolerance plus `slack` [m, rad].
 
@@ -25,7 +26,7 @@ def excess(model: Model, q: Array, tasks: tuple[Task, ...], slack: Array = (0.0,
     return lanes.apply(_excess, *arguments, rank=(None, 1, None, 1))
 
 
-@jax.jit
+@jit
 def project(model: Model, q: Array, tasks: tuple[Task, ...]) -> Array:
     """`q` (m, nq) moved until `tasks` hold with room to spare. The derivative is the motion they leave free."""
     model, fixed, tasks = jax.lax.stop_gradient((model, q, prepared(model, tasks, q.dtype)))

@@ -11,11 +11,12 @@ import numpy as np
 from jaxik import chance
 from jaxik.arguments import Array, as_finite
 from jaxik.batches import Record
-from jaxik.chance import as_seed
 from jaxik.collision import Body, Scene, contact
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError
 from jaxik.model import Model, limits
 from jaxik.pytrees import choose, data, pytree, replace
+from jaxik.solver import Status
 from jaxik.solver.problem import checked
 from jaxik.spatial import Pose
 from jaxik.tasks import Task
@@ -26,7 +27,7 @@ from jaxik.trajectory.search import Effort, Search
 from jaxik.trajectory.sweep import ROUNDING
 from jaxik.trajectory.timing import fastest_rates
 from jaxik.trajectory.trajectory import Trajectory, joint_limit
-from jaxik.trajectory.verdict import Outcome, Verdict, failed, no_contact, passed
+from jaxik.trajectory.verdict import Verdict, failed, no_contact, passed
 
 
 @pytree
@@ -34,13 +35,18 @@ class Plan(Record):
     """A timed trajectory and the verdict on it. Without `success` it is the best found, and must not be run.
 
     Attributes:
-        rounds, steps: How many (...) rounds of starts, and steps in all, were spent.
+        rounds, iterations: How many (...) rounds of starts, and steps in all, were spent.
     """
 
     trajectory: Trajectory
     verdict: Verdict
     rounds: Array = data()
-    steps: Array = data()
+    iterations: Array = data()
+
+    @property
+    def status(self) -> Array:
+        """The verdict's `Status` (...), as an integer."""
+        return self.verdict.status
 
     @property
     def success(self) -> Array:
@@ -68,7 +74,7 @@ class Pace:
         """One path with its timing, and its verdict with the time."""
         velocity = jnp.minimum(self.max_velocity, model.max_velocity)
         trajectory = Trajectory(points, fastest_rates(points, velocity, self.max_acceleration))
-        verdict = failed(verdict, ~jnp.isfinite(trajectory.duration), Outcome.INVALID_INPUT)
+        verdict = failed(verdict, ~jnp.isfinite(trajectory.duration), Status.INVALID)
         return trajectory, replace(verdict, time=trajectory.time_at(verdict.progress))
 
 
@@ -105,7 +111,7 @@ def plan(
     max_acceleration: Array = 10.0,
     optimizer: Any = None,
     starts: int = 4,
-    steps: int = 60,
+    iterations: int = 60,
     rounds: int = 8,
     spans: int = 24,
     seed: Array = 0,
@@ -126,7 +132,7 @@ def plan(
         comfort: How much more [m] the path keeps where there is room.
         max_velocity, max_acceleration: One number or (..., nq). The model's own speed limits hold too.
         optimizer: Any optax optimiser; its identity is compiled in. Its variables are amounts [rad] of bending.
-        starts, steps, rounds: Paths optimised at once, the most steps for them, and the most such rounds.
+        starts, iterations, rounds: Paths optimised at once, the most steps for them, and the most such rounds.
         spans: Of the spline, from each place to the next. More suit a long or winding way.
 
     >>> import jaxik as jk
@@ -135,7 +141,8 @@ def plan(
     >>> str(result), round(float(result.trajectory.duration), 1)
     ('success', 1.1)
     """
-    for name, count, least in ("starts", starts, 1), ("steps", steps, 1), ("rounds", rounds, 1), ("spans", spans, 4):
+    counts = ("starts", starts, 1), ("iterations", iterations, 1), ("rounds", rounds, 1), ("spans", spans, 4)
+    for name, count, least in counts:
         if not isinstance(count, int | np.integer) or count < least:
             raise JaxikError(f"{name} must be a whole number, at least {least}")
     as_finite(comfort, (), "comfort", positive=True)
@@ -148,8 +155,9 @@ def plan(
     stops = (*(_stop(model, place, "each via point") for place in via), _stop(model, goal, "goal"))
     request = _Request(model._as_q(start, "start"), stops, comfort, extra)
     rules, pace = problems.rules(model, body, scene, margin, hold), Pace.of(model, max_velocity, max_acceleration)
-    effort = Effort(optimizer, starts, steps, rounds, spans)
-    return _plan(effort, problems.moving(model, joints), request, rules, pace, as_seed(seed))
+    effort = Effort(optimizer, starts, iterations, rounds, spans)
+    solver = functools.partial(_plan, effort, problems.moving(model, joints), problems.one_seed(seed))
+    return problems.in_turn(solver, request, rules, pace)
 
 
 def _stop(model: Model, place: Any, what: str) -> _Stop:
@@ -160,8 +168,8 @@ def _stop(model: Model, place: Any, what: str) -> _Stop:
     return _Stop(model._as_q(place, what), ())
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _plan(effort: Effort, moving: tuple[bool, ...], request: _Request, rules: Rules, pace: Pace, seed: Array) -> Plan:
+@jit(static_argnums=(0, 1))
+def _plan(effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, pace: Pace) -> Plan:
     one = functools.partial(_plan_one, effort, moving, seed)
     return problems.each(one, request.start, *jax.lax.stop_gradient((request, rules, pace)))
 
@@ -181,7 +189,7 @@ def _plan_one(
     # One row for the start and for each via point, then all the choices for the goal.
     places = snapped(rules.model, jnp.concatenate([*(choices[:1] for choices in options[:-1]), options[-1]]))
     fault, room = _at_places(rules, places, jnp.stack(reached))
-    fault = failed(fault, ~problems.finite(request), Outcome.INVALID_INPUT)
+    fault = failed(fault, ~problems.finite(request), Status.INVALID)
 
     search = Search(rules, places[:legs], places[legs:], room, request.comfort, request.costs, effort)
     path = search.run(chance.mixed(0, seed), fault.success)
@@ -200,12 +208,12 @@ def _at_places(rules: Rules, places: Array, reached: Array) -> tuple[Verdict, Ar
 
     def at(k: Array) -> Verdict:
         verdict = passed(model, nearest[k], k.astype(places.dtype) / (count - 1))
-        verdict = failed(verdict, missed[k].max() > 0, Outcome.TASK_MISSED, culprit=missed[k].argmax())
-        collides = jnp.where(k == 0, Outcome.START_COLLIDES.value, Outcome.GOAL_COLLIDES.value)
+        verdict = failed(verdict, missed[k].max() > 0, Status.TASK_MISSED, culprit=missed[k].argmax())
+        collides = jnp.where(k == 0, Status.START_COLLIDES.value, Status.GOAL_COLLIDES.value)
         verdict = failed(verdict, verdict.clearance < rules.margin + ROUNDING, collides)
-        verdict = failed(verdict, beyond[k].max() > 0, Outcome.JOINT_LIMIT, culprit=beyond[k].argmax())
-        verdict = failed(verdict, ~reached[k], Outcome.UNREACHABLE)
-        return failed(verdict, ~jnp.isfinite(places[k]).all() | jnp.isnan(verdict.clearance), Outcome.INVALID_INPUT)
+        verdict = failed(verdict, beyond[k].max() > 0, Status.JOINT_LIMIT, culprit=beyond[k].argmax())
+        verdict = failed(verdict, ~reached[k], Status.OUT_OF_REACH)
+        return failed(verdict, ~jnp.isfinite(places[k]).all() | jnp.isnan(verdict.clearance), Status.INVALID)
 
     verdicts = jax.vmap(at)(jnp.arange(count))
     return verdicts[verdicts.success.argmin()], nearest.distance.min()

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, as_names
-from jaxik.batches import batch_shape, core_ranks
+from jaxik import progress
+from jaxik.arguments import Array, as_names, is_traced
+from jaxik.batches import batch_shape, core_ranks, shape_of, take
+from jaxik.chance import as_seed
 from jaxik.collision import Body, Scene
 from jaxik.collision.obstacles import as_scene
 from jaxik.collision.queries import nearest, require_body
@@ -73,9 +75,9 @@ def rules(model: Model, body: Body | None, scene: Scene | Iterable[Scene] | None
         raise JaxikError("a scene needs a body to collide with; pass body=collision.Body.from_model(model)")
     body = body if body is None or require_body(body).checks else None
     for task in (hold := checked(model, hold)):
-        if task.tolerances() == (None, None):
+        if task._tolerances() == (None, None):
             raise JaxikError(
-                f"{task.label()} has no tolerance to hold; give it one, or make it a cost with costs.tasks"
+                f"{task._label()} has no tolerance to hold; give it one, or make it a cost with costs.tasks"
             )
     return Rules(model, body, as_scene(scene), margin, hold)
 
@@ -101,3 +103,26 @@ def each(function: Callable[..., Any], like: Array, *trees: Any) -> Any:
     ]
     results = jax.lax.map(one, jnp.arange(math.prod(shape)))
     return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), results)
+
+
+def in_turn(function: Callable[..., Any], *trees: Any) -> Any:
+    """A batched `function` of `trees`. Outside `jit` it gets one problem at a time, under a progress bar.
+
+    One compiled program then serves batches of every size.
+    """
+    shape = shape_of(trees)
+    if not shape or not math.prod(shape) or is_traced(trees):
+        return function(*trees)
+    results = []
+    for index in progress.bar(np.ndindex(shape), total=math.prod(shape), label="planning", unit="path"):
+        if is_traced(result := function(*take(trees, index, shape))):
+            return function(*trees)
+        results.append(jax.device_get(result))
+    return jax.tree.map(lambda *own: jnp.asarray(np.reshape(own, shape + own[0].shape)), *results)
+
+
+def one_seed(seed: Array) -> Array:
+    """The seed that all problems of a batch share."""
+    if np.ndim(seed := as_seed(seed)):
+        raise JaxikError("a trajectory takes one seed; for a batch of them, use jax.vmap")
+    return seed

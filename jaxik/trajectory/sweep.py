@@ -90,7 +90,7 @@ def _speeds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
 
     motions = {frame: motion(frame) for frame in tree.drives}
     shares: list[dict[int, Array]] = []  # for each part, the speed that each joint above it can give it
-    for part, bound in zip(body.parts, body.bounds, strict=True):
+    for part, bound in zip(body._parts, body._bounds, strict=True):
         lever, share = rotations.norm(bound[:3]) + bound[3], {}
         for frame in reversed(tree.lineage([tree.index(part.frame)])):
             if frame in motions:
@@ -98,9 +98,9 @@ def _speeds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
                 share[frame], lever = turning * lever + sliding, lever + slid
             lever += offsets[frame]
         shares.append(share)
-    slope = jnp.stack([zero + 1, *(grid.slope for grid in scene.grids)]).max()
-    speeds = [slope * sum(shares[i].values(), zero) for i in body.exposed]
+    slope = jnp.stack([zero + 1, *(grid.slope for grid in scene._grids)]).max()
+    speeds = [slope * sum(shares[i].values(), zero) for i in body._exposed]
     # A joint that carries both parts of a pair does not change their distance.
-    for a, b in ((shares[i], shares[j]) for i, j in body.pairs):
+    for a, b in ((shares[i], shares[j]) for i, j in body._pairs):
         speeds.append(sum(((a | b)[frame] for frame in sorted(a.keys() ^ b.keys())), zero))
     return jnp.stack(speeds)

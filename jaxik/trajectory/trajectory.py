@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import numpy as np
 
 from jaxik.arguments import Array, as_array, as_finite, is_traced
 from jaxik.batches import Record
+from jaxik.compiled import jit
 from jaxik.errors import JaxikError
 from jaxik.pytrees import data, float_dtype, pytree
 from jaxik.trajectory import spline
@@ -22,7 +22,7 @@ from jaxik.trajectory.timing import fastest_rates
 class Samples(NamedTuple):
     """Times (m,) [s], and the configurations, velocities and accelerations (..., m, nq) at them."""
 
-    t: Array
+    times: Array
     q: Array
     velocity: Array
     acceleration: Array
@@ -41,14 +41,14 @@ class Trajectory(Record):
             steady rate; `timed` finds rates that start and end at rest.
 
     >>> move = Trajectory.through([[0.0], [1.0]]).timed(max_velocity=1.0, max_acceleration=2.0)
-    >>> round(float(move.duration), 2), move.sample(100).q.shape
+    >>> round(float(move.duration), 2), move.resample(100).q.shape
     (1.5, (152, 1))
     """
 
     points: Array = data(None, None)
     rates: Array = data(None, default=(1.0, 1.0))
 
-    def check(self) -> None:
+    def _check(self) -> None:
         if self.points.shape[-2] < 2 or self.rates.shape[-1] < 2:
             raise JaxikError("a trajectory needs at least two points, shaped (..., n, nq), and two rates")
 
@@ -79,9 +79,9 @@ class Trajectory(Record):
         q = _each(_path, "(n,q),(m)->(m,q)", self.points, jnp.ravel(jnp.asarray(s)))
         return q.reshape(*q.shape[:-2], *np.shape(s), q.shape[-1])
 
-    def at(self, t: Array) -> Samples:
-        """The state (..., *t.shape, nq) at the times `t` [s]. Before the start and after the end it rests there."""
-        t = jnp.asarray(t)
+    def sample(self, time: Array) -> Samples:
+        """The state (..., *time.shape, nq) at `time` [s]. Before the start and after the end it rests there."""
+        t = jnp.asarray(time)
         states = _each(_at, "(n,q),(k),(m)->(m,q),(m,q),(m,q)", self.points, self.rates, t.ravel())
         return Samples(t, *(x.reshape(*x.shape[:-2], *t.shape, x.shape[-1]) for x in states))
 
@@ -89,17 +89,17 @@ class Trajectory(Record):
         """The time (...) [s] at which each trajectory reaches its progress `s` (...)."""
         return _each(_time_at, "(k),()->()", self.rates, s)
 
-    def sample(self, rate: float) -> Samples:
+    def resample(self, rate: float) -> Samples:
         """The state at `rate` [Hz], as NumPy arrays, up to the first sample at or after the end of the longest."""
         if is_traced(self):
-            raise JaxikError("the number of samples depends on the duration; inside jit, use .at(times)")
+            raise JaxikError("the number of samples depends on the duration; inside jit, use .sample(times)")
         durations = np.asarray(self.duration)
         if not 0 < rate < math.inf or not np.isfinite(durations).any():
             raise JaxikError("sampling needs a rate above zero, in Hz, and a trajectory of finite duration")
         count = 1 + math.ceil(float(durations[np.isfinite(durations)].max()) * rate)
         # Blocks of one size spare a compile for each new duration.
         t = np.arange(count + -count % 512) / rate
-        blocks = [self.at(block)[1:] for block in t.reshape(-1, 512)]
+        blocks = [self.sample(block)[1:] for block in t.reshape(-1, 512)]
         return Samples(t[:count], *(np.concatenate(parts, -2)[..., :count, :] for parts in zip(*blocks, strict=True)))
 
     def timed(self, max_velocity: Array, max_acceleration: Array) -> Trajectory:
@@ -125,7 +125,7 @@ def joint_limit(value: Array, nq: int, what: str) -> Array:
     return value if np.ndim(value) else value * np.ones(nq, np.float32)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@jit(static_argnums=(0, 1))
 def _each(function: Callable[..., Any], signature: str, *arrays: Array) -> Any:
     """`function` of one trajectory, over batch axes that broadcast."""
     with jax.numpy_rank_promotion("allow"):

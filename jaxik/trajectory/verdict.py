@@ -1,49 +1,34 @@
 """Whether a trajectory may be run, and if not, where and why."""
 
-import enum
 from collections.abc import Iterable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxik.arguments import Array, as_array
 from jaxik.batches import Record
 from jaxik.collision import Body, Contact, Scene
+from jaxik.compiled import jit
 from jaxik.model import Model
 from jaxik.pytrees import data, pytree, replace, static
+from jaxik.solver import Status
+from jaxik.solver.solution import tally
 from jaxik.trajectory import holding, problems, spline
 from jaxik.trajectory.sweep import ROUNDING, least_clearance
 from jaxik.trajectory.trajectory import Trajectory
 
-
-class Outcome(enum.IntEnum):
-    """Why a trajectory may or may not be run."""
-
-    SUCCESS = 0
-    COLLISION = 1  # the path comes closer than the margin to an obstacle, or to itself
-    START_COLLIDES = 2
-    GOAL_COLLIDES = 3  # or a via point does
-    JOINT_LIMIT = 4
-    TASK_MISSED = 5  # a task that is held or followed is out of its tolerance
-    UNREACHABLE = 6  # no free configuration was found for the tasks of a goal or via point
-    JUMP = 7  # a path cannot be followed further on the same branch
-    UNPROVEN = 8  # no collision was seen, but the path grazes something for too long to prove that there is none
-    INVALID_INPUT = 9
-
-
 _REASONS = {
-    Outcome.SUCCESS: "success",
-    Outcome.COLLISION: "the path collides",
-    Outcome.START_COLLIDES: "the start collides",
-    Outcome.GOAL_COLLIDES: "a goal collides",
-    Outcome.JOINT_LIMIT: "a joint is past its limit",
-    Outcome.TASK_MISSED: "a task is missed",
-    Outcome.UNREACHABLE: "no free configuration meets a goal's tasks",
-    Outcome.JUMP: "the joints would have to jump",
-    Outcome.UNPROVEN: "the path is too close to prove it free; give it more control points or more room",
-    Outcome.INVALID_INPUT: "the input is not finite, or a limit is not above zero",
+    Status.SUCCESS: "success",
+    Status.COLLISION: "the path collides",
+    Status.START_COLLIDES: "the start collides",
+    Status.GOAL_COLLIDES: "a goal collides",
+    Status.JOINT_LIMIT: "a joint is past its limit",
+    Status.TASK_MISSED: "a task is missed",
+    Status.OUT_OF_REACH: "no free configuration meets a goal's tasks",
+    Status.JUMP: "the joints would have to jump",
+    Status.UNPROVEN: "the path is too close to prove it free; give it more control points or more room",
+    Status.INVALID: "the input is not finite, or a limit is not above zero",
 }
 
 
@@ -52,13 +37,13 @@ class Verdict(Record):
     """What was found along a whole trajectory. `print` puts it in words.
 
     Attributes:
-        outcome: An `Outcome` (...).
+        status: A `Status` (...).
         progress, time: Where the failure is worst, or else where the clearance is least: (...) from 0 to 1, and [s].
         contact: The closest contact. Nowhere is the path closer by more than 0.5 mm, nor, on success, than the margin.
         culprit: The index (...) of the joint that passes its limit or jumps, or of the task missed; else -1.
     """
 
-    outcome: Array = data()
+    status: Array = data()
     progress: Array = data()
     time: Array = data()
     culprit: Array = data()
@@ -68,7 +53,7 @@ class Verdict(Record):
     @property
     def success(self) -> Array:
         """Whether (...) the trajectory keeps its limits, its margin and its tasks."""
-        return self.outcome == int(Outcome.SUCCESS)
+        return self.status == int(Status.SUCCESS)
 
     @property
     def clearance(self) -> Array:
@@ -76,21 +61,19 @@ class Verdict(Record):
         return self.contact.distance
 
     def __str__(self) -> str:
-        if np.ndim(self.outcome):
-            kinds, counts = np.unique(self.outcome, return_counts=True)
-            return ", ".join(f"{n} {Outcome(kind).name}" for kind, n in zip(kinds, counts, strict=True))
-        outcome = Outcome(int(self.outcome))
-        if outcome == Outcome.INVALID_INPUT or (self.success and np.isinf(self.clearance)):
-            return _REASONS[outcome]
-        if outcome == Outcome.UNREACHABLE:
-            return f"{_REASONS[outcome]}, {self.progress:.0%} of the way" + f": at best, {self.contact}" * bool(
-                self.clearance < 1e-3
-            )
-        if outcome in (Outcome.JOINT_LIMIT, Outcome.JUMP):
+        if np.ndim(self.status):
+            return tally(self.status)
+        status = Status(int(self.status))
+        if status == Status.INVALID or (self.success and np.isinf(self.clearance)):
+            return _REASONS[status]
+        if status == Status.OUT_OF_REACH:
+            nearest = f": at best, {self.contact}" if self.clearance < 1e-3 else ""
+            return f"{_REASONS[status]}, {self.progress:.0%} of the way{nearest}"
+        if status in (Status.JOINT_LIMIT, Status.JUMP):
             detail = f'"{self.coordinates[int(self.culprit)]}"'
         else:
             detail = f"task {self.culprit}" if self.culprit >= 0 else str(self.contact)
-        return f"{_REASONS[outcome]}: {detail}, at {self.time:.2f} s, {self.progress:.0%} of the way"
+        return f"{_REASONS[status]}: {detail}, at {self.time:.2f} s, {self.progress:.0%} of the way"
 
 
 def verify(
@@ -111,7 +94,7 @@ def verify(
     return _verify(trajectory, problems.rules(model, body, scene, margin, hold))
 
 
-@jax.jit
+@jit
 def _verify(trajectory: Trajectory, rules: problems.Rules) -> Verdict:
     def one(trajectory: Trajectory, rules: problems.Rules) -> Verdict:
         verdict = judge(rules, trajectory.points)
@@ -120,7 +103,7 @@ def _verify(trajectory: Trajectory, rules: problems.Rules) -> Verdict:
     return problems.each(one, trajectory.points, trajectory, rules)
 
 
-@jax.jit
+@jit
 def judge(rules: problems.Rules, points: Array) -> Verdict:
     """The verdict on one path (n, nq), whose time is still its progress."""
     model, progress = rules.model, jnp.zeros((), points.dtype)
@@ -128,22 +111,22 @@ def judge(rules: problems.Rules, points: Array) -> Verdict:
     if rules.body is not None:
         contact, progress, finished = least_clearance(model, points, rules.body, rules.scene, rules.margin)
     verdict = passed(model, contact, progress)
-    verdict = failed(verdict, ~finished, Outcome.UNPROVEN)
+    verdict = failed(verdict, ~finished, Status.UNPROVEN)
     if rules.holds:
         s = spline.grid(points, 8)
         misses = holding.excess(model, spline.evaluate(points, s), rules.hold)
         at, task = jnp.unravel_index(misses.argmax(), misses.shape)
-        verdict = failed(verdict, ~(misses.max() <= 0), Outcome.TASK_MISSED, at / (len(s) - 1), task)
-    verdict = failed(verdict, contact.distance < rules.margin + ROUNDING, Outcome.COLLISION, progress)
+        verdict = failed(verdict, ~(misses.max() <= 0), Status.TASK_MISSED, at / (len(s) - 1), task)
+    verdict = failed(verdict, contact.distance < rules.margin + ROUNDING, Status.COLLISION, progress)
 
     hull = spline.cells(points, 16)
     excess = jnp.maximum(model.lower[None, None] - hull, hull - model.upper[None, None]).max(1)
     excess -= 4 * jnp.finfo(points.dtype).eps * jnp.maximum(abs(points).max(0, keepdims=True), 1)
     at, joint = jnp.unravel_index(excess.argmax(), excess.shape)
-    verdict = failed(verdict, ~(excess.max() <= 0), Outcome.JOINT_LIMIT, at / (len(hull) - 1), joint)
+    verdict = failed(verdict, ~(excess.max() <= 0), Status.JOINT_LIMIT, at / (len(hull) - 1), joint)
     invalid = ~jnp.isfinite(points).all() | jnp.isnan(contact.distance) | ~jnp.isfinite(rules.margin)
     invalid |= ~problems.finite(rules.hold)
-    return failed(verdict, invalid, Outcome.INVALID_INPUT)
+    return failed(verdict, invalid, Status.INVALID)
 
 
 def no_contact(shape: Any, dtype: np.dtype) -> Contact:
@@ -154,12 +137,12 @@ def no_contact(shape: Any, dtype: np.dtype) -> Contact:
 def passed(model: Model, contact: Contact, progress: Array) -> Verdict:
     """A success, with its closest contact at this progress."""
     coordinates = tuple(name for name, slot in model._tree.slots.items() for _ in slot.q)
-    return Verdict(jnp.int32(Outcome.SUCCESS), progress, progress, jnp.int32(-1), contact, coordinates)
+    return Verdict(jnp.int32(Status.SUCCESS), progress, progress, jnp.int32(-1), contact, coordinates)
 
 
-def failed(verdict: Verdict, when: Array, outcome: Array, progress: Array = None, culprit: Array = -1) -> Verdict:
-    """`verdict`, overruled by this outcome `when` that holds."""
+def failed(verdict: Verdict, when: Array, status: Array, progress: Array = None, culprit: Array = -1) -> Verdict:
+    """`verdict`, overruled by this status `when` that holds."""
     progress = verdict.progress if progress is None else progress
-    changes = {"outcome": jnp.int32(outcome), "progress": progress, "time": progress, "culprit": culprit}
+    changes = {"status": jnp.int32(status), "progress": progress, "time": progress, "culprit": culprit}
     old = vars(verdict)
     return replace(verdict, **{key: jnp.where(when, x, old[key]).astype(old[key].dtype) for key, x in changes.items()})

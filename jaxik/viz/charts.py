@@ -60,7 +60,7 @@ def plot_errors(
         raise JaxikError(f"errors must have the shape (n, tasks, 2), not {errors.shape}; index one robot of the batch")
     labels = [f"task {i}" for i in range(errors.shape[1])]
     if tasks is not None:
-        labels = [task.label() for task in (tasks if isinstance(tasks, Iterable) else [tasks])]
+        labels = [task._label() for task in (tasks if isinstance(tasks, Iterable) else [tasks])]
     if len(labels) != errors.shape[1]:
         raise JaxikError(f"these are the errors of {errors.shape[1]} tasks, not {len(labels)}")
     axes, (x, label) = _panels(ax, 2, 2, (4, 3)), _abscissa(times, len(errors))

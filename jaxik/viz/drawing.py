@@ -10,6 +10,7 @@ import numpy as np
 from jaxik.arguments import Array, as_names
 from jaxik.character import FeetInfo
 from jaxik.collision import Scene, Terrain
+from jaxik.collision.meshes import subdivided
 from jaxik.errors import JaxikError, require
 from jaxik.kinematics import fk
 from jaxik.model import Model
@@ -108,7 +109,7 @@ class Picture:
         walls, self.obstacles, floors, self.ground = (
             surfaces.cut(self.up.apply(x), self.bounds) for x in (*surfaces.of_scene(scene, around), *grounds)
         )
-        self.planes, self.obstacles = np.concatenate([walls, floors]), surfaces.refined(self.obstacles, self.size / 20)
+        self.planes, self.obstacles = np.concatenate([walls, floors]), subdivided(self.obstacles, self.size / 20)
 
     def _bounds(self, obstacles: np.ndarray) -> np.ndarray:
         points = np.concatenate([x.reshape(-1, 3) for x in (self.poses.pos, *(goal.pos for goal, _ in self.goals))])
@@ -132,7 +133,7 @@ class Picture:
         ax.set_box_aspect(np.ptp(self.bounds, axis=0))
         ax.view_init(elev=20)
         self._fill(ax, [(self.planes, GROUND)], 1)
-        self._fill(ax, [(surfaces.refined(self.ground, self.size / 60), GROUND)], 2)
+        self._fill(ax, [(subdivided(self.ground, self.size / 60), GROUND)], 2)
 
     def show(self, ax: Any, keys: Sequence[int] | np.ndarray, goals: int | None) -> None:
         """The robot at these keys. Goals that have one entry for each key show that of the key `goals`, or all."""

@@ -4,40 +4,14 @@ import jax
 import numpy as np
 
 from jaxik.character import Feet
+from jaxik.character.courses import course
 from jaxik.character.legs import find_up
 from jaxik.collision import Terrain
-from jaxik.errors import unknown
-from jaxik.kinematics import fk
 from jaxik.model import Clip
-from jaxik.spatial import Pose, rotations
+from jaxik.spatial import Pose
 from jaxik.viz.drawing import CONTACT, TARGET, sole_rays
 from jaxik.viz.posing import Listen
 from jaxik.viz.stage import Stage, colour
-
-COURSES = ("flat", "stairs", "slope", "rough")
-
-
-def course(name: str, feet: Feet) -> Terrain:
-    """Ground of this kind, laid along the clip's own way and scaled to its legs."""
-    if name not in COURSES:
-        raise unknown("terrain", name, COURSES)
-    clip, size, floor = feet.clip, float(feet.size), jax.device_get(feet.floor)
-    hips = (
-        fk(clip.model, clip.q[np.array([0, -1])], feet.legs[0].hip).pos + feet.travel(clip.times[np.array([0, -1])]).pos
-    )
-    start, end = floor.inverse().apply(np.asarray(hips, float)) * [1, 1, 0]
-    length, heading = np.linalg.norm(end - start), np.arctan2(*(end - start)[1::-1])
-    ground, foot = Terrain.plane(), [max(length / 4, 0.4 * size), 0, 0]
-    if name == "stairs":
-        steps = int(np.clip(length / 2 / (0.32 * size), 1, 30))
-        ground |= Terrain.stairs(0.12 * size, 0.32 * size, steps, pos=foot, width=2 * size, landing=length / 3 + size)
-    elif name == "slope":
-        ground |= Terrain.plane([-0.25, 0, 1], foot)
-    elif name == "rough":
-        x, y = np.meshgrid(np.arange(0, length / size + 2, 0.08), np.arange(0, 3, 0.08), indexing="ij")
-        heights = 0.08 + 0.05 * np.sin(2.9 * x) * np.cos(2.3 * y) + 0.03 * np.sin(6.1 * x + 4.3 * y)
-        ground |= Terrain.height_field(heights * size, 0.08 * size, pos=[-size, -1.5 * size, 0])
-    return ground.moved(floor @ Pose(start, rotations.about([0, 0, 1], heading)))
 
 
 class Playback:
@@ -56,7 +30,7 @@ class Playback:
         self.up, gui = find_up(clip.model, self.points), stage.server.gui
         if terrain is not None:
             feet = Feet.of(clip)
-            self.terrain = course(terrain, feet) if isinstance(terrain, str) else terrain
+            self.terrain = course(terrain, feet, float(feet.size)) if isinstance(terrain, str) else terrain
             q, self._feet = jax.device_get(feet.plant(self.terrain))
             self._planted, self._velocity = self.clip.with_motion(q), np.asarray(feet.velocity)
             self.points = stage.poses(q).pos + np.asarray(feet.travel(clip.times).pos)[:, None]

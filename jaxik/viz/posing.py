@@ -26,10 +26,9 @@ _RESTING = 1e-3  # [rad/s]
 def limb_ends(model: Model) -> list[str]:
     """The frames worth dragging: the end of each limb. A gripper's fingers do not count as limbs."""
     tree = model._tree
-    children: list[list[int]] = [[] for _ in range(len(tree.frames) + 1)]
+    children = [own[::-1] for own in tree.children]
     freedom, depth = np.zeros((2, len(children)), int)
     for frame in reversed(range(len(tree.frames))):
-        children[tree.parents[frame]].append(frame)
         freedom[frame] = tree.coordinates([frame]).sum() + freedom[children[frame]].max(initial=0)
         depth[frame] = 1 + depth[children[frame]].max(initial=0)
     ends, stack = [], [-1]
@@ -88,7 +87,7 @@ class Posing:
                 "invalid target" if info.held else "on target" if info.on_target else stopped if resting else "moving"
             )
             rows = [
-                (getattr(task, "frame", task.label()), *(f"{1e3 * x:.1f}" for x in error))
+                (getattr(task, "frame", task._label()), *(f"{1e3 * x:.1f}" for x in error))
                 for task, error in zip(self.tasks, info.errors, strict=True)
             ]
             self._status.content = note(display.table(word, ("task", "mm", "mrad"), rows))
@@ -116,7 +115,9 @@ class Posing:
                 position=poses.pos[self.model._tree.index(str(frame))] if pos is None else np.asarray(pos),
                 wxyz=(1, 0, 0, 0) if quat is None else rotations.normalize(np.asarray(quat, float)),
             )
-            box = server.gui.add_vector3(frame or task.label(), _tidy(handle.position), step=0.01, disabled=pos is None)
+            box = server.gui.add_vector3(
+                frame or task._label(), _tidy(handle.position), step=0.01, disabled=pos is None
+            )
             self._handles[i] = handle, box
             handle.on_update(listen(functools.partial(self._moved, i, typed=False)))
             box.on_update(listen(functools.partial(self._moved, i, typed=True)))

@@ -1,5 +1,6 @@
 """What the viewer's page shows in three dimensions: the robot and its surroundings."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -64,7 +65,8 @@ class Stage:
         camera.up, camera.look_at, camera.far = up, middle, 100 * extent
         camera.position = middle + extent * (side + 0.45 * up)
         walls, obstacles = surfaces.of_scene(scene, bounds)
-        floors, ground = surfaces.of_terrain(terrain, bounds) if terrain else (surfaces.NOTHING,) * 2
+        corners = np.array(list(itertools.product(*bounds.T)))
+        floors, ground = surfaces.of_terrain(terrain, bounds, corners) if terrain else (surfaces.NOTHING,) * 2
         planes = np.concatenate([walls, floors])
         for name, triangles, code in ("obstacles", obstacles, OBSTACLE), ("ground", ground, _GROUND):
             if len(triangles):

@@ -3,7 +3,6 @@
 What has no end, such as a plane, is cut to `bounds` (2, 3): the lower and upper corner of what is in view.
 """
 
-import functools
 import itertools
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +12,9 @@ import numpy as np
 
 from jaxik.collision import Scene, Terrain, solids
 from jaxik.collision import terrain as terrains
+from jaxik.collision.meshes import read_mesh
 from jaxik.collision.rays import FAR, Mesh
-from jaxik.errors import JaxikError, require
+from jaxik.errors import JaxikError
 from jaxik.model import Model, Shape
 from jaxik.spatial import Pose
 
@@ -66,25 +66,6 @@ def _shape(shape: Shape, source: Any) -> np.ndarray:
     return (_cylinder if shape.kind == "cylinder" else _capsule)(*shape.size)
 
 
-def read_mesh(path: Path) -> np.ndarray:
-    """The triangles in a mesh's file."""
-    try:
-        return _read_mesh(path, path.stat().st_mtime_ns)
-    except ImportError:
-        raise
-    except Exception as error:  # each of trimesh's readers fails in its own way
-        raise JaxikError(f"cannot read the mesh {path} ({getattr(error, 'strerror', None) or error})") from error
-
-
-@functools.lru_cache(256)
-def _read_mesh(path: Path, stamp: int) -> np.ndarray:
-    mesh = require("trimesh", "mesh").load(path, force="mesh", process=False, skip_materials=True)
-    triangles = np.array(mesh.triangles, float)
-    if not triangles.size or not np.isfinite(triangles).all():
-        raise ValueError("it has no triangles, or vertices that are not finite")
-    return triangles
-
-
 def bones(model: Model, points: np.ndarray) -> np.ndarray:
     """The skeleton's segments (n, 2, 3) between the frames' `points` (frames, 3). A free joint has no bone to it."""
     tree = model._tree
@@ -103,9 +84,9 @@ def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The triangles of a scene's planes, and those of its other obstacles. A grid shows the cells that are inside."""
     planes, others = [NOTHING], [NOTHING]
     scene = jax.device_get(scene)
-    if scene.solids.ndim > 2:
+    if scene._solids.ndim > 2:
         raise JaxikError("this is a batch of scenes; take one with jax.tree.map before drawing it")
-    for solid in np.asarray(scene.solids, float):
+    for solid in np.asarray(scene._solids, float):
         kind, pose, half, radius = solid[solids.KIND], solids.pose(solid), solid[solids.HALF], solid[solids.RADIUS]
         if kind == solids.PLANE:
             planes.append(_plane(pose, bounds))
@@ -113,7 +94,7 @@ def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             others.append(pose.apply(_cylinder(half[0], 2 * half[2])))
         elif kind == solids.BOX:
             others.append(pose.apply(_capsule(radius, 2 * half[2]) if radius else _box(-half, half)))
-    others += [grid.pose.apply(_cells(grid.values < 0) * grid.spacing) for grid in scene.grids]
+    others += [grid.pose.apply(_cells(grid.values < 0) * grid.spacing) for grid in scene._grids]
     return np.concatenate(planes), np.concatenate(others)
 
 
@@ -143,19 +124,6 @@ def of_terrain(terrain: Terrain, bounds: np.ndarray, hull: np.ndarray | None = N
                 corners = np.clip(corners, local.min(0), local.max(0))
             others.append(pose.apply(_box(*corners)) if np.ptp(corners, axis=0).all() else NOTHING)
     return np.concatenate(planes), np.concatenate(others)
-
-
-def refined(triangles: np.ndarray, longest: float) -> np.ndarray:
-    """The same surface with no edge above `longest`, so that sorting triangles by depth gives the right picture."""
-    done = [NOTHING]
-    while len(triangles):
-        edges = np.linalg.norm(np.roll(triangles, -1, 1) - triangles, axis=-1)
-        large = edges.max(-1) > longest
-        done.append(triangles[~large])
-        order = (edges[large].argmax(-1)[:, None] + np.arange(3)) % 3
-        a, b, c = np.take_along_axis(triangles[large], order[..., None], 1).transpose(1, 0, 2)
-        triangles = np.concatenate([np.stack([a, (a + b) / 2, c], 1), np.stack([(a + b) / 2, b, c], 1)])
-    return np.concatenate(done)
 
 
 def cut(triangles: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ import numpy as np
 
 from jaxik import display
 from jaxik.arguments import Array, as_names
+from jaxik.character import courses
 from jaxik.character.legs import find_up
 from jaxik.collision import Scene, Terrain
 from jaxik.errors import JaxikError, JaxikWarning, require
@@ -41,7 +42,8 @@ class Viewer:
         frames: The frames that get a target where they are; by default the end of each limb.
         q: The configuration (nq,) to start from.
         scene: Obstacles to show. To keep clear of them, add an `Avoid` to the tasks.
-        terrain: Ground to show, and to place a clip's feet on. For a clip: also "flat", "stairs", "slope" or "rough".
+        terrain: Ground to show, and to place a clip's feet on: a `Terrain` or a mesh's file. For a clip also "flat",
+            "slope", "stairs", "steps" or "uneven".
         host: The address to listen on. The page asks for no password, so by default only this computer can open it.
         port: If it is taken, the next free one is used.
 
@@ -63,6 +65,8 @@ class Viewer:
     ) -> None:
         if not isinstance(subject, Model | Clip | Setup | Reloader):
             raise JaxikError(f"a viewer shows a Model, Clip, Setup or Reloader, not {subject!r:.60}; see jaxik.load")
+        if isinstance(terrain, str) and terrain not in courses.KINDS:
+            terrain = courses.from_file(terrain)
         if isinstance(terrain, str) and not isinstance(subject, Clip):
             raise JaxikError(f'the terrain "{terrain}" is laid along a clip\'s way, so it needs a clip')
         self._reloader = subject if isinstance(subject, Reloader) else None

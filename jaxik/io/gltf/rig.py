@@ -9,6 +9,7 @@ from jaxik.io import files, skeleton
 from jaxik.io.gltf import channels
 from jaxik.io.gltf.document import Document, field, pick, vector
 from jaxik.io.skeleton import Bone
+from jaxik.model.tree import children_of
 from jaxik.spatial import rotations
 
 
@@ -77,7 +78,7 @@ def _hierarchy(document: Document) -> tuple[list[int], list[int]]:
             if parents[child] >= 0:
                 raise JaxikError(f"node {child} is a child of both node {parents[child]} and node {i}")
             parents[child] = i
-    order, stack = [], skeleton.children(parents)[-1][::-1]
+    order, stack = [], children_of(parents)[-1][::-1]
     while stack:
         order.append(stack.pop())
         stack += field(nodes[order[-1]], "children", list, [])[::-1]

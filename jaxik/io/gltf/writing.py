@@ -17,6 +17,7 @@ from jaxik.io.gltf.rig import Rig
 from jaxik.io.skeleton import Space
 from jaxik.model import Model
 from jaxik.model.clip import CUBIC, LINEAR, Clip
+from jaxik.model.tree import children_of
 from jaxik.spatial import Pose, rotations
 
 
@@ -164,7 +165,7 @@ def _at_rest(rig: Rig, bone: int, pos: np.ndarray, quat: np.ndarray) -> bool:
 def _skeleton(model: Model, rest: Pose) -> _Draft:
     """A node for each frame, and a skin of them all, which makes importers build an armature."""
     parents = model._tree.parents.tolist()
-    children = skeleton.children(parents)
+    children = children_of(parents)
     nodes = [{"name": name, **_transform(pose.pos, pose.quat)} for name, pose in zip(model.frames, rest, strict=True)]
     nodes += [{"name": skeleton.distinct([*model.frames, "armature"])[-1]}]
     for node, own in zip(nodes, children, strict=True):

@@ -64,7 +64,7 @@ def read(robot: Any, path: files.PathLike, *, mimics: bool = True) -> Model:
         for key, qpos in keyframes.items()
     }
     name = robot.get("model") or "model"
-    return Model.from_links(links + extras, name=name, loops=loops, keyframes=keys, source=source)
+    return Model._from_source(source, links + extras, name, loops, keys)
 
 
 class _Names:

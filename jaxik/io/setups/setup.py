@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxik.errors import JaxikError
-from jaxik.io import files, skeleton
+from jaxik.io import files
 from jaxik.io.setups import sections, toml
 from jaxik.io.setups.toml import Table
 from jaxik.kinematics import fk
@@ -131,7 +131,7 @@ def _merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str
 def _limbs(model: Model) -> dict[str, dict[str, str]]:
     """A chain for each run of joints that ends in a leaf, out to the furthest frame that is fixed to its last joint."""
     tree = model._tree
-    parents, children = tree.parents.tolist(), skeleton.children(tree.parents.tolist())
+    parents, children = tree.parents.tolist(), tree.children
     moves, depth = np.zeros(len(parents) + 1, bool), np.zeros(len(parents) + 1, int)
     for frame in reversed(range(len(parents))):
         moves[frame] = frame in tree.drives or moves[children[frame]].any()

@@ -9,16 +9,20 @@ import hashlib
 import os
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from jaxik.errors import JaxikWarning
 from jaxik.lanes.graph import Unsupported
 
 _lock = threading.RLock()
-_registered: set[str] = set()  # XLA takes each name once, and keeps it for the life of the process
+# The bytes that each kernel holds. XLA takes each name once, and may call it for the life of the process.
+_registered: dict[str, int] = {}
+_MOST_BYTES = 2**30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +95,11 @@ def register(text: str, imports: Iterable[str]) -> str:
     name = "jaxik_" + hashlib.sha256(f"{target}{_llvm().llvm_version_info}{text}".encode()).hexdigest()[:32]
     with _lock:
         if name not in _registered:
+            if sum(_registered.values()) > _MOST_BYTES:
+                full = f"{len(_registered):,} kernels fill the memory that they may have"
+                cure = "vary robots with with_geometry, and residuals by their arguments"
+                warnings.warn(f"{full}, so new programs run under vmap; {cure}", JaxikWarning, stacklevel=2)
+                raise Unsupported(full)
             addresses = {symbol: _address(symbol) for symbol in imports}
             code = _recall(name) or _keep(name, object_code(text.replace("@HANDLER", f"@{name}"), target))
             engine = _engine()
@@ -100,7 +109,7 @@ def register(text: str, imports: Iterable[str]) -> str:
                 ctypes.c_void_p.from_address(engine.get_global_value_address(f"{name}_{symbol}")).value = address
             handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(engine.get_function_address(name))
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
-            _registered.add(name)
+            _registered[name] = 2 * len(code) + 20_000  # the object, its loaded copy, and their pages
     return name
 
 

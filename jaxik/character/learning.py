@@ -19,7 +19,7 @@ from jaxik.spatial import Pose, rotations
 _TOE_LENGTH = 0.06  # [m], where the rig has no bone that says
 
 
-class Calibration(NamedTuple):
+class Learnt(NamedTuple):
     """A build, the packed cues of each key, and the velocity (3,) at which the clip must travel, in its own units."""
 
     build: Build
@@ -27,7 +27,7 @@ class Calibration(NamedTuple):
     velocity: np.ndarray
 
 
-def calibrate(
+def learn(
     model: Model,
     times: np.ndarray,
     poses: Pose,
@@ -37,7 +37,7 @@ def calibrate(
     contacts: Array,
     velocity: Array,
     loop: bool,
-) -> Calibration:
+) -> Learnt:
     """Calibrate from the `poses` (keys, frames) of all frames; the other arguments are those of `Feet.of`."""
     bones = tuple(_bones(model, leg) for leg in legs)
     if len({bone for leg in bones for bone in leg}) < sum(len(set(leg)) for leg in bones):
@@ -94,7 +94,7 @@ def calibrate(
     carried = travel[:, None] + cue.until[..., None] * belt
     landing, hip = (level.inverse().apply(point) - carried for point in (cue.landing, cue.landing_hip))
     cue = cue._replace(landing=level.apply(landing), landing_hip=level.apply(hip))
-    return Calibration(build, gait.pack(cue)[own], rotations.rotate(rotations.inverse(upright), belt) * size)
+    return Learnt(build, gait.pack(cue)[own], rotations.rotate(rotations.inverse(upright), belt) * size)
 
 
 def _bones(model: Model, leg: Leg) -> tuple[int, ...]:

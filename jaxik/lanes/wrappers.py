@@ -1,4 +1,4 @@
-"""Running the character's functions on `lanes`."""
+"""Ways to wrap a function of one problem in `apply`."""
 
 import functools
 from collections.abc import Callable
@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import jax
 
-from jaxik import lanes
+from jaxik.compiled import jit
+from jaxik.lanes.mapping import apply
 from jaxik.pytrees import cast, float_dtype
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -18,7 +19,7 @@ def kernel(function: F) -> F:
     @functools.wraps(function)
     def call(*args: Any, **statics: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
-        return lanes.apply(_rebuilt, *leaves, static=(function, structure, tuple(statics.items())))
+        return apply(_rebuilt, *leaves, static=(function, structure, tuple(statics.items())))
 
     return call  # type: ignore[return-value]
 
@@ -28,16 +29,16 @@ def _rebuilt(function: Callable[..., Any], structure: Any, statics: Any, *leaves
 
 
 def batched(backend: str = "auto") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Jit a function of one character over the batch axes of its arguments, in the precision of the last one.
+    """Jit a function of one problem over the batch axes of its arguments, in the precision of the last one.
 
     A bare array has one core axis. A function that is made of kernels takes the back end "vmap".
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        @jax.jit
+        @jit
         @functools.wraps(function)
         def call(*values: Any) -> Any:
-            return lanes.apply(function, *cast(values, float_dtype(values[-1])), rank=1, backend=backend)
+            return apply(function, *cast(values, float_dtype(values[-1])), rank=1, backend=backend)
 
         return call
 

@@ -1,0 +1,40 @@
+"""Surfaces as triangles (n, 3, 3): reading them from a file, and dividing them."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from jaxik.errors import FileError, require
+
+
+def read_mesh(path: Path) -> np.ndarray:
+    """The triangles in a mesh's file. They are remembered until it changes, so do not write to them."""
+    if not path.is_file():
+        raise FileError("this mesh is not there; put it there, or give its package's folder with packages=", path)
+    return _read(path, path.stat().st_mtime_ns)
+
+
+@functools.lru_cache(256)
+def _read(path: Path, stamp: int) -> np.ndarray:
+    trimesh = require("trimesh", "mesh")
+    try:
+        triangles = np.array(trimesh.load(path, force="mesh", process=False, skip_materials=True).triangles, float)
+    except Exception as error:  # each of trimesh's readers fails in its own way
+        raise FileError(f"cannot read this mesh ({error}); convert it to STL or OBJ", path) from error
+    if not triangles.size or not np.isfinite(triangles).all():
+        raise FileError("this mesh has no triangles, or vertices that are not finite; export it again", path)
+    return triangles
+
+
+def subdivided(triangles: np.ndarray, longest: float) -> np.ndarray:
+    """The same surface, with longest edges halved until none is above `longest`."""
+    done = [triangles[:0]]
+    while len(triangles):
+        edges = np.linalg.norm(triangles - np.roll(triangles, -1, 1), axis=-1)
+        large = edges.max(1) > longest
+        done.append(triangles[~large])
+        order = (edges[large].argmax(1)[:, None] + np.arange(3)) % 3
+        a, b, c = np.take_along_axis(triangles[large], order[..., None], 1).swapaxes(0, 1)
+        triangles = np.concatenate([np.stack([a, (a + b) / 2, c], 1), np.stack([(a + b) / 2, b, c], 1)])
+    return np.concatenate(done)
