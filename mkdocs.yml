@@ -29,7 +29,7 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             docstring_section_style: list
             extensions: [docs/reference/docstrings.py]
-            filters: ["!^_", "!^(check|field_ranks|for_model|beyond_reach)$"]
+            filters: ["!^_"]
             members_order: source
             show_root_toc_entry: false
             show_source: false
@@ -55,6 +55,7 @@ nav:
       - command.md
   - Reference:
       - reference/jaxik.md
+      - reference/rotations.md
       - reference/io.md
       - reference/robots.md
       - reference/rigs.md
@@ -62,8 +63,8 @@ nav:
       - reference/trajectory.md
       - reference/character.md
       - reference/viz.md
-      - reference/extending.md
   - About:
       - architecture.md
       - performance.md
       - limits.md
+      - compatibility.md

@@ -16,8 +16,7 @@ import pinocchio as pin
 import planning
 
 import jaxik as jk
-from jaxik import collision
-from jaxik.spatial import rotations
+from jaxik import collision, rotations
 
 HAND = "panda_hand"
 

@@ -15,10 +15,10 @@ import jax
 import numpy as np
 
 import jaxik as jk
+from jaxik import rotations
 from jaxik.arguments import Array
 from jaxik.character import Feet, FeetState, FootSettings, find_legs
 from jaxik.collision import Terrain
-from jaxik.spatial import rotations
 
 FOLDER = Path(__file__).resolve().parents[2] / "shared" / "motion"
 CLIPS = {"walk": (0.0254 / 0.45, 1), "run": (0.01, 0), "jump_turn": (0.0254 / 0.45, 1), "hop": (1.0, 0)}

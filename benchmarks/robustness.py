@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 import jaxik as jk
-from jaxik.spatial import rotations
+from jaxik import rotations
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from trees import KINDS, random_tree

@@ -19,26 +19,8 @@ from jaxik import cli
 PINNED = Path(__file__).parent / "data" / "surface.txt"
 OPERATORS = {"__getitem__", "__len__", "__iter__", "__matmul__", "__or__", "__enter__"}
 # Only jaxik makes these, so they may gain fields.
-RESULTS = set(
-    [
-        "Calibration",
-        "Contact",
-        "FeetInfo",
-        "FeetState",
-        "Hit",
-        "Kin",
-        "Movie",
-        "Plan",
-        "Retargeted",
-        "RigChain",
-        "Setup",
-        "Solution",
-        "Task",
-        "TrackerInfo",
-        "TrackerState",
-        "Verdict",
-    ]
-)
+RESULTS = {"Calibration", "Contact", "FeetInfo", "FeetState", "Hit", "Kin", "Movie", "Plan", "Retargeted", "RigChain"}
+RESULTS |= {"Setup", "Solution", "Task", "TrackerInfo", "TrackerState", "Verdict"}
 
 
 def parameters(function):

@@ -100,3 +100,15 @@ def test_clip_knows_cones_and_configuration_never_clips():
 def test_bad_models_are_refused_with_their_cause(build, message):
     with pytest.raises(jk.JaxikError, match=message):
         jk.Model.from_links(build())
+
+
+def test_long_chains_of_mimics_are_quick_or_refused():
+    def chain(count, *law):
+        joints = [Joint(f"j{i}", mimic=Mimic(f"j{i + 1}", *law)) for i in range(count)] + [Joint(f"j{count}")]
+        return jk.Model.from_links([Link(joint.name, joint=joint) for joint in joints])
+
+    assert chain(3000, -1, 0.5)._tree.drives[1][1] == (0.5, -1)
+    assert chain(2, 1, 1, (2,))._tree.drives[0][1] == (4, 5, 12, 8, 8)  # f(f(x)) for f = 1 + x + 2 x^2
+    for law, message in ((1, 0, (1,)), "degree above 64"), ((1e30,), "overflow"):
+        with pytest.raises(jk.JaxikError, match=message):
+            chain(40, *law)

@@ -19,7 +19,7 @@ def blocked_reach(
     held: Array,
     shoulder: Array,
     hand: Array,
-    obstacles: Scene | Iterable[Scene],
+    scene: Scene | Iterable[Scene],
     dt: Array,
     *,
     radius: Array = 0.05,
@@ -35,7 +35,7 @@ def blocked_reach(
     >>> round(float(goal[0]), 3)
     0.35
     """
-    return _blocked(as_scene(obstacles), _Sweep(held, shoulder, hand, dt, radius, half_life))
+    return _blocked(as_scene(scene), _Sweep(held, shoulder, hand, dt, radius, half_life))
 
 
 @pytree

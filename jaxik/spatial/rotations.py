@@ -5,6 +5,7 @@ a model keeps float64 and touches no device. None uses a matrix product, which a
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array
+from jaxik.arguments import Array, library
 
 __all__ = [
     "about",
@@ -33,19 +34,19 @@ IDENTITY = np.array([1.0, 0.0, 0.0, 0.0])
 
 
 def _numpy_or_jax(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Supply `function`'s first argument, the array library, to suit the others."""
-    compiled = jax.jit(functools.partial(function, jnp))
+    """Give `function` arrays of one kind: NumPy's, or if any is JAX's, all JAX's and compiled."""
+    compiled = jax.jit(function)
 
     @functools.wraps(function)
-    def call(*values: Any) -> Array:
+    def call(*values: Any, **named: Any) -> Array:
+        values = inspect.signature(function).bind(*values, **named).args if named else values
         arrays = [value if isinstance(value, jax.Array) else _floats(value) for value in values]
         dtypes = [array.dtype for array in arrays if isinstance(array, jax.Array)]
         if not dtypes:
-            return function(np, *arrays)
+            return function(*arrays)
         dtype = jnp.result_type(float, *dtypes)  # NumPy constants follow the JAX arrays' precision
         return compiled(*[array if array.dtype == dtype else array.astype(dtype) for array in arrays])
 
-    del call.__wrapped__
     return call
 
 
@@ -56,48 +57,53 @@ def _floats(value: Any) -> Array:
     return array if array.dtype.kind == "f" else array.astype(float)
 
 
-def _components(xp: Any, *arrays: Array) -> list[Array]:
+def _components(*arrays: Array) -> list[Array]:
     """The components of all `arrays`, with equal ranks."""
     rank = max(array.ndim for array in arrays)
     raised = [array.reshape((1,) * (rank - array.ndim) + array.shape) for array in arrays]
     return [array[..., i] for array in raised for i in range(array.shape[-1])]
 
 
-def _series_limit(xp: Any, x: Array) -> float:
+def _series_limit(x: Array) -> float:
     """Below this square of an angle, four terms of a series are exact to rounding."""
-    return float(xp.finfo(x.dtype).eps) ** 0.25
+    return float(jnp.finfo(x.dtype).eps) ** 0.25
 
 
 @_numpy_or_jax
-def add(xp: Any, a: Array, b: Array) -> Array:
+def add(a: Array, b: Array) -> Array:
     """The sum of vectors whose batch axes differ in number."""
+    xp = library(a)
     return xp.add(*xp.broadcast_arrays(a, b))
 
 
 @_numpy_or_jax
-def cross(xp: Any, a: Array, b: Array) -> Array:
+def cross(a: Array, b: Array) -> Array:
     """The cross product of vectors (..., 3)."""
-    ax, ay, az, bx, by, bz = _components(xp, a, b)
+    xp = library(a)
+    ax, ay, az, bx, by, bz = _components(a, b)
     return xp.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], -1)
 
 
 @_numpy_or_jax
-def norm(xp: Any, v: Array) -> Array:
+def norm(v: Array) -> Array:
     """The length along the last axis, with a zero derivative at zero where the plain formula gives NaN."""
+    xp = library(v)
     square = (v * v).sum(-1)
     return xp.where(square == 0, 0, xp.sqrt(xp.where(square == 0, 1, square)))
 
 
 @_numpy_or_jax
-def normalize(xp: Any, v: Array) -> Array:
+def normalize(v: Array) -> Array:
     """A vector or quaternion scaled to unit length; NaN for a zero one."""
+    xp = library(v)
     return v * (1 / xp.sqrt((v * v).sum(-1, keepdims=True)))
 
 
 @_numpy_or_jax
-def multiply(xp: Any, a: Array, b: Array) -> Array:
+def multiply(a: Array, b: Array) -> Array:
     """The product `a b`: `R_x_z = multiply(R_x_y, R_y_z)`."""
-    aw, ax, ay, az, bw, bx, by, bz = _components(xp, a, b)
+    xp = library(a)
+    aw, ax, ay, az, bw, bx, by, bz = _components(a, b)
     w = aw * bw - ax * bx - ay * by - az * bz
     x = aw * bx + ax * bw + ay * bz - az * by
     y = aw * by + ay * bw + az * bx - ax * bz
@@ -106,8 +112,9 @@ def multiply(xp: Any, a: Array, b: Array) -> Array:
 
 
 @_numpy_or_jax
-def inverse(xp: Any, quat: Array) -> Array:
+def inverse(quat: Array) -> Array:
     """The inverse of a unit quaternion."""
+    xp = library(quat)
     return xp.concatenate([quat[..., :1], -quat[..., 1:]], -1)
 
 
@@ -121,23 +128,26 @@ def _matrix_rows(w: Array, x: Array, y: Array, z: Array) -> list[list[Array]]:
 
 
 @_numpy_or_jax
-def rotate(xp: Any, quat: Array, v: Array) -> Array:
+def rotate(quat: Array, v: Array) -> Array:
     """The vector `v` (..., 3) turned by a unit quaternion."""
+    xp = library(quat)
     # By the matrix, since turning several sparse vectors by one quaternion then shares nearly all the work.
-    *parts, x, y, z = _components(xp, quat, v)
+    *parts, x, y, z = _components(quat, v)
     return xp.stack([a * x + b * y + c * z for a, b, c in _matrix_rows(*parts)], -1)
 
 
 @_numpy_or_jax
-def to_matrix(xp: Any, quat: Array) -> Array:
+def to_matrix(quat: Array) -> Array:
     """The rotation matrix (..., 3, 3) of a unit quaternion."""
-    return xp.stack([xp.stack(row, -1) for row in _matrix_rows(*_components(xp, quat))], -2)
+    xp = library(quat)
+    return xp.stack([xp.stack(row, -1) for row in _matrix_rows(*_components(quat))], -2)
 
 
 @_numpy_or_jax
-def from_matrix(xp: Any, matrix: Array) -> Array:
+def from_matrix(matrix: Array) -> Array:
     """The unit quaternion of a rotation matrix (..., 3, 3), from its best conditioned form (Shepperd, 1978)."""
-    xx, xy, xz, yx, yy, yz, zx, zy, zz = _components(xp, matrix.reshape((*matrix.shape[:-2], 9)))
+    xp = library(matrix)
+    xx, xy, xz, yx, yy, yz, zx, zy, zz = _components(matrix.reshape((*matrix.shape[:-2], 9)))
     from_w = xp.stack([1 + xx + yy + zz, zy - yz, xz - zx, yx - xy], -1)
     from_x = xp.stack([zy - yz, 1 + xx - yy - zz, xy + yx, xz + zx], -1)
     from_y = xp.stack([xz - zx, xy + yx, 1 - xx + yy - zz, yz + zy], -1)
@@ -148,9 +158,10 @@ def from_matrix(xp: Any, matrix: Array) -> Array:
 
 
 @_numpy_or_jax
-def about(xp: Any, axis: Array, angle: Array) -> Array:
+def about(axis: Array, angle: Array) -> Array:
     """The turn by `angle` (...) [rad] about the unit `axis` (..., 3)."""
-    x, y, z, half = _components(xp, axis, angle[..., None] / 2)
+    xp = library(axis)
+    x, y, z, half = _components(axis, angle[..., None] / 2)
     sine = xp.sin(half)
     return xp.stack(xp.broadcast_arrays(xp.cos(half), x * sine, y * sine, z * sine), -1)
 
@@ -163,10 +174,11 @@ def from_rpy(rpy: Array) -> Array:
 
 
 @_numpy_or_jax
-def exp(xp: Any, rotvec: Array) -> Array:
+def exp(rotvec: Array) -> Array:
     """The unit quaternion of a rotation vector (..., 3) [rad]."""
+    xp = library(rotvec)
     t = (rotvec * rotvec).sum(-1, keepdims=True) / 4
-    small = t < _series_limit(xp, t)
+    small = t < _series_limit(t)
     half = xp.sqrt(xp.where(small, 1, t))
     cosine = xp.where(small, 1 - t * (1 / 2 - t * (1 / 24 - t * (1 / 720))), xp.cos(half))
     sinc = xp.where(small, 1 - t * (1 / 6 - t * (1 / 120 - t * (1 / 5040))), xp.sin(half) / half)
@@ -174,12 +186,13 @@ def exp(xp: Any, rotvec: Array) -> Array:
 
 
 @_numpy_or_jax
-def log(xp: Any, quat: Array) -> Array:
+def log(quat: Array) -> Array:
     """The rotation vector (..., 3) [rad], at most pi long, of a quaternion of any non-zero length."""
+    xp = library(quat)
     w, v = quat[..., :1], quat[..., 1:]
     sign = xp.where(w < 0, -xp.ones_like(w), 1)
     w, square = w * sign, (v * v).sum(-1, keepdims=True)
-    small = square < _series_limit(xp, w) * w * w
+    small = square < _series_limit(w) * w * w
     length = xp.sqrt(xp.where(small, 1, square))
     scale = 1 / xp.where(small, w, length)
     t = square * scale * scale
@@ -188,16 +201,18 @@ def log(xp: Any, quat: Array) -> Array:
 
 
 @_numpy_or_jax
-def perpendicular(xp: Any, v: Array) -> Array:
+def perpendicular(v: Array) -> Array:
     """Some unit vector at right angles to the non-zero `v` (..., 3)."""
-    x, y, z = _components(xp, v)
+    xp = library(v)
+    x, y, z = _components(v)
     zero = xp.zeros_like(x)
     return normalize(xp.where((abs(x) > abs(z))[..., None], xp.stack([-y, x, zero], -1), xp.stack([zero, -z, y], -1)))
 
 
 @_numpy_or_jax
-def between(xp: Any, a: Array, b: Array) -> Array:
+def between(a: Array, b: Array) -> Array:
     """The least turn that takes the unit vector `a` to the unit vector `b`; a half turn where they are opposed."""
+    xp = library(a)
     a, b = xp.broadcast_arrays(a, b)
     middle = a + b
     square = (middle * middle).sum(-1, keepdims=True)
@@ -207,7 +222,8 @@ def between(xp: Any, a: Array, b: Array) -> Array:
 
 
 @_numpy_or_jax
-def slerp(xp: Any, a: Array, b: Array, fraction: Array) -> Array:
+def slerp(a: Array, b: Array, fraction: Array) -> Array:
     """The rotation `fraction` (...) of the way from `a` to `b`, along the short arc."""
+    xp = library(a)
     turn, fraction = xp.broadcast_arrays(log(multiply(inverse(a), b)), fraction[..., None])
     return multiply(a, exp(fraction * turn))
