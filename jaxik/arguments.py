@@ -1,5 +1,6 @@
 """Arguments as callers give them, brought into one form and checked."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,6 +19,10 @@ _ARRAYS = (np.ndarray, float, int, np.generic, jax.Array)
 def as_array(value: Any, core: tuple[int | None, ...], what: str) -> Array:
     """`value` as an array that ends in the shape `core`. Python numbers stay as they are, and no device is touched."""
     if not isinstance(value, _ARRAYS):
+        if dataclasses.is_dataclass(value):
+            arrays = [f".{name}" for name in ("q", "pos", "quat") if getattr(value, name, None) is not None]
+            cure = f"; pass its {' or '.join(arrays)}" if arrays else ""
+            raise JaxikError(f"{what} must be an array of numbers, not a {type(value).__name__}{cure}")
         try:
             value = jnp.asarray(value) if is_traced(value) else np.asarray(value, dtype=float)
         except (TypeError, ValueError) as error:
@@ -62,3 +67,9 @@ def is_traced(*trees: Any) -> bool:
 def library(*trees: Any) -> Any:
     """`jax.numpy` if any of these is a JAX array. Else NumPy, which keeps float64 and touches no device."""
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def expect(value: Any, kind: type, what: str, cure: str) -> None:
+    """Refuse a `value` of another kind, as when two arguments are swapped."""
+    if not isinstance(value, kind):
+        raise JaxikError(f"{what} must be a {kind.__name__}, not {type(value).__name__}; {cure}")

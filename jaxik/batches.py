@@ -36,6 +36,9 @@ class Record:
         return (self[i] for i in range(len(self)))
 
     def __bool__(self) -> bool:
+        for flag in "success", "hit", "on_target":
+            if hasattr(self, flag):
+                raise JaxikError(f"a {type(self).__name__} is neither true nor false; test its .{flag}")
         return True
 
 

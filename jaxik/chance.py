@@ -11,17 +11,24 @@ from jaxik.arguments import Array
 from jaxik.errors import JaxikError
 
 
+def is_key(value: Any) -> bool:
+    """Whether it holds JAX random keys: typed ones, or the pairs of uint32 that `jax.random.PRNGKey` gives."""
+    if not isinstance(value, jax.Array | np.ndarray):
+        return False
+    return jnp.issubdtype(value.dtype, jax.dtypes.prng_key) or (value.dtype == np.uint32 and value.shape[-1:] == (2,))
+
+
 def as_seed(value: Any) -> Array:
     """Integers (...) or JAX random keys (...), as uint32."""
     if isinstance(value, int):
         return np.uint32(value % 2**32)
-    value = value if isinstance(value, jax.Array) else np.asarray(value)
-    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if is_key(value):
         first, *_, last = jnp.unstack(jax.random.key_data(value), axis=-1)
         return last + first * np.uint32(0x9E3779B9)
-    if value.dtype.kind not in "iu":
-        raise JaxikError(f"a seed must be an integer or a jax.random.key, not {value.dtype}")
-    return value.astype(np.uint32)
+    array = value if isinstance(value, jax.Array) else np.asarray(value)
+    if array.dtype.kind not in "iu":
+        raise JaxikError(f"a seed must be an integer or a jax.random.key, not {value!r:.60}")
+    return array.astype(np.uint32)
 
 
 def mixed(seed: Array, number: Array) -> Array:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import progress
-from jaxik.arguments import Array
+from jaxik.arguments import Array, expect
 from jaxik.character import anatomy, footsteps, gait, pelvis
 from jaxik.character.anatomy import LIMBS, SIDES, Roles
 from jaxik.character.feet import Feet
@@ -104,6 +104,7 @@ def retarget(
     >>> retarget(character.walk(seconds=1), robots.humanoid()).feet
     ('left_foot', 'right_foot')
     """
+    expect(robot, Model, "the robot", "give the clip first")
     if not max_velocity > 0 or not (ankle_height is None or 0 <= ankle_height < np.inf):
         raise JaxikError("max_velocity must be above zero, and ankle_height finite and not negative")
     robot = robot if "free" in robot._tree.kinds else robot.with_floating_base()

@@ -7,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.arguments import Array
+from jaxik.arguments import Array, expect
 from jaxik.batches import Record
 from jaxik.collision import proximity
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene, as_scene
 from jaxik.collision.proximity import Nearest
 from jaxik.compiled import jit
-from jaxik.errors import JaxikError
 from jaxik.model import Model
 from jaxik.pytrees import cast, data, float_dtype, pytree, static
 
@@ -99,8 +98,7 @@ def nearest(model: Model, q: Array, body: Body, scene: Scene, cutoff: Array, bac
 
 def require_body(body: Body) -> Body:
     """`body`, if it is one."""
-    if not isinstance(body, Body):
-        raise JaxikError(f"body must be a Body, such as collision.Body.from_model(model), not {type(body).__name__}")
+    expect(body, Body, "body", "make one with collision.Body.from_model(model)")
     return body
 
 

@@ -6,6 +6,7 @@ import zlib
 
 import numpy as np
 
+from jaxik.arguments import expect
 from jaxik.errors import JaxikError
 from jaxik.io import files
 from jaxik.tracking import TrackerState
@@ -16,8 +17,7 @@ _MARK, _FIELDS = "jaxik_tracker_state", ("q", "velocity", "memory")
 
 def save_state(state: TrackerState, path: files.PathLike) -> None:
     """Write a tracker's state, or all those of a run or a batch, to an .npz file. It is replaced atomically."""
-    if not isinstance(state, TrackerState):
-        raise JaxikError(f"save_state takes a TrackerState and then a path, not {type(state).__name__}")
+    expect(state, TrackerState, "the first argument", "the path comes second")
     arrays = {name: np.asarray(getattr(state, name)) for name in _FIELDS}
     with files.replacing(path) as file:
         np.savez(file, **arrays, **{_MARK: _VERSION})  # type: ignore[arg-type]

@@ -1,6 +1,6 @@
 """The public kinematics: each function checks its arguments and maps one configuration's mathematics over a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -9,12 +9,13 @@ import numpy as np
 
 from jaxik import lanes
 from jaxik.arguments import Array, as_array
-from jaxik.chance import as_seed
+from jaxik.chance import as_seed, is_key
 from jaxik.compiled import jit
-from jaxik.errors import unknown
+from jaxik.errors import JaxikError, unknown
 from jaxik.kinematics import extent, space
 from jaxik.kinematics.chain import Chain, massive
 from jaxik.model import Model, limits
+from jaxik.model.model import tree_of
 from jaxik.pytrees import float_dtype
 from jaxik.spatial import Pose, rotations
 
@@ -31,8 +32,9 @@ def fk(model: Model, q: Array, frame: str | Sequence[str] | None = None, *, back
     >>> fk(arm, [0.0, np.pi / 2], "tool").pos.round(3)[:2]
     Array([0.4, 0.3], dtype=float32)
     """
-    index = model._tree.index
-    frames = index(frame) if isinstance(frame, str) else tuple(map(index, model.frames if frame is None else frame))
+    index = tree_of(model).index
+    frame = model.frames if frame is None else frame
+    frames = tuple(map(index, frame)) if isinstance(frame, Iterable) and not isinstance(frame, str) else index(frame)
     return _batched(_fk, (frames,), backend, model, model._as_q(q))
 
 
@@ -47,7 +49,7 @@ def jacobian(
     """
     if axes not in ("world", "local"):
         raise unknown("axes", axes, ("world", "local"))
-    statics = (model._tree.index(frame), axes == "local")
+    statics = (tree_of(model).index(frame), axes == "local")
     return _batched(_jacobian, statics, backend, model, model._as_q(q), _point(point))
 
 
@@ -61,7 +63,7 @@ def manipulability(
     """
     if rows not in _ROWS:
         raise unknown("rows", rows, _ROWS)
-    return _batched(_manipulability, (model._tree.index(frame), rows), backend, model, model._as_q(q), _point(point))
+    return _batched(_manipulability, (tree_of(model).index(frame), rows), backend, model, model._as_q(q), _point(point))
 
 
 def reachable(model: Model, frame: str, pos: Array, point: Array = None, *, backend: str = "auto") -> Array:
@@ -69,7 +71,9 @@ def reachable(model: Model, frame: str, pos: Array, point: Array = None, *, back
 
     False is certain. True is not, since it ignores angles' limits: only a solve can tell.
     """
-    return _batched(_reachable, (model._tree.index(frame),), backend, model, as_array(pos, (3,), "pos"), _point(point))
+    return _batched(
+        _reachable, (tree_of(model).index(frame),), backend, model, as_array(pos, (3,), "pos"), _point(point)
+    )
 
 
 def center_of_mass(model: Model, q: Array, *, backend: str = "auto") -> Array:
@@ -93,9 +97,13 @@ def sample(model: Model, key: Array, shape: int | Sequence[int] = (), *, dtype: 
     An unbounded angle covers a whole turn, an unbounded length 1 m either side of `home`, and a quaternion all
     rotations. A swing falls in each quarter of its cone equally often.
     """
-    shape = (int(shape),) if isinstance(shape, int | np.integer) else tuple(shape)
-    key = jax.random.key(as_seed(key)) if isinstance(key, int | np.integer) else key
-    return _batched(_sample, (), "vmap", model, jax.random.uniform(key, (*shape, model.nv), jnp.result_type(dtype)))
+    if np.size(shape) and (np.asarray(shape).dtype.kind not in "iu" or np.min(shape) < 0):
+        raise JaxikError(f"shape must be a whole number of samples, or a tuple of them, not {shape!r}")
+    if np.ndim(seed := as_seed(key)):
+        raise JaxikError("sample takes one key or seed; ask for a batch with shape=")
+    key = key if is_key(key) else jax.random.key(seed)
+    sizes = (*np.ravel(shape).tolist(), tree_of(model).nv)
+    return _batched(_sample, (), "vmap", model, jax.random.uniform(key, sizes, jnp.result_type(dtype)))
 
 
 def _point(point: Array) -> Array:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, as_array, as_names, is_traced, library
+from jaxik.arguments import Array, as_array, as_names, expect, is_traced, library
 from jaxik.errors import JaxikError, unknown
 from jaxik.model import editing, limits, outline
 from jaxik.model.limits import HOME, LOWER, MOBILITY, UPPER, VELOCITY
@@ -190,7 +190,8 @@ class Model:
         A joint of one coordinate takes numbers (...), any other its coordinates (..., n). A free, ball or planar joint
         also takes a `Pose`.
         """
-        parts = {name: self._coordinates(name, value) for name, value in (values or {}).items()}
+        expect(values := {} if values is None else values, Mapping, "values", "give them by joint name")
+        parts = {name: self._coordinates(name, value) for name, value in values.items()}
         shape = np.broadcast_shapes(*(np.shape(x)[:-1] for x in (self.home, *parts.values())))
         xp = library(self._table, parts)
         columns = [parts.get(name, self.home[..., s.q.start : s.q.stop]) for name, s in self._tree.slots.items()]
@@ -336,3 +337,9 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {len(self.frames)} frames, {len(self.joints)} joints, nq={self.nq}, nv={self.nv})"
+
+
+def tree_of(model: Model) -> Tree:
+    """The tree of what a caller gave as a model."""
+    expect(model, Model, "the first argument", "see jaxik.load")
+    return model._tree

@@ -15,6 +15,7 @@ from jaxik.errors import JaxikError
 from jaxik.kinematics import extent, space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
+from jaxik.model.model import tree_of
 from jaxik.pytrees import cast
 from jaxik.solver.reader import Reader
 from jaxik.tasks import Reach, Task
@@ -22,8 +23,7 @@ from jaxik.tasks import Reach, Task
 
 def checked(model: Model, tasks: Task | Iterable[Task]) -> tuple[Task, ...]:
     """One task or several, as a tuple."""
-    if not isinstance(model, Model):
-        raise JaxikError(f"the first argument must be a Model, not {type(model).__name__}; see jaxik.load")
+    tree_of(model)
     listed = tuple(tasks) if isinstance(tasks, Iterable) else (tasks,)
     for task in listed:
         if not isinstance(task, Task):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jaxik.arguments import Array
+from jaxik.arguments import Array, is_traced
 from jaxik.batches import Record
 from jaxik.model import Model
 from jaxik.pytrees import data, pytree
@@ -95,6 +95,13 @@ class Solution(Record):
         from jaxik.solver.report import report
 
         return report(self, model, tasks, limit)
+
+    def __str__(self) -> str:
+        if not hasattr(self.status, "__array__") or is_traced(self):
+            return repr(self)
+        if self.shape:
+            return f"Solution of shape {self.shape}: {tally(self.status)}"
+        return f"Solution: {in_words(self.status)}, at q = {self.q}"
 
     def _repr_html_(self) -> str | None:
         from jaxik.solver.summary import as_html

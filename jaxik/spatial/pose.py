@@ -17,7 +17,8 @@ from jaxik.spatial import rotations
 class Pose(Record):
     """A position `pos` (..., 3) [m] and a unit quaternion `quat` (..., 4), wxyz; by default the identity.
 
-    `T_a_b` is the pose of `b` seen from `a`, so inner names cancel: `T_a_c = T_a_b @ T_b_c`.
+    `T_a_b` is the pose of `b` seen from `a`, so inner names cancel: `T_a_c = T_a_b @ T_b_c`. A quaternion
+    given as a list or a NumPy array is scaled to unit length; a JAX array is taken as it is.
 
     >>> turned = Pose([1, 0, 0], [0, 0, 0, 1])
     >>> (turned @ Pose([0, 2, 0])).pos.tolist()
@@ -26,6 +27,13 @@ class Pose(Record):
 
     pos: Array = data(3, default=(0.0, 0.0, 0.0))
     quat: Array = data(4, default=(1.0, 0.0, 0.0, 0.0))
+
+    def _check(self) -> None:
+        if isinstance(self.quat, np.ndarray):
+            with np.errstate(all="ignore"):
+                squares = np.einsum("...i,...i", self.quat, self.quat)[..., None]
+                if (off := (abs(squares - 1) > 1e-5) & (squares > 0) & (squares < np.inf)).any():
+                    self.__dict__["quat"] = np.where(off, self.quat / np.sqrt(squares), self.quat)
 
     @staticmethod
     def from_matrix(matrix: Array) -> Pose:
@@ -60,6 +68,8 @@ class Pose(Record):
 
     def __getitem__(self, index: Any) -> Pose:
         """Index the batch axes."""
+        if isinstance(index, str):
+            raise JaxikError(f'poses are indexed by number; for one frame, call fk(model, q, "{index}")')
         full, index = self._expanded(), (*(index if isinstance(index, tuple) else (index,)), slice(None))
         return Pose(full.pos[index], full.quat[index])
 

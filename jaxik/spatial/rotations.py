@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, library
+from jaxik.arguments import Array, as_array, library
 
 __all__ = [
     "about",
@@ -33,24 +33,31 @@ __all__ = [
 IDENTITY = np.array([1.0, 0.0, 0.0, 0.0])
 
 
-def _numpy_or_jax(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Give `function` arrays of one kind: NumPy's, or if any is JAX's, all JAX's and compiled."""
-    compiled = jax.jit(function)
+def _numpy_or_jax(*cores: tuple[int | None, ...]) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+    """Give a function arrays of these core shapes and of one kind: NumPy's, or if any is JAX's, all JAX's."""
 
-    @functools.wraps(function)
-    def call(*values: Any, **named: Any) -> Array:
-        values = inspect.signature(function).bind(*values, **named).args if named else values
-        arrays = [value if isinstance(value, jax.Array) else _floats(value) for value in values]
-        dtypes = [array.dtype for array in arrays if isinstance(array, jax.Array)]
-        if not dtypes:
-            return function(*arrays)
-        dtype = jnp.result_type(float, *dtypes)  # NumPy constants follow the JAX arrays' precision
-        return compiled(*[array if array.dtype == dtype else array.astype(dtype) for array in arrays])
+    def decorate(function: Callable[..., Array]) -> Callable[..., Array]:
+        compiled, signature = jax.jit(function), inspect.signature(function)
+        labels = [f"{function.__name__}'s {name}" for name in signature.parameters]
 
-    return call
+        @functools.wraps(function)
+        def call(*values: Any, **named: Any) -> Array:
+            values = signature.bind(*values, **named).args if named or len(values) != len(cores) else values
+            arrays = list(map(as_array, map(_floats, values), cores, labels))
+            dtypes = [array.dtype for array in arrays if isinstance(array, jax.Array)]
+            if not dtypes:
+                return function(*arrays)
+            dtype = jnp.result_type(float, *dtypes)  # NumPy constants follow the JAX arrays' precision
+            return compiled(*[array if array.dtype == dtype else array.astype(dtype) for array in arrays])
+
+        return call
+
+    return decorate
 
 
 def _floats(value: Any) -> Array:
+    if isinstance(value, jax.Array):
+        return value
     if isinstance(value, list | tuple) and any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
         return jnp.asarray(value)
     array = np.asarray(value)
@@ -69,14 +76,14 @@ def _series_limit(x: Array) -> float:
     return float(jnp.finfo(x.dtype).eps) ** 0.25
 
 
-@_numpy_or_jax
+@_numpy_or_jax((), ())
 def add(a: Array, b: Array) -> Array:
     """The sum of vectors whose batch axes differ in number."""
     xp = library(a)
     return xp.add(*xp.broadcast_arrays(a, b))
 
 
-@_numpy_or_jax
+@_numpy_or_jax((3,), (3,))
 def cross(a: Array, b: Array) -> Array:
     """The cross product of vectors (..., 3)."""
     xp = library(a)
@@ -84,7 +91,7 @@ def cross(a: Array, b: Array) -> Array:
     return xp.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], -1)
 
 
-@_numpy_or_jax
+@_numpy_or_jax((None,))
 def norm(v: Array) -> Array:
     """The length along the last axis, with a zero derivative at zero where the plain formula gives NaN."""
     xp = library(v)
@@ -92,14 +99,14 @@ def norm(v: Array) -> Array:
     return xp.where(square == 0, 0, xp.sqrt(xp.where(square == 0, 1, square)))
 
 
-@_numpy_or_jax
+@_numpy_or_jax((None,))
 def normalize(v: Array) -> Array:
     """A vector or quaternion scaled to unit length; NaN for a zero one."""
     xp = library(v)
     return v * (1 / xp.sqrt((v * v).sum(-1, keepdims=True)))
 
 
-@_numpy_or_jax
+@_numpy_or_jax((4,), (4,))
 def multiply(a: Array, b: Array) -> Array:
     """The product `a b`: `R_x_z = multiply(R_x_y, R_y_z)`."""
     xp = library(a)
@@ -111,7 +118,7 @@ def multiply(a: Array, b: Array) -> Array:
     return xp.stack([w, x, y, z], -1)
 
 
-@_numpy_or_jax
+@_numpy_or_jax((4,))
 def inverse(quat: Array) -> Array:
     """The inverse of a unit quaternion."""
     xp = library(quat)
@@ -127,7 +134,7 @@ def _matrix_rows(w: Array, x: Array, y: Array, z: Array) -> list[list[Array]]:
     ]
 
 
-@_numpy_or_jax
+@_numpy_or_jax((4,), (3,))
 def rotate(quat: Array, v: Array) -> Array:
     """The vector `v` (..., 3) turned by a unit quaternion."""
     xp = library(quat)
@@ -136,14 +143,14 @@ def rotate(quat: Array, v: Array) -> Array:
     return xp.stack([a * x + b * y + c * z for a, b, c in _matrix_rows(*parts)], -1)
 
 
-@_numpy_or_jax
+@_numpy_or_jax((4,))
 def to_matrix(quat: Array) -> Array:
     """The rotation matrix (..., 3, 3) of a unit quaternion."""
     xp = library(quat)
     return xp.stack([xp.stack(row, -1) for row in _matrix_rows(*_components(quat))], -2)
 
 
-@_numpy_or_jax
+@_numpy_or_jax((3, 3))
 def from_matrix(matrix: Array) -> Array:
     """The unit quaternion of a rotation matrix (..., 3, 3), from its best conditioned form (Shepperd, 1978)."""
     xp = library(matrix)
@@ -157,7 +164,7 @@ def from_matrix(matrix: Array) -> Array:
     return normalize(xp.where((zz < 0)[..., None], x_or_y, z_or_w))
 
 
-@_numpy_or_jax
+@_numpy_or_jax((3,), ())
 def about(axis: Array, angle: Array) -> Array:
     """The turn by `angle` (...) [rad] about the unit `axis` (..., 3)."""
     xp = library(axis)
@@ -168,12 +175,12 @@ def about(axis: Array, angle: Array) -> Array:
 
 def from_rpy(rpy: Array) -> Array:
     """The turn by roll, pitch and yaw (..., 3) [rad] about the fixed x, y and z axes, as in URDF."""
-    angles = _floats(rpy)
+    angles = as_array(_floats(rpy), (3,), "rpy")
     roll, pitch, yaw = (about(axis, angles[..., i]) for i, axis in enumerate(np.eye(3, dtype=angles.dtype)))
     return multiply(yaw, multiply(pitch, roll))
 
 
-@_numpy_or_jax
+@_numpy_or_jax((3,))
 def exp(rotvec: Array) -> Array:
     """The unit quaternion of a rotation vector (..., 3) [rad]."""
     xp = library(rotvec)
@@ -185,7 +192,7 @@ def exp(rotvec: Array) -> Array:
     return xp.concatenate([cosine, rotvec * (sinc / 2)], -1)
 
 
-@_numpy_or_jax
+@_numpy_or_jax((4,))
 def log(quat: Array) -> Array:
     """The rotation vector (..., 3) [rad], at most pi long, of a quaternion of any non-zero length."""
     xp = library(quat)
@@ -200,7 +207,7 @@ def log(quat: Array) -> Array:
     return v * (2 * sign * angle * scale)
 
 
-@_numpy_or_jax
+@_numpy_or_jax((3,))
 def perpendicular(v: Array) -> Array:
     """Some unit vector at right angles to the non-zero `v` (..., 3)."""
     xp = library(v)
@@ -209,7 +216,7 @@ def perpendicular(v: Array) -> Array:
     return normalize(xp.where((abs(x) > abs(z))[..., None], xp.stack([-y, x, zero], -1), xp.stack([zero, -z, y], -1)))
 
 
-@_numpy_or_jax
+@_numpy_or_jax((3,), (3,))
 def between(a: Array, b: Array) -> Array:
     """The least turn that takes the unit vector `a` to the unit vector `b`; a half turn where they are opposed."""
     xp = library(a)
@@ -221,7 +228,7 @@ def between(a: Array, b: Array) -> Array:
     return normalize(xp.concatenate([square / 2, axis], -1))
 
 
-@_numpy_or_jax
+@_numpy_or_jax((4,), (4,), ())
 def slerp(a: Array, b: Array, fraction: Array) -> Array:
     """The rotation `fraction` (...) of the way from `a` to `b`, along the short arc."""
     xp = library(a)

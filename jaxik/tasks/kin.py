@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import jax.numpy as jnp
 
 from jaxik.arguments import Array
+from jaxik.errors import JaxikError
 from jaxik.kinematics.chain import massive
 from jaxik.model import Model
 from jaxik.spatial import Pose
@@ -39,6 +40,9 @@ class Survey(Kin):
         self.model, self.q = model, q
         self.asked: dict[tuple[int, int | None], None] = {}
         self.massive: list[int] = []
+
+    def __getitem__(self, index: object) -> Array:
+        raise JaxikError("a residual's first argument is no array; read kin.q, or kin.pose(frame)")
 
     @property
     def frames(self) -> list[int]:

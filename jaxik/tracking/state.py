@@ -90,6 +90,12 @@ class TrackerInfo(Record):
         moving = jnp.where(self.on_target, int(Status.SUCCESS), int(Status.NOT_CONVERGED))
         return jnp.where(self.held, int(Status.INVALID), moving)
 
+    def __repr__(self) -> str:
+        if not hasattr(self._flags, "dtype"):  # JAX's stand-in leaves
+            return "TrackerInfo(...)"
+        names = "errors", "on_target", "limited", "reiterated", "exceeded", "held", "substeps"
+        return f"TrackerInfo({', '.join(f'{name}={getattr(self, name)}' for name in names)})"
+
     def _flag(self, place: int) -> Array:
         return self._flags & 2**place != 0
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.arguments import Array, as_array, as_names
+from jaxik.arguments import Array, as_array, as_names, expect
 from jaxik.batches import batch_shape, core_ranks
 from jaxik.compiled import jit
 from jaxik.errors import JaxikError, unknown
@@ -169,8 +169,7 @@ class Tracker:
         return _run(self, self._state(state), self._targets(tasks, velocities, base), *_timing(dt, reset))
 
     def _state(self, state: TrackerState) -> TrackerState:
-        if not isinstance(state, TrackerState):
-            raise JaxikError(f"state must come from tracker.init(q0, tasks) or a step, not be a {type(state).__name__}")
+        expect(state, TrackerState, "state", "take it from tracker.init(q0, tasks), or from a step")
         if state.q.shape[-1] != self.model.nq or state.velocity.shape[-1] != self.model.nv:
             raise JaxikError(f"this state has {state.q.shape[-1]} coordinates, and was not made for {self.model}")
         return state

@@ -17,6 +17,7 @@ from jaxik.collision.obstacles import as_scene
 from jaxik.collision.queries import nearest, require_body
 from jaxik.errors import JaxikError
 from jaxik.model import Model
+from jaxik.model.model import tree_of
 from jaxik.pytrees import cast, data, float_dtype, pytree, replace
 from jaxik.solver.problem import checked
 from jaxik.tasks import Task
@@ -66,7 +67,7 @@ def finite(tasks: Any) -> Array:
 
 def rules(model: Model, body: Body | None, scene: Scene | Iterable[Scene] | None, margin: Array, hold: Any) -> Rules:
     """The checked rules for a caller's arguments."""
-    for name, slot in model._tree.slots.items():
+    for name, slot in tree_of(model).slots.items():
         if slot.joint.kind in ("ball", "free", "swing"):
             raise JaxikError(f'a trajectory cannot move the {slot.joint.kind} joint "{name}"; use model.lock("{name}")')
     if not model.nq:
@@ -91,6 +92,11 @@ def each(function: Callable[..., Any], like: Array, *trees: Any) -> Any:
     shape = batch_shape(leaves, ranks)
     if not shape:
         return function(*jax.tree.unflatten(structure, leaves))
+
+    if not math.prod(shape):
+        cores = [jax.ShapeDtypeStruct(x.shape[x.ndim - rank :], x.dtype) for x, rank in zip(leaves, ranks, strict=True)]
+        results = jax.eval_shape(function, *jax.tree.unflatten(structure, cores))
+        return jax.tree.map(lambda x: jnp.zeros(shape + x.shape, x.dtype), results)
 
     def one(index: Array) -> Any:
         where = jnp.unravel_index(index, shape)

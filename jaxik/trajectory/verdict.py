@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, as_array
+from jaxik.arguments import Array, as_array, expect
 from jaxik.batches import Record
 from jaxik.collision import Body, Contact, Scene
 from jaxik.compiled import jit
@@ -90,6 +90,7 @@ def verify(
     Joint limits and the `margin` [m] to the scene and between links are proven along the whole path, and not only at
     samples. The tasks in `hold` are checked at 8 samples between each two control points.
     """
+    expect(trajectory, Trajectory, "the path", "pass plan.trajectory, or Trajectory.through(waypoints)")
     as_array(trajectory.points, (None, model.nq), f'a trajectory for model "{model.name}"')
     return _verify(trajectory, problems.rules(model, body, scene, margin, hold))
 
