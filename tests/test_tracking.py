@@ -286,7 +286,7 @@ def test_bad_arguments_are_explained():
     state = arm.init(Q0, task)
     mistakes = {
         "made for other tasks": lambda: arm.step(state, jk.Reach(TOOL, START.pos), DT),
-        "state must come from": lambda: arm.step(Q0, task, DT),
+        "state must be a TrackerState": lambda: arm.step(Q0, task, DT),
         "was not made for": lambda: tracker(PLANAR).step(state, task, DT),
         r"must have shape \(..., 6\)": lambda: arm.step(state, task, DT, velocities=TWIST[:3]),
         "for each of the 1 tasks": lambda: arm.step(state, [task], DT, velocities=TWIST),
