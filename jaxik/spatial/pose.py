@@ -12,28 +12,31 @@ from jaxik.errors import JaxikError
 from jaxik.pytrees import data, pytree
 from jaxik.spatial import rotations
 
+_UNTURNED = (1.0, 0.0, 0.0, 0.0)
+
 
 @pytree
 class Pose(Record):
     """A position `pos` (..., 3) [m] and a unit quaternion `quat` (..., 4), wxyz; by default the identity.
 
     `T_a_b` is the pose of `b` seen from `a`, so inner names cancel: `T_a_c = T_a_b @ T_b_c`. A quaternion
-    given as a list or a NumPy array is scaled to unit length; a JAX array is taken as it is.
+    typed as a list is scaled to unit length; an array is taken as it is.
 
     >>> turned = Pose([1, 0, 0], [0, 0, 0, 1])
     >>> (turned @ Pose([0, 2, 0])).pos.tolist()
     [1.0, -2.0, 0.0]
     """
 
-    pos: Array = data(3, default=(0.0, 0.0, 0.0))
-    quat: Array = data(4, default=(1.0, 0.0, 0.0, 0.0))
+    pos: Array = data(3)
+    quat: Array = data(4)
 
-    def _check(self) -> None:
-        if isinstance(self.quat, np.ndarray):
-            with np.errstate(all="ignore"):
-                squares = np.einsum("...i,...i", self.quat, self.quat)[..., None]
-                if (off := (abs(squares - 1) > 1e-5) & (squares > 0) & (squares < np.inf)).any():
-                    self.__dict__["quat"] = np.where(off, self.quat / np.sqrt(squares), self.quat)
+    def __init__(self, pos: Array = (0.0, 0.0, 0.0), quat: Array = _UNTURNED) -> None:
+        if isinstance(quat, list | tuple) and quat is not _UNTURNED:
+            quat = as_array(quat, (4,), "Pose's quat")
+            length = rotations.norm(quat)[..., None]
+            quat = quat / library(length).where((length > 0) & (length < np.inf), length, 1)
+        self.__dict__.update(pos=pos, quat=quat)
+        self.__post_init__()  # type: ignore[attr-defined]
 
     @staticmethod
     def from_matrix(matrix: Array) -> Pose:
