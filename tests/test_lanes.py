@@ -27,7 +27,16 @@ TABLE = np.linspace(0, 1, 40).reshape(20, 2) ** 2
 def elementary(x, y):
     unary = [jnp.sin, jnp.cos, jnp.tanh, jnp.exp, jnp.arctan, jnp.sign, jnp.floor, jnp.round, lax.round, jax.nn.sigmoid]
     binary = [jnp.arctan2, jnp.maximum, jnp.minimum, jnp.hypot, jnp.fmod, lambda a, b: abs(a) ** b, jnp.logaddexp]
-    return [f(3 * x) for f in unary], [f(x, y) for f in binary], x**-3, jnp.sin(100 * x), jnp.sqrt(x)
+    slopes = [jax.jvp(f, (jnp.tanh(x) / 2,), (y,))[1] for f in (jnp.tanh, jnp.arcsin, lambda v: jnp.polyval(y, v))]
+    return (
+        slopes,
+        jnp.log2(abs(x)),
+        [f(3 * x) for f in unary],
+        [f(x, y) for f in binary],
+        x**-3,
+        jnp.sin(100 * x),
+        jnp.sqrt(x),
+    )
 
 
 def integers(x, y):

@@ -73,6 +73,8 @@ def rearranged(value: Value, move: Callable[[Any], Any]) -> Value:
 
 def each(function: Callable[..., Node], *arrays: np.ndarray) -> np.ndarray:
     """`function` of the elements, with broadcasting."""
+    if len(arrays) > 60:  # more than NumPy's ufuncs take
+        raise Unsupported(f"one of its operations has {len(arrays)} operands")
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
 
 

@@ -92,6 +92,10 @@ def _multiply(graph: Graph, x: Node, y: Node, *, out_dtype: Any = None) -> Node:
     return graph.multiply(x, y)
 
 
+def _polynomial(graph: Graph, x: Node, *coefficients: Node, **_: Any) -> Node:
+    return functools.reduce(lambda total, c: graph.add(graph.multiply(total, x), c), reversed(coefficients))
+
+
 _SAME_NAME = "abs sqrt floor ceil sin cos tan sinh cosh tanh exp exp2 expm1 log log1p cbrt"
 _OTHER_NAME = {
     "lt": "less",
@@ -122,6 +126,10 @@ RULES: dict[str, Callable[..., Node]] = {
     "round": _round,
     "select_n": _select,
     "square": lambda g, x: g.multiply(x, x),
+    "one_minus_square": lambda g, x: g.multiply(g.add(g.const(1, x.dtype), x), g.subtract(g.const(1, x.dtype), x)),
+    "fmuladd": lambda g, x, y, z: g.add(g.multiply(x, y), z),
+    "polynomial": _polynomial,
+    "log2": lambda g, x, **_: g.multiply(g.apply("log", x), g.const(1 / np.log(2), x.dtype)),
     "gt": lambda g, x, y: g.apply("less", y, x),
     "ge": lambda g, x, y: g.apply("less_equal", y, x),
     "max": lambda g, x, y: g.extreme("maximum", x, y),
