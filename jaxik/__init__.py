@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from jaxik import character, collision, io, rigs, robots, trajectory
+from jaxik import io, robots
 from jaxik.batches import broadcast
 from jaxik.caching import keep_compiled
 from jaxik.calibration import Calibration, calibrate
@@ -34,7 +34,7 @@ from jaxik.tasks import (
 from jaxik.tracking import Tracker, TrackerInfo, TrackerState
 
 if TYPE_CHECKING:
-    from jaxik import viz
+    from jaxik import character, collision, rigs, trajectory, viz
 
 __all__ = [
     "DLS",
@@ -107,6 +107,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "viz":  # imported when first used, since most programs draw nothing
-        return importlib.import_module("jaxik.viz")
+    """Import a larger module when it is first used, which keeps `import jaxik` quick."""
+    if name in ("character", "collision", "rigs", "trajectory", "viz"):
+        return importlib.import_module(f"jaxik.{name}")
     raise AttributeError(f"module 'jaxik' has no attribute {name!r}")

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from jaxik.lanes.graph import Node, Region
 
+_LONG = 4000  # operations, beyond which a region's values crowd the fastest cache
+
 
 class Schedule:
     """The live part of a graph.
@@ -36,7 +38,22 @@ class Schedule:
         items: list[Node | Region] = [*operations, *self.entries]
         for item in sorted(items, key=lambda item: item.id):
             self.body[item.region if isinstance(item, Node) else item.parent].append(item)
+        self.body.update({region: self._gathered(body) for region, body in self.body.items() if len(body) > _LONG})
         self.size = len(operations)
+
+    def _gathered(self, body: list[Node | Region]) -> list[Node | Region]:
+        """`body` with each operation that has one reader put just before it, so that its value needs no memory.
+
+        In short code that does not pay: the order of tracing has more independent operations side by side.
+        """
+        operations = {item for item in body if isinstance(item, Node)}
+        late = {arg for node in operations for arg in node.args if self.uses[arg] == 1 and arg in operations}
+        backwards, pending = [], [item for item in body if item not in late]
+        while pending:
+            backwards.append(item := pending.pop())
+            if isinstance(item, Node):
+                pending += sorted((arg for arg in item.args if arg in late), key=lambda arg: arg.id)
+        return backwards[::-1]
 
     def weight(self, region: Region) -> int:
         """A rough count of the operations that one pass through `region` runs, taking ten turns for each loop."""
