@@ -16,6 +16,7 @@ import pinocchio as pin
 import jaxik as jk
 
 TOLERANCE = (1e-4, 1e-3)  # [m], [rad]
+ROUNDS = 7  # a shared machine has slow spells, so contenders take turns and each keeps its best time
 
 
 def robot_file(name: str) -> Path:

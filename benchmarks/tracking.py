@@ -5,7 +5,7 @@
 All three read the same URDF and take 400 steps of 10 ms within its limits of position and velocity, towards the targets
 of each step's end. The G1 floats, and holds its feet too. Errors are judged by Pinocchio in float64. A step's time is
 the median over the path, from targets in the library's own type to the new configuration. The peers run with a
-gain of 1, next to no damping, and the faster of two QP solvers.
+gain of 1, next to no damping, and the faster of two QP solvers. Each time is the best of seven rounds, taken in turn.
 """
 
 import dataclasses
@@ -21,7 +21,7 @@ import mujoco
 import numpy as np
 import pink
 import pinocchio as pin
-from common import Judge, load, robot_file, typical
+from common import ROUNDS, Judge, load, robot_file, typical
 
 import jaxik as jk
 
@@ -61,8 +61,8 @@ def goals_of(case: Case, model: jk.Model, q0: np.ndarray) -> jk.Pose:
     widths = np.array(list(case.widths.values()))[:, None]
     start = jax.tree.map(lambda x: np.asarray(x, float), jk.fk(model, q0, list(case.widths)))
     pos = start.pos + widths * np.concatenate([0 * phase, np.sin(phase), np.sin(2 * phase) / 2], -1)
-    sway = jk.spatial.rotations.exp(1.5 * widths * np.sin(phase) * np.eye(3)[0])
-    return jk.Pose(pos, jk.spatial.rotations.multiply(sway, start.quat))
+    sway = jk.rotations.exp(1.5 * widths * np.sin(phase) * np.eye(3)[0])
+    return jk.Pose(pos, jk.rotations.multiply(sway, start.quat))
 
 
 def followed(step: Callable[[int], np.ndarray]) -> Path:
@@ -151,12 +151,15 @@ def compare(name: str, case: Case) -> None:
     model = load(case.robot, floating_base=case.floating, mimics=False)
     judge, q0 = Judge(case.robot, model, case.floating), model.configuration(case.start)
     goals = goals_of(case, model, q0)
-    paths = {
-        peer: min((run(case, judge, q0, goals, solver) for solver in SOLVERS), key=lambda path: path[0])
-        for peer, run in (("mink", with_mink), ("pink", with_pink))
-    }
-    faster = min(seconds for seconds, _ in paths.values())
-    paths["jaxik"], batched = with_jaxik(case, model, q0, goals)
+    runs, batches = {"mink": [], "pink": [], "jaxik": []}, []
+    for _ in range(ROUNDS):
+        for peer, run in ("mink", with_mink), ("pink", with_pink):
+            runs[peer] += [run(case, judge, q0, goals, solver) for solver in SOLVERS]
+        path, batched = with_jaxik(case, model, q0, goals)
+        runs["jaxik"].append(path)
+        batches.append(batched)
+    paths = {library: min(own, key=lambda path: path[0]) for library, own in runs.items()}
+    faster, batched = min(paths["mink"][0], paths["pink"][0]), min(batches)
 
     print(f"\n{name}: {model.nv} coordinates{'RMS, peak [mm]':>22}{'RMS, peak [mrad]':>20}{'step [us]':>12}")
     for library, (seconds, path) in paths.items():

@@ -4,18 +4,18 @@
 
 Goals are the poses of joint values from the middle half of each range. Success is 0.1 mm and 1 mrad inside the limits,
 judged by Pinocchio in float64. Both solvers start from `home`. jaxik solves 10,000 goals in one call; pink iterates its
-QP step on the first 100, until the same tolerances hold or for 100 steps.
+QP step on the first 100, until the same tolerances hold or for 100 steps. Each time is the best of
+seven rounds, in which the two take turns.
 """
 
 import dataclasses
 import sys
-import time
 
 import jax
 import numpy as np
 import pink
 import pinocchio as pin
-from common import TOLERANCE, Judge, arrived, load, timed, typical
+from common import ROUNDS, TOLERANCE, Judge, arrived, load, timed, typical
 
 import jaxik as jk
 
@@ -98,26 +98,27 @@ def compare(name: str, case: Case) -> None:
         there = arrived(seen(case, judge.poses(q, case.frames)), matrices[: len(q)], case.orientation)
         return there & judge.within_limits(q) & (balanced | (not case.balance))
 
-    times, answers, start = [], [], judge.configurations(model.home)[0]
-    for i in range(PEER_GOALS):
-        began = time.perf_counter()
-        answers.append(with_pink(case, judge, matrices[i], centres[i], start))
-        times.append(time.perf_counter() - began)
-    solved = right(np.array(answers))
-    mean, median = np.mean(times, where=solved), np.median(np.array(times)[solved])
+    goals, start = jk.Pose.from_matrix(matrices), judge.configurations(model.home)[0]
+    tasks = jax.device_put(tasks_for(case, goals, centres))
+    first, result = timed(jk.solve, model, tasks)
+    verdicts, claimed = right(judge.configurations(result.q)), np.asarray(result.success)
+    single = jax.jit(lambda goals, centre: jk.solve(model, tasks_for(case, goals, centre)).q)
+
+    rounds = []
+    for _ in range(ROUNDS):
+        runs = [timed(with_pink, case, judge, matrices[i], centres[i], start) for i in range(PEER_GOALS)]
+        times, answers = map(np.array, zip(*runs, strict=True))
+        solved = right(answers)
+        each = typical(jk.solve, model, tasks, repeats=3) / GOALS
+        alone = np.median([timed(single, *jax.device_put((goals[i], centres[i])))[0] for i in range(PEER_GOALS)])
+        rounds.append((times[solved].mean(), np.median(times[solved]), each, alone))
+    mean, median, each, alone = np.min(rounds, 0)
+
     print(f"\n{name}: {model.nv} coordinates")
     print(
         f"  pink   success {solved.mean():8.2%}  "
         f"over its successes: mean {1e3 * mean:.2f} ms, median {1e3 * median:.2f} ms"
     )
-
-    goals = jk.Pose.from_matrix(matrices)
-    tasks = jax.device_put(tasks_for(case, goals, centres))
-    first, result = timed(jk.solve, model, tasks)
-    each = typical(jk.solve, model, tasks, repeats=5) / GOALS
-    verdicts, claimed = right(judge.configurations(result.q)), np.asarray(result.success)
-    single = jax.jit(lambda goals, centre: jk.solve(model, tasks_for(case, goals, centre)).q)
-    alone = np.median([timed(single, *jax.device_put((goals[i], centres[i])))[0] for i in range(PEER_GOALS)])
     print(
         f"  jaxik  success {(verdicts & claimed).mean():8.2%}  "
         f"false successes {(claimed & ~verdicts).sum()}  {result.iterations.mean():.1f} steps a goal"

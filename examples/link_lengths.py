@@ -11,7 +11,7 @@ import jaxik as jk
 drawn = jk.Model.from_dh(a=[1, 1, 1], alpha=0, d=0, lower=[-3, 0.1, -2], upper=[3, 2.6, 2])
 shelves = np.array([[0.75, 0.0], [0.8, 0.35], [0.7, 0.7], [0.45, 0.95], [0.5, 0.2]])
 angles = np.array([-0.6, 0.0, 0.0, 0.8, 0.0])  # the way that the hand must face at each
-goals = jk.Reach("tool", np.pad(shelves, ((0, 0), (0, 1))), jk.spatial.rotations.about([0, 0, 1], angles))
+goals = jk.Reach("tool", np.pad(shelves, ((0, 0), (0, 1))), jk.rotations.about([0, 0, 1], angles))
 
 
 def build(lengths):

@@ -174,8 +174,8 @@ def test_a_posture_below_a_goal_out_of_reach(x64):
     def closed_form(goal):
         elbow = np.arctan2(-0.1, 0.3) - np.arctan2(0.1, 0.4)
         tool = jk.fk(model, jnp.append(posture[:4], elbow), TOOL).pos
-        turn = jk.spatial.rotations.between(tool / jnp.linalg.norm(tool), goal / jnp.linalg.norm(goal))
-        return jnp.append(jk.spatial.rotations.multiply(turn, posture[:4]), elbow)
+        turn = jk.rotations.between(tool / jnp.linalg.norm(tool), goal / jnp.linalg.norm(goal))
+        return jnp.append(jk.rotations.multiply(turn, posture[:4]), elbow)
 
     def solve(goal):
         return jk.solve(model, [jk.Reach(TOOL, goal), jk.Posture(posture)], start).q
