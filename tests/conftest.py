@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import jax
@@ -5,6 +6,7 @@ import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_disable_most_optimizations", True)  # compiling, not running, is most of the tests' time
+gc.set_threshold(100_000, 20, 100)  # and it makes millions of objects that live long
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

@@ -11,6 +11,7 @@ from characters import g1_path, judge
 
 
 @pytest.mark.parametrize("name", ["walk", "hop"])
+@pytest.mark.slow
 def test_captures_on_the_g1(shared, tmp_path, name):
     path = shared / "motion" / f"{name}.bvh"
     clip = jk.load_clip(path)[int(name == "walk") :]

@@ -36,6 +36,7 @@ def finish(*processes):
             process.kill()
 
 
+@pytest.mark.slow
 def test_four_devices_give_the_single_devices_answers():
     script = """
 def q(solve, pos, **options):
@@ -135,6 +136,7 @@ def animating():
 
 
 @pytest.mark.parametrize("part", [kinematics, solving, choosing, tracking, planning, animating])
+@pytest.mark.slow
 def test_lowers_for_accelerators_in_full_precision(part):
     function = jax.jit(part() if part in (planning, animating) else part)
     text = jax.export.export(function, platforms=["cuda", "tpu"])(np.zeros((4, 3), np.float32)).mlir_module()

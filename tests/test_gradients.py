@@ -146,6 +146,7 @@ class TestPriorities:
         assert (abs(gradients["upper"][:, 4]) > 0.01).tolist() == [False, False, False, True]
 
 
+@pytest.mark.slow
 def test_three_levels_and_a_conflict_at_the_top(x64):
     @jax.jit
     def solve(x):
@@ -184,6 +185,7 @@ def test_a_posture_below_a_goal_out_of_reach(x64):
     np.testing.assert_allclose(jax.jacfwd(solve)(goal), expected, atol=1e-5 * abs(expected).max())
 
 
+@pytest.mark.slow
 def test_free_ball_and_swing_joints_and_closed_over_values(x64):
     links = [Link("base", joint=Joint("root", "free")), Link("upper", "base", Joint("hip", "ball"), pos=[0.2, 0, 0.1])]
     links += [Link("lower", "upper", Joint("knee", "swing", lower=-1, upper=1), pos=[0, 0.1, 0.4])]

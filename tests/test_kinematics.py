@@ -63,6 +63,7 @@ def test_poses_jacobians_and_centre_of_mass(seed, backend, x64):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow
 def test_derivatives_of_every_function(dtype, x64):
     model = random_tree(4, ("revolute", "swing", "prismatic", "ball"), chain=True)
 

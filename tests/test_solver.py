@@ -130,6 +130,7 @@ def height(kin, goal):
 @pytest.mark.parametrize(
     ("seed", "kinds"), [(0, ("ball", "prismatic", "mimic", "swing")), (1, ("free", "continuous", "planar"))]
 )
+@pytest.mark.slow
 def test_the_three_back_ends_agree(seed, kinds, x64):
     model = random_tree(seed, ("revolute", "fixed", *kinds), chain=True)
     q = jk.sample(model, seed, 6)
