@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import jaxik as jk
 from jaxik import Joint, Link, Pose, Status
