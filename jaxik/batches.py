@@ -81,6 +81,12 @@ def shape_of(tree: Any, rank: int | None = None) -> tuple[int, ...]:
     return batch_shape(jax.tree.leaves(tree), core_ranks(tree, rank))
 
 
+def joined(arrays: list[Any], rank: int = 1) -> Any:
+    """Arrays of core rank `rank`, joined along the first axis of that core, with their batch axes broadcast."""
+    xp, shape = library(arrays), batch_shape(arrays, [rank] * len(arrays))
+    return xp.concatenate([xp.broadcast_to(x, shape + x.shape[-rank:]) for x in arrays], -rank)
+
+
 def leading(leaves: list[Any], ranks: list[int]) -> list[bool]:
     """Which leaves vary along the first batch axis, and so must be cut when the batch is."""
     shape = batch_shape(leaves, ranks)

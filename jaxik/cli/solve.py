@@ -25,7 +25,7 @@ from jaxik.io import files, results
 from jaxik.io.tables import Targets
 from jaxik.model import Model
 from jaxik.solver import Solution, Status, solve
-from jaxik.solver.solution import in_words
+from jaxik.solver.solution import counts_in_words
 from jaxik.streaming import solve_in_chunks
 from jaxik.tasks import Reach, Task
 
@@ -81,8 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
             with open(output, "wb") if output else contextlib.nullcontext(sys.stdout.buffer) as stream:
                 counts = _to_stream(stream, layout, chunks(0))
     if arguments.targets:
-        tally = ", ".join(f"{counts[status]:,} {in_words(status)}" for status in Status if counts[status])
-        options.say(f"{counts.sum():,} goals: {tally}")
+        options.say(f"{counts.sum():,} goals: {counts_in_words(counts)}")
     return int(counts[Status.SUCCESS] < counts.sum())
 
 

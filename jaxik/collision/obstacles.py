@@ -11,13 +11,13 @@ import numpy as np
 
 from jaxik import lanes
 from jaxik.arguments import Array, as_array, as_finite, is_traced, library
+from jaxik.batches import joined
 from jaxik.collision import solids
 from jaxik.errors import JaxikError
 from jaxik.pytrees import data, float_dtype, pytree, replace
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_unit
-
-_ORIGIN, _UNTURNED = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0, 0.0)
+from jaxik.spatial.pose import ORIGIN, UNTURNED
 
 
 @pytree
@@ -71,10 +71,8 @@ class Scene:
         capacity = max(8, count + -count % 8) if capacity is None else max(capacity, 1)
         if count > capacity:
             raise JaxikError(f"{count} obstacles do not fit a capacity of {capacity}; raise it")
-        xp, shape = library(tables), _common_shape(table.shape[:-2] for table in tables)
         tables.append(np.zeros((capacity - count, solids.WIDTH), np.float32 if parts else float))
-        table = xp.concatenate([xp.broadcast_to(table, shape + table.shape[-2:]) for table in tables], -2)
-        return Scene(table, tuple(grid for part in parts for grid in part._grids))
+        return Scene(joined(tables, 2), tuple(grid for part in parts for grid in part._grids))
 
     @property
     def capacity(self) -> int:
@@ -90,7 +88,7 @@ class Scene:
             numbered = enumerate(self._grids, self.capacity)
             return replace(self, _grids=tuple(replace(g, pose=pose) if i == index else g for i, g in numbered))
         old = self._solids[..., index, :]
-        new = _row(old[..., :1], pose.pos, pose.quat, old[..., solids.HALF.start :])
+        new = joined([old[..., :1], pose.pos, pose.quat, old[..., solids.HALF.start :]])
         xp, chosen = library(new), np.arange(self.capacity)[:, None] == index
         return replace(self, _solids=xp.where(*xp.broadcast_arrays(chosen, new[..., None, :], self._solids)))
 
@@ -107,35 +105,35 @@ def as_scene(obstacles: Scene | Iterable[Scene] | None) -> Scene:
     return obstacles if isinstance(obstacles, Scene) and obstacles.capacity else Scene.of(obstacles)
 
 
-def sphere(radius: Array, pos: Array = _ORIGIN) -> Scene:
+def sphere(radius: Array, pos: Array = ORIGIN) -> Scene:
     """A ball of `radius` (...) [m] around `pos` (..., 3)."""
-    return _solid("a sphere", solids.BOX, pos, _UNTURNED, np.zeros(3), _size(radius, (), "a sphere's radius"))
+    return _solid("a sphere", solids.BOX, pos, UNTURNED, np.zeros(3), _size(radius, (), "a sphere's radius"))
 
 
-def capsule(radius: Array, length: Array, pos: Array = _ORIGIN, quat: Array = _UNTURNED) -> Scene:
+def capsule(radius: Array, length: Array, pos: Array = ORIGIN, quat: Array = UNTURNED) -> Scene:
     """All points within `radius` (...) [m] of a segment of `length` (...) along its own z axis, centred at `pos`."""
-    half = _row(np.zeros(2), _size(length, (), "a capsule's length") / 2)
+    half = joined([np.zeros(2), _size(length, (), "a capsule's length") / 2])
     return _solid("a capsule", solids.BOX, pos, quat, half, _size(radius, (), "a capsule's radius"))
 
 
-def box(size: Array, pos: Array = _ORIGIN, quat: Array = _UNTURNED) -> Scene:
+def box(size: Array, pos: Array = ORIGIN, quat: Array = UNTURNED) -> Scene:
     """A box with the full extents `size` (..., 3) [m], centred at `pos` (..., 3) and turned by `quat` (..., 4)."""
     return _solid("a box", solids.BOX, pos, quat, _size(size, (3,), "a box's size") / 2, np.zeros(1))
 
 
-def cylinder(radius: Array, height: Array, pos: Array = _ORIGIN, quat: Array = _UNTURNED) -> Scene:
+def cylinder(radius: Array, height: Array, pos: Array = ORIGIN, quat: Array = UNTURNED) -> Scene:
     """A cylinder of `radius` (...) and full `height` (...) [m] along its own z axis, centred at `pos`."""
-    half = _row(_size(radius, (), "a cylinder's radius"), np.zeros(1), _size(height, (), "a cylinder's height") / 2)
+    half = joined([_size(radius, (), "a cylinder's radius"), np.zeros(1), _size(height, (), "a cylinder's height") / 2])
     return _solid("a cylinder", solids.CYLINDER, pos, quat, half, np.zeros(1))
 
 
-def plane(normal: Array = (0.0, 0.0, 1.0), pos: Array = _ORIGIN) -> Scene:
+def plane(normal: Array = (0.0, 0.0, 1.0), pos: Array = ORIGIN) -> Scene:
     """Everything behind the plane through `pos` (..., 3), whose `normal` (..., 3) points to free space: a floor."""
     quat = rotations.between([0.0, 0.0, 1.0], as_unit(normal, 3, "a plane's normal"))
     return _solid("a plane", solids.PLANE, pos, quat, np.zeros(3), np.zeros(1))
 
 
-def grid(values: Array, spacing: Array, pos: Array = _ORIGIN, quat: Array = _UNTURNED) -> Scene:
+def grid(values: Array, spacing: Array, pos: Array = ORIGIN, quat: Array = UNTURNED) -> Scene:
     """A field of signed distances `values` (..., nx, ny, nz) [m], sampled `spacing` [m] apart along its own axes.
 
     `values[0, 0, 0]` lies at `pos`. The lattice should enclose what it describes: all beyond it counts as free.
@@ -162,7 +160,7 @@ def _to_point(scene: Scene, point: Array) -> Array:
 
 def _solid(what: str, kind: int, pos: Array, quat: Array, half: Array, radius: Array) -> Scene:
     pose = _pose(what, pos, quat)
-    return Scene(_row(np.array([kind], np.float32), pose.pos, pose.quat, half, radius)[..., None, :])
+    return Scene(joined([np.array([kind], np.float32), pose.pos, pose.quat, half, radius])[..., None, :])
 
 
 def _pose(what: str, pos: Array, quat: Array) -> Pose:
@@ -179,22 +177,9 @@ def _size(value: Array, core: tuple[int, ...], what: str) -> Array:
     return value if core else value[..., None]
 
 
-def _row(*parts: Array) -> Array:
-    xp, shape = library(parts), _common_shape(part.shape[:-1] for part in parts)
-    return xp.concatenate([xp.broadcast_to(part, shape + part.shape[-1:]) for part in parts], -1)
-
-
 def _occupied(table: Array) -> Array:
     """The table without its spare rows, where those can be told."""
     if is_traced(table):
         return table
     table = np.asarray(table)
     return table[..., (table[..., solids.KIND] != solids.EMPTY).any(tuple(range(table.ndim - 2))), :]
-
-
-def _common_shape(shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
-    listed = list(shapes)
-    try:
-        return np.broadcast_shapes(*listed)
-    except ValueError:
-        raise JaxikError(f"the obstacles' batch shapes {sorted(set(listed))} do not broadcast") from None

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxik import lanes
 from jaxik.arguments import Array, as_array, as_finite, is_traced, library
-from jaxik.batches import Record
+from jaxik.batches import Record, joined
 from jaxik.collision import rays
 from jaxik.collision.rays import FAR, Found, HeightField, Mesh
 from jaxik.compiled import jit
@@ -16,10 +16,10 @@ from jaxik.errors import JaxikError
 from jaxik.pytrees import cast, choose, data, float_dtype, pytree, replace
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_unit
+from jaxik.spatial.pose import ORIGIN, UNTURNED
 
 _POS, _QUAT, _LOWER, _UPPER = slice(0, 3), slice(3, 7), slice(7, 10), slice(10, 13)
-_X, _Z, _ORIGIN = (1.0, 0.0, 0.0), (0.0, 0.0, 1.0), (0.0, 0.0, 0.0)
-_UNTURNED = (1.0, 0.0, 0.0, 0.0)
+_X, _Z = (1.0, 0.0, 0.0), (0.0, 0.0, 1.0)
 
 
 @pytree
@@ -55,13 +55,13 @@ class Terrain:
     _surfaces: tuple[HeightField | Mesh, ...] = ()
 
     @staticmethod
-    def plane(normal: Array = _Z, pos: Array = _ORIGIN, *, layer: int = 1) -> Terrain:
+    def plane(normal: Array = _Z, pos: Array = ORIGIN, *, layer: int = 1) -> Terrain:
         """All that lies behind the plane through `pos` (..., 3) [m] with this `normal` (..., 3)."""
         pose = Pose(pos, rotations.between(_Z, as_unit(normal, 3, "a plane's normal")))
         return Terrain._of(pose[..., None], np.full(3, -FAR), np.array([FAR, FAR, 0]), layer)
 
     @staticmethod
-    def boxes(size: Array, pos: Array = _ORIGIN, quat: Array = _UNTURNED, *, layer: Array = 1) -> Terrain:
+    def boxes(size: Array, pos: Array = ORIGIN, quat: Array = UNTURNED, *, layer: Array = 1) -> Terrain:
         """One box, or n of them, of the full extents `size` (..., n, 3) [m], at `pos` and turned by `quat`."""
         size = as_finite(size, (3,), "a box's size", positive=True)
         return Terrain._of(Pose(pos, quat), -size / 2, size / 2, layer)
@@ -72,7 +72,7 @@ class Terrain:
         run: Array = 0.29,
         steps: int = 10,
         *,
-        pos: Array = _ORIGIN,
+        pos: Array = ORIGIN,
         forward: Array = _X,
         up: Array = _Z,
         width: Array = 4.0,
@@ -97,7 +97,7 @@ class Terrain:
 
     @staticmethod
     def height_field(
-        heights: Array, spacing: Array, *, pos: Array = _ORIGIN, forward: Array = _X, up: Array = _Z, layer: int = 1
+        heights: Array, spacing: Array, *, pos: Array = ORIGIN, forward: Array = _X, up: Array = _Z, layer: int = 1
     ) -> Terrain:
         """Bilinear ground through `heights` (..., nx, ny) [m], one or two `spacing`s [m] apart, with no hit beyond it.
 
@@ -114,8 +114,8 @@ class Terrain:
     def mesh(
         vertices: Array,
         faces: Array,
-        pos: Array = _ORIGIN,
-        quat: Array = _UNTURNED,
+        pos: Array = ORIGIN,
+        quat: Array = UNTURNED,
         *,
         solid: bool = False,
         layer: int = 1,
@@ -137,7 +137,7 @@ class Terrain:
     @staticmethod
     def _of(pose: Pose, lower: Array, upper: Array, layer: Array, *surfaces: HeightField | Mesh) -> Terrain:
         columns = [as_finite(pose.pos, (3,), "a terrain's position"), as_unit(pose.quat, 4, "its quaternion")]
-        parts = _joined([*columns, lower, upper], 1)
+        parts = joined([*columns, lower, upper])
         parts = parts if parts.ndim > 1 else parts[None]
         return Terrain(parts, np.broadcast_to(_bits(layer), parts.shape[-2:-1]), surfaces)
 
@@ -146,8 +146,8 @@ class Terrain:
             return NotImplemented
         boxes = [(self, slice(self._boxes)), (other, slice(other._boxes))]
         order = [*boxes, *((terrain, slice(rows.stop, None)) for terrain, rows in boxes)]
-        parts = _joined([terrain._parts[..., rows, :] for terrain, rows in order], 2)
-        layers = _joined([terrain._layers[..., rows] for terrain, rows in order], 1)
+        parts = joined([terrain._parts[..., rows, :] for terrain, rows in order], 2)
+        layers = joined([terrain._layers[..., rows] for terrain, rows in order])
         return Terrain(parts, layers, self._surfaces + other._surfaces)
 
     @property
@@ -162,7 +162,7 @@ class Terrain:
     def moved(self, motion: Pose) -> Terrain:
         """All parts carried by `motion`, which may be traced or batched. Move a platform, then join it to the rest."""
         pose = motion[..., None] @ Pose(self._parts[..., _POS], self._parts[..., _QUAT])
-        return replace(self, _parts=_joined([pose.pos, pose.quat, self._parts[..., _LOWER.start :]], 1))
+        return replace(self, _parts=joined([pose.pos, pose.quat, self._parts[..., _LOWER.start :]]))
 
     def raycast(
         self, origin: Array, direction: Array, length: Array = 1000.0, mask: Array = -1, *, backend: str = "auto"
@@ -271,9 +271,3 @@ def _bits(value: Array) -> Array:
     if value.dtype.kind not in "iu":
         raise JaxikError(f"layers and masks are integers, with a bit for each layer, not {value.dtype}")
     return value.astype(np.int32)
-
-
-def _joined(arrays: list[Array], rank: int) -> Array:
-    """`arrays` joined along the first axis of their core, with their batch axes broadcast."""
-    xp, shape = library(*arrays), np.broadcast_shapes(*(x.shape[:-rank] for x in arrays))
-    return xp.concatenate([xp.broadcast_to(x, shape + x.shape[-rank:]) for x in arrays], -rank)

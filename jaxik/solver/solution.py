@@ -60,8 +60,12 @@ def tally(statuses: Array) -> str:
     >>> tally([0, 3, 0])
     '2 success, 1 out of reach'
     """
-    kinds, counts = np.unique(statuses, return_counts=True)
-    return ", ".join(f"{count:,} {in_words(kind)}" for kind, count in zip(kinds, counts, strict=True))
+    return counts_in_words(np.bincount(np.ravel(statuses), minlength=len(Status)))
+
+
+def counts_in_words(counts: Array) -> str:
+    """The tally of `counts`, which are indexed by status."""
+    return ", ".join(f"{counts[status]:,} {in_words(status)}" for status in Status if counts[status])
 
 
 @pytree

@@ -12,7 +12,7 @@ from jaxik.errors import JaxikError
 from jaxik.pytrees import data, pytree
 from jaxik.spatial import rotations
 
-_UNTURNED = (1.0, 0.0, 0.0, 0.0)
+ORIGIN, UNTURNED = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0, 0.0)
 
 
 @pytree
@@ -30,8 +30,8 @@ class Pose(Record):
     pos: Array = data(3)
     quat: Array = data(4)
 
-    def __init__(self, pos: Array = (0.0, 0.0, 0.0), quat: Array = _UNTURNED) -> None:
-        if isinstance(quat, list | tuple) and quat is not _UNTURNED:
+    def __init__(self, pos: Array = ORIGIN, quat: Array = UNTURNED) -> None:
+        if isinstance(quat, list | tuple) and quat is not UNTURNED:
             quat = as_array(quat, (4,), "Pose's quat")
             length = rotations.norm(quat)[..., None]
             quat = quat / library(length).where((length > 0) & (length < np.inf), length, 1)

@@ -17,6 +17,7 @@ from jaxik.compiled import jit
 from jaxik.errors import JaxikError, unknown
 from jaxik.lanes.program import merge, select
 from jaxik.model import Model
+from jaxik.model.model import tree_of
 from jaxik.pytrees import data, float_dtype, pytree, static
 from jaxik.solver.damping import DLS, SDLS
 from jaxik.solver.problem import checked, prepared
@@ -81,7 +82,7 @@ class Tracker:
     backend: str = static(default="auto", kw_only=True)
 
     def _check(self) -> None:
-        checked(self.model, ())
+        tree_of(self.model)
         values = self.__dict__
         for name in _RATES:
             values[name] = _rates(self.model, values[name], name)

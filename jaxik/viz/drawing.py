@@ -14,6 +14,7 @@ from jaxik.collision.meshes import subdivided
 from jaxik.errors import JaxikError, require
 from jaxik.kinematics import fk
 from jaxik.model import Model
+from jaxik.model.model import tree_of
 from jaxik.solver.problem import checked
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_axis
@@ -196,7 +197,7 @@ def sole_rays(feet: FeetInfo) -> np.ndarray:
 
 def configurations(model: Model, q: Array) -> np.ndarray:
     """`q` (..., nq) as a checked table (n, nq)."""
-    checked(model, ())
+    tree_of(model)
     q = np.asarray(model._as_q(getattr(q, "q", q)), float)
     if not np.prod(q.shape[:-1]) or not np.isfinite(q).all():
         raise JaxikError("q must hold at least one configuration, and only finite ones")
