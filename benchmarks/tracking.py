@@ -124,8 +124,8 @@ def with_mink(case: Case, judge: Judge, q0: np.ndarray, goals: jk.Pose, solver: 
     return seconds, path[:, places]
 
 
-def with_jaxik(case: Case, model: jk.Model, q0: np.ndarray, goals: jk.Pose) -> tuple[Path, float]:
-    """Also the seconds per robot in a batch, whose robots are at all the points of the path."""
+def with_jaxik(case: Case, model: jk.Model, q0: np.ndarray, goals: jk.Pose) -> Callable[[], tuple[Path, float]]:
+    """A round to repeat. It also gives the seconds per robot in a batch, with robots at all the points of the path."""
     tracker = jk.Tracker(model, reiterate="never")
 
     def tasks(poses: Any) -> list[jk.Reach]:
@@ -133,29 +133,35 @@ def with_jaxik(case: Case, model: jk.Model, q0: np.ndarray, goals: jk.Pose) -> t
 
     advance = jax.jit(lambda state, poses: tracker.step(state, tasks(poses), DT)[0])
     targets = np.concatenate([goals.pos, goals.quat], -1).astype(np.float32)
-    first = state = tracker.init(q0, tasks(targets[0]))
+    first = tracker.init(q0, tasks(targets[0]))
     ready = list(map(jax.device_put, targets))
     jax.block_until_ready(advance(first, ready[1]))
+    frames = np.arange(BATCH) * (STEPS - 1) // BATCH
+    batch = tracker.run(first, tasks(targets[1:]), DT)[0][frames], jax.device_put(targets[frames + 2])
 
-    def step(k: int) -> np.ndarray:
-        nonlocal state
-        state = advance(state, ready[k])
-        return state.q.block_until_ready()
+    def one_round() -> tuple[Path, float]:
+        state = first
 
-    path, frames = followed(step), np.arange(BATCH) * (STEPS - 1) // BATCH
-    states = tracker.run(first, tasks(targets[1:]), DT)[0][frames]
-    return path, typical(advance, states, jax.device_put(targets[frames + 2]), repeats=31) / BATCH
+        def step(k: int) -> np.ndarray:
+            nonlocal state
+            state = advance(state, ready[k])
+            return state.q.block_until_ready()
+
+        return followed(step), typical(advance, *batch, repeats=31) / BATCH
+
+    return one_round
 
 
 def compare(name: str, case: Case) -> None:
     model = load(case.robot, floating_base=case.floating, mimics=False)
     judge, q0 = Judge(case.robot, model, case.floating), model.configuration(case.start)
     goals = goals_of(case, model, q0)
+    jaxik_round = with_jaxik(case, model, q0, goals)
     runs, batches = {"mink": [], "pink": [], "jaxik": []}, []
     for _ in range(ROUNDS):
         for peer, run in ("mink", with_mink), ("pink", with_pink):
             runs[peer] += [run(case, judge, q0, goals, solver) for solver in SOLVERS]
-        path, batched = with_jaxik(case, model, q0, goals)
+        path, batched = jaxik_round()
         runs["jaxik"].append(path)
         batches.append(batched)
     paths = {library: min(own, key=lambda path: path[0]) for library, own in runs.items()}
