@@ -18,7 +18,8 @@ import jax
 import numpy as np
 
 import jaxik as jk
-from jaxik import collision, progress, trajectory
+from jaxik import collision, trajectory
+from jaxik._core import progress
 from jaxik.io import files, load_srdf
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "planning"

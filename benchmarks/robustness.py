@@ -52,7 +52,7 @@ def faults(seed: int) -> int:
     q, reached, claimed = np.float64(result.q), poses(model, result.q)[result.success], goals[result.success]
     angles = rotations.norm(rotations.log(rotations.multiply(rotations.inverse(reached.quat), claimed.quat)))
     false = (~((rotations.norm(reached.pos - claimed.pos) <= 1e-4) & (angles <= 1e-3))).sum()
-    swings = model._tree.swings[0]
+    swings = model.topology.swings[0]
     cones = ((q[:, swings] / np.where(q[:, swings] < 0, model.lower[swings], model.upper[swings])) ** 2).sum(-1)
     broken = (~((q >= model.lower) & (q <= model.upper)).all(-1) | (cones > 1).any(-1) | ~np.isfinite(q).all(-1)).sum()
     statuses = ", ".join(f"{n} {jk.Status(s).name.lower()}" for s, n in sorted(Counter(result.status.tolist()).items()))

@@ -5,17 +5,17 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from jaxik import io, robots
-from jaxik.batches import broadcast
-from jaxik.caching import keep_compiled
+from jaxik._core.batches import broadcast
+from jaxik._core.caching import keep_compiled
+from jaxik._core.errors import FileError, JaxikError, JaxikWarning
 from jaxik.calibration import Calibration, calibrate
-from jaxik.errors import FileError, JaxikError, JaxikWarning
 from jaxik.io import Setup, load, load_clip, load_setup, load_state, save, save_clip, save_state
 from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, reachable, sample
 from jaxik.model import Clip, Joint, Link, Loop, Mimic, Model, Shape
-from jaxik.sharding import sharded
 from jaxik.solver import DLS, SDLS, Solution, Status, cost, residuals, solve, solve_many, solve_nearest
+from jaxik.solver.sharding import sharded
+from jaxik.solver.streaming import solve_in_chunks
 from jaxik.spatial import Pose, rotations
-from jaxik.streaming import solve_in_chunks
 from jaxik.tasks import (
     Align,
     CenterOfMass,

@@ -24,9 +24,9 @@ def world(model, q):
     poses = {None: jk.Pose(np.zeros((len(q), 3)))}
     for frame, link in enumerate(model.links):
         poses[link.name] = poses[link.parent] @ jk.Pose(link.pos, link.quat)
-        if frame in model._tree.drives:
-            slot, law = model._tree.drives[frame]
-            poses[link.name] @= _motion(link.joint.kind, model._tree.axes[frame], polyval(q[:, slot.q], law))
+        if frame in model.topology.drives:
+            slot, law = model.topology.drives[frame]
+            poses[link.name] @= _motion(link.joint.kind, model.topology.axes[frame], polyval(q[:, slot.q], law))
     del poses[None]
     return poses
 

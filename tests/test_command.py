@@ -10,7 +10,8 @@ import pytest
 from rigs_on_file import DATA, world
 
 import jaxik as jk
-from jaxik import cli, progress
+from jaxik import cli
+from jaxik._core import progress
 from jaxik.io import results
 
 ARM, TOOL, CHUNK = jk.robots.panda(), "panda_hand_tcp", 8

@@ -70,13 +70,13 @@ def quietly(path):
 
 def compare(model, m):
     q = model.home + np.random.default_rng(0).uniform(-0.5, 0.5, model.nq)
-    quats = model._tree.quaternions[0]
+    quats = model.topology.quaternions[0]
     q[quats] = rotations.normalize(q[quats])
     d = posed(m, model, q)
     assert np.array_equal(jk.io.from_qpos(model, d.qpos), q)
     bodies = [m.body(b).name or f"body_{b}" for b in range(m.nbody)]
     sites = [m.site(s).name + "_site" * (m.site(s).name in bodies) for s in range(m.nsite)]
-    tips = [1 + int(np.argmax([len(model._tree.lineage([model.frames.index(b)])) for b in bodies[1:]])), m.nbody - 1]
+    tips = [1 + int(np.argmax([len(model.topology.lineage([model.frames.index(b)])) for b in bodies[1:]])), m.nbody - 1]
 
     def ours(q):
         poses = jk.fk(model, q, bodies[1:] + sites, backend="vmap").matrix()
@@ -87,10 +87,10 @@ def compare(model, m):
     np.testing.assert_allclose(poses[:, :3, :3].reshape(-1, 9), [*d.xmat[1:], *d.site_xmat], rtol=0, atol=1e-9)
 
     rates = np.zeros((m.nv, model.nv))  # of MuJoCo's coordinates; five points are exact for its quartic couplings
-    for slot in model._tree.slots.values():
+    for slot in model.topology.slots.values():
         for k, column in enumerate(slot.v):
             if len(slot.q) > 1:
-                owner = np.flatnonzero(m.jnt_qposadr == model._tree.source.qpos.index(slot.joint.name))[0]
+                owner = np.flatnonzero(m.jnt_qposadr == model.topology.source.qpos.index(slot.joint.name))[0]
                 rates[m.jnt_dofadr[owner] + k, column] = 1
                 continue
             a, b, c, e = jk.io.to_qpos(model, q + np.outer([-2, -1, 1, 2], np.eye(model.nq)[slot.q[0]]))
@@ -101,7 +101,7 @@ def compare(model, m):
         np.testing.assert_allclose(J, theirs @ rates, rtol=0, atol=1e-9)
     coupling = (d.efc_type == mujoco.mjtConstraint.mjCNSTR_EQUALITY).nonzero()[0]
     coupling = coupling[m.eq_type[d.efc_id[coupling]] == mujoco.mjtEq.mjEQ_JOINT]
-    assert len(coupling) == len(model._tree.drives) - len(model.joints)
+    assert len(coupling) == len(model.topology.drives) - len(model.joints)
     np.testing.assert_allclose(d.efc_pos[coupling], 0, atol=1e-12)
 
 
@@ -157,7 +157,7 @@ def test_meshes_give_masses_and_shapes_where_they_are_present(tmp_path):
     (link,) = (model := jk.load(path)).links
     assert link.mass == pytest.approx(48) and link.com == pytest.approx((1, 0, 2), abs=1e-6)
     assert link.shapes == (jk.Shape("mesh", (2, 2, 2), (1, 0, 0), mesh="parts/brick.stl"),)
-    assert model._tree.source.locate(link.shapes[0].mesh).is_file()
+    assert model.topology.source.locate(link.shapes[0].mesh).is_file()
 
 
 def test_a_fault_is_placed_in_the_file_that_has_it(tmp_path):

@@ -73,7 +73,7 @@ def test_poses_and_jacobians_agree_with_pinocchio(name, x64):
     )
     q = q.astype(np.float32)
     tip = model.frames[
-        max(range(len(model.frames)), key=lambda i: model._tree.coordinates(model._tree.lineage([i])).sum())
+        max(range(len(model.frames)), key=lambda i: model.topology.coordinates(model.topology.lineage([i])).sum())
     ]
     matrices, (jacobian,) = pinocchio(ROBOTS[name], model, q.astype(float), [tip])
 
@@ -150,7 +150,7 @@ def test_faulty_shapes_do_not_stop_a_load(tmp_path):
 def test_meshes_are_found_from_the_files_place():
     model = jk.load(robot("panda"))
     meshes = [shape.mesh for link in model.links for shape in link.shapes if shape.mesh]
-    assert meshes and all(model._tree.source.locate(mesh).is_file() for mesh in meshes)
+    assert meshes and all(model.topology.source.locate(mesh).is_file() for mesh in meshes)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
@@ -180,7 +180,7 @@ def test_xacro_takes_arguments_and_finds_packages(tmp_path):
 
 def test_writing_changes_what_changed_and_keeps_the_rest(tmp_path):
     model = jk.load(robot("panda"))
-    noise = np.random.default_rng(1).normal(0, 0.01, (2, len(model.frames), 3)) * (model._tree.parents >= 0)[:, None]
+    noise = np.random.default_rng(1).normal(0, 0.01, (2, len(model.frames), 3)) * (model.topology.parents >= 0)[:, None]
     model = model.with_geometry(model.geometry @ jk.Pose(noise[0], rotations.exp(noise[1])))
     model = model.with_limits(upper={"panda_joint1": 1.0}).lock({"panda_joint3": 0.3})
     model = model.with_frame('<a "tool"> & more', "panda_hand", jk.Pose([0, 0.1, 0.2]))

@@ -24,7 +24,7 @@ def by_matrices(model, q):
         if joint and joint.kind != "fixed":
             if joint.mimic:
                 values[joint.name] = joint.mimic.offset + joint.mimic.multiplier * values[joint.mimic.source]
-            x, axis, plane = values[joint.name], np.array(joint.axis), model._tree.axes[i, :2]
+            x, axis, plane = values[joint.name], np.array(joint.axis), model.topology.axes[i, :2]
             np.testing.assert_allclose(np.vstack([plane, axis]) @ np.vstack([plane, axis]).T, np.eye(3), atol=1e-14)
             motion = {
                 "prismatic": lambda x=x, axis=axis: matrix(x * axis),

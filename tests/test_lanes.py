@@ -16,7 +16,8 @@ import pytest
 from jax import lax
 
 import jaxik as jk
-from jaxik import compiled, lanes
+from jaxik import lanes
+from jaxik._core import compiled
 from jaxik.lanes import mapping, primitive
 from jaxik.lanes.native import calling, compiler
 from jaxik.lanes.program import Program

@@ -25,7 +25,7 @@ def test_models_compare_by_content():
 def test_locking_keeps_the_pose():
     model = random_tree(0)
     q = np.asarray(jk.sample(model, 0))
-    locked = model.lock({name: q[slot.q].squeeze() for name, slot in model._tree.slots.items()})
+    locked = model.lock({name: q[slot.q].squeeze() for name, slot in model.topology.slots.items()})
     assert locked.nq == 0
     np.testing.assert_allclose(matrices(locked, [], None), matrices(model, q, None), atol=1e-5)
 
@@ -107,8 +107,8 @@ def test_long_chains_of_mimics_are_quick_or_refused():
         joints = [Joint(f"j{i}", mimic=Mimic(f"j{i + 1}", *law)) for i in range(count)] + [Joint(f"j{count}")]
         return jk.Model.from_links([Link(joint.name, joint=joint) for joint in joints])
 
-    assert chain(3000, -1, 0.5)._tree.drives[1][1] == (0.5, -1)
-    assert chain(2, 1, 1, (2,))._tree.drives[0][1] == (4, 5, 12, 8, 8)  # f(f(x)) for f = 1 + x + 2 x^2
+    assert chain(3000, -1, 0.5).topology.drives[1][1] == (0.5, -1)
+    assert chain(2, 1, 1, (2,)).topology.drives[0][1] == (4, 5, 12, 8, 8)  # f(f(x)) for f = 1 + x + 2 x^2
     for law, message in ((1, 0, (1,)), "degree above 64"), ((1e30,), "overflow"):
         with pytest.raises(jk.JaxikError, match=message):
             chain(40, *law)

@@ -44,7 +44,7 @@ def rollout(kinds, outside):
 def excess(model, q):
     """How far `q` is beyond its box, and beyond its cone as a share of that."""
     box = np.maximum(model.lower - q, q - model.upper).max(-1)
-    for index in model._tree.swings[0]:
+    for index in model.topology.swings[0]:
         half = np.where(q[..., index] < 0, model.lower[index], model.upper[index])
         box = np.maximum(box, np.linalg.norm(q[..., index] / half, axis=-1) - 1 - 1e-6)
     return box
@@ -59,7 +59,7 @@ def test_no_step_breaks_a_limit(kinds):
     change = abs(np.diff(velocity, axis=0, prepend=0))
     broken = change > acceleration * dt + 2e-6 / 0.002
     # Only a swing that slides along the rim of its cone may have to turn faster than its acceleration allows.
-    swings = np.isin(range(model.nv), model._tree.swings[1])
+    swings = np.isin(range(model.nv), model.topology.swings[1])
     assert not broken[..., ~swings].any() and (change > 0.99 * acceleration * dt).any()
     assert not swings.any() or broken[..., swings].mean() < 0.02
 

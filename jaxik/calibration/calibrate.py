@@ -7,15 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import progress
-from jaxik.arguments import Array, as_array, as_names, is_traced
+from jaxik._core import progress
+from jaxik._core.arguments import Array, as_array, as_names, is_traced
+from jaxik._core.compiled import jit
+from jaxik._core.errors import JaxikError, unknown
 from jaxik.calibration.fitting import LOSSES, Regression
 from jaxik.calibration.parameters import GROUPS, Parameter, changed, parameters
 from jaxik.calibration.result import Calibration
-from jaxik.compiled import jit
-from jaxik.errors import JaxikError, unknown
 from jaxik.kinematics import fk
 from jaxik.model import Model
+from jaxik.model.model import as_configuration, rebuilt
 from jaxik.spatial import Pose, rotations
 
 _LOOSE = 100.0  # the prior of the base and the tool, which may be anywhere, over that of a joint
@@ -60,7 +61,7 @@ def calibrate(
     for kind, given, known in ("thing to fit", groups or (), GROUPS), ("loss", [loss], LOSSES):
         for name in (name for name in given if name not in known):
             raise unknown(kind, name, known)
-    chosen = tuple(parameters(model, [model._tree.index(name) for name in names], groups))
+    chosen = tuple(parameters(model, [model.topology.index(name) for name in names], groups))
     if not chosen:
         raise JaxikError(f"there is nothing to fit on the way to {frame!r}; give fit= some of {GROUPS}")
     shape, q, pos, quat = _checked(model, q, () if isinstance(frame, str) else (len(names),), measured)
@@ -70,7 +71,7 @@ def calibrate(
     known_noise = None if noise is None else _pair(noise, "noise")[:kinds]
 
     with jax.enable_x64(), progress.bar(label="calibrating") as bar:
-        problem, zero = (model._rebuilt(model.links), names, chosen, q, pos, quat), np.zeros(len(chosen))
+        problem, zero = (rebuilt(model, model.links), names, chosen, q, pos, quat), np.zeros(len(chosen))
         present = np.isfinite(_errors(*problem, zero)).all((-2, -1)) & np.isfinite(q).all(-1, keepdims=True)
         if not present.any():
             raise JaxikError("no measurement is usable: each has a NaN or a zero quaternion, in itself or in its q")
@@ -95,7 +96,7 @@ def calibrate(
         best = whole.fit(np.where(free, best.values, 0), free, known_noise)
 
         before, after = (np.linalg.norm(whole.errors(values), axis=-1) for values in (zero, best.values))
-        fitted = model._rebuilt(changed(problem[0], chosen, best.values).links)
+        fitted = rebuilt(model, changed(problem[0], chosen, best.values).links)
 
     errors, outliers = np.full((*present.shape, 2), np.nan), np.zeros_like(present)
     errors[present, :kinds], outliers[present] = after, (after > _OUTLIER * best.noise).any(-1)
@@ -119,7 +120,7 @@ def _checked(model: Model, q: Array, frames: tuple[int, ...], measured: Any) -> 
     """The measurements' shape; then q (n, nq), positions (n, frames, 3) and quaternions, or None, in float64."""
     if is_traced(q, measured):
         raise JaxikError("calibrate cannot be traced; inside jit, fit model.with_geometry(...) with your own loop")
-    q = np.asarray(model._as_q(q), float)
+    q = np.asarray(as_configuration(model, q), float)
     parts = jax.tree.leaves(measured[...]) if isinstance(measured, Pose) else [as_array(measured, (3,), "measured")]
     shape = q.shape[:-1] + frames
     if np.shape(parts[0])[:-1] != shape:

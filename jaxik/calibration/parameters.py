@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array
-from jaxik.errors import JaxikError
+from jaxik._core.arguments import Array
+from jaxik._core.errors import JaxikError
 from jaxik.model import Model
 from jaxik.model.parts import SCALAR_KINDS
 from jaxik.spatial import Pose, rotations
@@ -27,7 +27,7 @@ class Parameter(NamedTuple):
 
 def parameters(model: Model, frames: Sequence[int], groups: Collection[str] | None) -> list[Parameter]:
     """The parameters of these groups, or of all that apply. Of two with the same effect, the likelier comes first."""
-    tree, chosen = model._tree, GROUPS if groups is None else groups
+    tree, chosen = model.topology, GROUPS if groups is None else groups
     lineage, found = tree.lineage(frames), []
     roots = [frame for frame in lineage if tree.parents[frame] < 0] if "base" in chosen else []
     for frame in roots:

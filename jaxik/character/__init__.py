@@ -1,19 +1,28 @@
 """Game-style IK over an animation: feet on terrain, reaches, look-at and retargeting."""
 
-from jaxik.character.blocking import blocked_reach
-from jaxik.character.chains import BoneChain
-from jaxik.character.feet import Feet, FeetState
-from jaxik.character.gaze import Gaze
-from jaxik.character.goals import Goal, fade, warning
-from jaxik.character.legs import Leg, find_legs
-from jaxik.character.linkage import Ball, Hinge
-from jaxik.character.poses import blend, bone_mask, bone_poses, configuration, placed, scaled, to_component, to_world
-from jaxik.character.retargeting import Retargeted, retarget
-from jaxik.character.settings import FootSettings
-from jaxik.character.together import Chains
-from jaxik.character.two_bone import TwoBone
-from jaxik.character.walker import FeetInfo
-from jaxik.character.walking import walk
+from jaxik.character.feet.placement import Feet, FeetState
+from jaxik.character.feet.settings import FootSettings
+from jaxik.character.feet.walker import FeetInfo
+from jaxik.character.reach.blocking import blocked_reach
+from jaxik.character.reach.bone_chain import BoneChain
+from jaxik.character.reach.coupled_chains import Chains
+from jaxik.character.reach.gaze import Gaze
+from jaxik.character.reach.goals import Goal, fade, warning
+from jaxik.character.reach.linkage import Ball, Hinge
+from jaxik.character.reach.two_bone import TwoBone
+from jaxik.character.retargeting.retarget import Retargeted, retarget
+from jaxik.character.skeleton.legs import Leg, find_legs
+from jaxik.character.skeleton.spaces import (
+    blend,
+    bone_mask,
+    bone_poses,
+    configuration,
+    placed,
+    scaled,
+    to_component,
+    to_world,
+)
+from jaxik.character.skeleton.walk_cycle import walk
 
 __all__ = [
     "Ball",

@@ -13,8 +13,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from jaxik._core.errors import JaxikError, JaxikWarning
 from jaxik.cli.options import say
-from jaxik.errors import JaxikError, JaxikWarning
 
 COMMANDS = (
     "demo",

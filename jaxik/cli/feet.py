@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from jaxik import character, io
-from jaxik.character import FootSettings, courses
+from jaxik._core.errors import FileError, JaxikError
+from jaxik.character import FootSettings
+from jaxik.character.feet import sample_terrains
 from jaxik.cli import motion, options
-from jaxik.errors import FileError, JaxikError
 from jaxik.io import clips
 from jaxik.solver import Status
 
@@ -21,7 +22,7 @@ from jaxik.solver import Status
 def configure(parser: argparse.ArgumentParser) -> None:
     motion.add_clip(parser)
     group = parser.add_argument_group("the terrain")
-    named = f"{', '.join(courses.KINDS)}; or a mesh file in the clip's units and axes (default: flat)"
+    named = f"{', '.join(sample_terrains.KINDS)}; or a mesh file in the clip's units and axes (default: flat)"
     group.add_argument("--terrain", default="flat", metavar="KIND", help=named)
     group.add_argument("--down", action="store_true", help="lead down a slope or a flight, not up")
     group.add_argument("--angle", type=float, default=20.0, metavar="DEGREES", help="of a slope (default: 20)")
@@ -36,13 +37,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.output and Path(arguments.output).suffix.lower() not in clips.SUFFIXES:
         raise FileError(f"a clip's file must end in {', '.join(clips.SUFFIXES)}", arguments.output)
-    courses.check_kind(arguments.terrain)
+    sample_terrains.check_kind(arguments.terrain)
     if not abs(arguments.angle) < 60:
         raise JaxikError("a slope of 60 degrees or more supports no foot; give a smaller --angle")
     settings = io.load_setup(arguments.setup).feet if arguments.setup else FootSettings()
     feet, scale = motion.load(arguments, dataclasses.replace(settings, lock=settings.lock and not arguments.no_lock))
     shape = {"down": arguments.down, "rise": arguments.rise, "run": arguments.tread, "approach": arguments.approach}
-    q, info = feet.plant(courses.course(arguments.terrain, feet, 1 / scale, angle=np.radians(arguments.angle), **shape))
+    q, info = feet.plant(
+        sample_terrains.course(arguments.terrain, feet, 1 / scale, angle=np.radians(arguments.angle), **shape)
+    )
     missed = (np.asarray(info.status) != Status.SUCCESS).any(-1)
     lost = np.asarray(info.contact & ~info.found[..., :2].any(-1)).any(-1)
     options.say(f"placed {len(feet.legs)} feet; the pelvis dropped by at most {info.drop.max() * scale:.2f} m")

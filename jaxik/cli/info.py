@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from jaxik import display, io
+from jaxik import io
+from jaxik._core import display
 from jaxik.cli import options
 from jaxik.io import clips, gltf
 from jaxik.io.gltf.document import Document
@@ -16,8 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     model = options.model(arguments)
-    print(outline.headline(model), end="\n\n")
-    rows = [outline.HEADER, *outline.rows(model)]
+    print(outline.headline(model.topology), end="\n\n")
+    rows = [outline.HEADER, *outline.rows(model.topology, model.links)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxik import character, io
+from jaxik._core.errors import JaxikError
 from jaxik.character import Feet, FootSettings, Leg
-from jaxik.character.settings import LEG_LENGTH
+from jaxik.character.skeleton.legs import LEG_LENGTH
 from jaxik.cli import options
-from jaxik.errors import JaxikError
 from jaxik.model import Clip
 from jaxik.spatial.directions import AXES
 
@@ -88,7 +88,7 @@ def _leg(text: str) -> Leg:
 
 def _starts_with_a_pose(clip: Clip) -> bool:
     """Whether the rotations jump after the first key by far more than they ever do again."""
-    quats = np.asarray(clip.q)[:, clip.model._tree.quaternions[0]]
+    quats = np.asarray(clip.q)[:, clip.model.topology.quaternions[0]]
     changes = np.arccos(abs((quats[1:] * quats[:-1]).sum(-1)).clip(0, 1)).sum(-1)
     return len(changes) > 10 and changes[0] > 8 * np.percentile(changes[1:], 90) + 0.1
 

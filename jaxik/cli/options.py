@@ -4,7 +4,8 @@ import argparse
 import os
 import sys
 
-from jaxik import display, io, robots
+from jaxik import io, robots
+from jaxik._core import display
 from jaxik.model import Model
 
 
@@ -25,7 +26,7 @@ def model(arguments: argparse.Namespace, name: str = "file") -> Model:
     path = getattr(arguments, name)
     if path in robots.__all__ and not os.path.isfile(path):
         built = getattr(robots, path)()
-        return io.formats.floating(built) if arguments.floating_base else built
+        return io.robot_files.floating(built) if arguments.floating_base else built
     options = {"args": dict(arguments.arg), "packages": dict(arguments.package)}
     return io.load(path, floating_base=arguments.floating_base, mimics=not arguments.no_mimics, **options)
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxik import character, io
+from jaxik._core.errors import FileError
 from jaxik.cli import motion, options
-from jaxik.errors import FileError
 from jaxik.io import clips, files, results
 from jaxik.model import Clip
 

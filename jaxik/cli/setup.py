@@ -3,8 +3,8 @@
 import argparse
 import os
 
+from jaxik._core.errors import JaxikError
 from jaxik.cli import options
-from jaxik.errors import JaxikError
 from jaxik.io import Setup
 
 

@@ -19,14 +19,14 @@ import jax
 import numpy as np
 
 from jaxik import io
+from jaxik._core.errors import JaxikError, quoted, unknown
 from jaxik.cli import options
-from jaxik.errors import JaxikError, quoted, unknown
 from jaxik.io import files, results
 from jaxik.io.tables import Targets
 from jaxik.model import Model
 from jaxik.solver import Solution, Status, solve
-from jaxik.solver.solution import counts_in_words
-from jaxik.streaming import solve_in_chunks
+from jaxik.solver.status import counts_in_words
+from jaxik.solver.streaming import solve_in_chunks
 from jaxik.tasks import Reach, Task
 
 
@@ -120,7 +120,7 @@ def _with_goals(model: Model, tasks: dict[str, Task], targets: Targets, argument
     if targets.pos is not None or targets.quat is not None:
         meant = [name for name, task in reaches.items() if frame in (None, name, task.frame)]
         if frame not in reaches and (len(meant) > 1 or not (meant or frame)):
-            tips = [name for i, name in enumerate(model.frames) if i not in model._tree.parents]
+            tips = [name for i, name in enumerate(model.frames) if i not in model.topology.parents]
             raise JaxikError(f"say with --frame what should reach the goal, such as {quoted(meant or tips)}")
         if meant:
             name = frame if frame in reaches else meant[0]
@@ -156,7 +156,7 @@ def _fingerprint(model: Model, *problem: Any) -> str:
     """A digest of all that the rows depend on."""
     leaves, structure = jax.tree.flatten((model, problem))
     setting = importlib.metadata.version("jaxik"), jax.numpy.result_type(float), structure
-    digest = hashlib.sha256(model._tree._digest + repr(setting).encode())
+    digest = hashlib.sha256(model.topology._digest + repr(setting).encode())
     for leaf in leaves:
         for first in range(0, len(leaf), 65_536) if np.ndim(leaf) else ():
             digest.update(leaf[first : first + 65_536].tobytes())

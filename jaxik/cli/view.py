@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxik import io
-from jaxik.character import courses, walk
+from jaxik.character import walk
+from jaxik.character.feet import sample_terrains
 from jaxik.cli import options
 from jaxik.io import clips
 
@@ -20,7 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--frame", action="append", metavar="NAME", help="a frame to drag; by default the end of each limb"
     )
-    parser.add_argument("--terrain", metavar="KIND", help=f"a mesh's file; or for a clip, {', '.join(courses.KINDS)}")
+    parser.add_argument(
+        "--terrain", metavar="KIND", help=f"a mesh's file; or for a clip, {', '.join(sample_terrains.KINDS)}"
+    )
     parser.add_argument("--animation", metavar="NAME", help="which of a glTF's animations; by default the first")
     parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1, so only this computer can connect")
     parser.add_argument("--port", type=int, default=8080, help="default: 8080, or the next that is free")

@@ -4,12 +4,12 @@ import dataclasses
 
 import jax.numpy as jnp
 
-from jaxik.arguments import Array
+from jaxik._core.arguments import Array
+from jaxik._core.pytrees import data, pytree, static
 from jaxik.collision import proximity
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import as_scene
 from jaxik.collision.queries import Obstacles, require_body
-from jaxik.pytrees import data, pytree, static
 from jaxik.spatial import Pose
 from jaxik.tasks import Kin, Task, Term
 

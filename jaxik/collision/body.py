@@ -7,20 +7,19 @@ import itertools
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxik import progress
-from jaxik.arguments import Array, as_names
+from jaxik._core import progress
+from jaxik._core.arguments import Array, as_names
+from jaxik._core.errors import JaxikError, JaxikWarning, unknown
+from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik.collision.shapes import Fitting, fit
-from jaxik.errors import JaxikError, JaxikWarning, unknown
 from jaxik.kinematics import fk, sample
 from jaxik.model import Model, Shape
-from jaxik.model.tree import Tree, read_only
-from jaxik.pytrees import data, pytree, replace, static
+from jaxik.model.topology import Topology, read_only
 
 START, END, RADIUS = slice(0, 3), slice(3, 6), 6
 
@@ -71,13 +70,15 @@ class Body:
             spheres, tolerance: A shape gets the fewest spheres, up to this many, that stand out by `tolerance` [m].
             packages: The folder of each `package://` name that is neither near the model's file nor on ROS's paths.
         """
-        shapes = {link.name: [shape for shape in link.shapes if shape.role == role] for link in model._tree.links}
+        shapes = {link.name: [shape for shape in link.shapes if shape.role == role] for link in model.topology.links}
         if not any(shapes.values()):
             raise JaxikError(f'model "{model.name}" has no {role} shapes; give its links some with Body.from_shapes')
-        source = model._tree.source
-        if source and packages:
-            source = dataclasses.replace(source, packages=(*source.packages, *packages.items()))
-        return _build(model, shapes, ignore, mounted, Fitting(spheres, tolerance, getattr(source, "locate", Path)))
+        source = model.topology.source
+        if packages:
+            source = dataclasses.replace(
+                source, packages=(*source.packages, *((name, str(at)) for name, at in packages.items()))
+            )
+        return _build(model, shapes, ignore, mounted, Fitting(spheres, tolerance, source.locate))
 
     @staticmethod
     def from_shapes(
@@ -130,7 +131,7 @@ class Body:
         It is checked against the scene, and against all links but those in `touching`: by default the ones that are
         rigid with `frame` or hang from those, such as a hand and its fingers.
         """
-        tree, names = model._tree, [part.name for part in self._parts]
+        tree, names = model.topology, [part.name for part in self._parts]
         if name in names:
             raise JaxikError(f'the body already has a "{name}"; pass another name=')
         if touching is None:
@@ -170,7 +171,7 @@ def _build(
     mounted: Iterable[str] | None,
     fitting: Fitting,
 ) -> Body:
-    tree, body = model._tree, Body(np.zeros((0, 7)), np.zeros((0, 4)), np.zeros(0), (), (), ())
+    tree, body = model.topology, Body(np.zeros((0, 7)), np.zeros((0, 4)), np.zeros(0), (), (), ())
     for frame in progress.bar(sorted(shapes, key=tree.index), label="fitting shapes", unit="link"):
         own = shapes[frame]
         body = body._with(frame, frame, *fit([own] if isinstance(own, Shape) else own, fitting))
@@ -196,7 +197,7 @@ def _build(
 
 def _worth_checking(model: Model, body: Body, samples: int = 200) -> tuple[tuple[int, int], ...]:
     """The body's pairs, less neighbours and those that overlap by design. A pair never seen to meet is kept."""
-    tree = model._tree
+    tree = model.topology
     movers = [_mover(tree, tree.index(part.frame)) for part in body._parts]
 
     def carrier(mover: int) -> int | None:
@@ -225,7 +226,7 @@ def _worth_checking(model: Model, body: Body, samples: int = 200) -> tuple[tuple
     return tuple(pair for pair in pairs if not by_design(*pair))
 
 
-def _mover(tree: Tree, frame: int) -> int:
+def _mover(tree: Topology, frame: int) -> int:
     """The frame whose joint is the last to move this one, or -1 if it is fixed to the world."""
     while frame >= 0 and frame not in tree.drives:
         frame = int(tree.parents[frame])

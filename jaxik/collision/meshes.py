@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxik.errors import FileError, require
+from jaxik._core.errors import FileError, require
 
 
 def read_mesh(path: Path) -> np.ndarray:

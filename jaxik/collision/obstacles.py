@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.arguments import Array, as_array, as_finite, is_traced, library
-from jaxik.batches import joined
+from jaxik._core.arguments import Array, as_array, as_finite, is_traced, library
+from jaxik._core.batches import joined
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import data, float_dtype, pytree, replace
 from jaxik.collision import solids
-from jaxik.errors import JaxikError
-from jaxik.pytrees import data, float_dtype, pytree, replace
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_unit
 from jaxik.spatial.pose import ORIGIN, UNTURNED

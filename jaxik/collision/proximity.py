@@ -14,14 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxik.arguments import Array
+from jaxik._core.arguments import Array
+from jaxik._core.compiled import jit
+from jaxik._core.pytrees import choose
 from jaxik.collision import solids
 from jaxik.collision.body import END, RADIUS, START, Body, Part
 from jaxik.collision.obstacles import Grid, Scene
-from jaxik.compiled import jit
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
-from jaxik.pytrees import choose
 from jaxik.spatial import Pose, rotations
 
 _BEADS = 12  # spheres that stand for a capsule against a grid
@@ -37,7 +37,7 @@ class Nearest(NamedTuple):
 
 def part_poses(model: Model, q: Array, body: Body) -> Pose:
     """The world poses (parts,) of the body's parts."""
-    frames = [model._tree.index(part.frame) for part in body._parts]
+    frames = [model.topology.index(part.frame) for part in body._parts]
     return Chain(model, q, frames).pose(frames)
 
 

@@ -7,15 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.arguments import Array, expect
-from jaxik.batches import Record
+from jaxik._core.arguments import Array, expect
+from jaxik._core.batches import Record
+from jaxik._core.compiled import jit
+from jaxik._core.pytrees import cast, data, float_dtype, pytree, static
 from jaxik.collision import proximity
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene, as_scene
 from jaxik.collision.proximity import Nearest
-from jaxik.compiled import jit
 from jaxik.model import Model
-from jaxik.pytrees import cast, data, float_dtype, pytree, static
+from jaxik.model.model import as_configuration
 
 Obstacles = Scene | Iterable[Scene] | None
 
@@ -103,7 +104,7 @@ def require_body(body: Body) -> Body:
 
 
 def _checked(model: Model, q: Array, body: Body, scene: Obstacles) -> tuple[Model, Array, Body, Scene]:
-    return model, model._as_q(q), require_body(body), as_scene(scene)
+    return model, as_configuration(model, q), require_body(body), as_scene(scene)
 
 
 @jit(static_argnums=0)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxik._core.errors import JaxikError
 from jaxik.collision.covering import covering_spheres, prism
 from jaxik.collision.meshes import read_mesh
-from jaxik.errors import JaxikError
 from jaxik.model import Shape
 from jaxik.spatial import Pose
 

@@ -12,11 +12,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from jaxik.errors import FileError, JaxikError, unknown
+from jaxik._core.errors import FileError, JaxikError, unknown
 from jaxik.io import files, skeleton
 from jaxik.io.skeleton import Bone, Space
 from jaxik.model.clip import Clip
-from jaxik.model.tree import children_of
+from jaxik.model.source import Source
+from jaxik.model.topology import children_of
 from jaxik.spatial import Pose, rotations
 
 CHANNELS = tuple(axis + kind for kind in ("position", "rotation") for axis in "XYZ")
@@ -24,7 +25,7 @@ POSITIONS, USUAL_ROTATIONS = (0, 1, 2), (5, 3, 4)
 
 
 @dataclasses.dataclass(frozen=True)
-class BvhSource:
+class BvhSource(Source):
     """What writing a clip back needs: each joint's channels, as indices into `CHANNELS`, and how it was loaded."""
 
     channels: tuple[tuple[str, tuple[int, ...]], ...]
@@ -116,7 +117,9 @@ def read(path: files.PathLike, space: Space) -> Clip:
 
     names, parents = skeleton.distinct([entry.name for entry in entries]), [entry.parent for entry in entries]
     bones = [Bone(name, entry.parent, bool(entry.channels)) for name, entry in zip(names, entries, strict=True)]
-    source = BvhSource(tuple(zip(names, (entry.channels for entry in entries), strict=True)), space)
+    source = BvhSource(
+        tuple(zip(names, (entry.channels for entry in entries), strict=True)), space, skeleton_up=space.customary_up
+    )
     local = space.entered(Pose(pos, skeleton.continuous(quat)), parents)
     model, q = skeleton.build(bones, space.entered(rest, parents), local, 0.0, source)
     return Clip(model, np.arange(len(q)) * interval, q, Path(path).stem)
@@ -191,7 +194,7 @@ def _rows_by_line(text: str, path: files.PathLike, first: int, width: int, decla
 
 def write(clip: Clip, path: files.PathLike, space: Space) -> None:
     """Write any clip. BVH has one frame time, so uneven keys are resampled at their usual spacing."""
-    clip, tree = _even(clip), clip.model._tree
+    clip, tree = _even(clip), clip.model.topology
     parents = tree.parents.tolist()
     rest, local = (space.left(poses, parents) for poses in skeleton.local_poses(clip.model, clip.q))
     # BVH has no rotations at rest, so each bone's axes become those that the world has while the rig rests.

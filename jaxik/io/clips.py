@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxik.errors import JaxikError
+from jaxik._core.errors import JaxikError
 from jaxik.io import bvh, files, gltf
 from jaxik.io.skeleton import Space
 from jaxik.model.clip import Clip
@@ -44,7 +44,7 @@ def save_clip(clip: Clip, path: files.PathLike, *, scale: float | None = None, u
     """
     if not isinstance(clip, Clip):
         raise JaxikError("save_clip takes the clip first, then the path; jk.Clip(model, times, q) makes one")
-    source = clip.model._tree.source
+    source = clip.model.topology.source
     loaded = source.space if isinstance(source, bvh.BvhSource | gltf.GltfSource) else None
     with files.blame(path):
         as_bvh = _suffix(path) == ".bvh"

@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from jaxik.errors import FileError, JaxikError, JaxikWarning
+from jaxik._core.errors import FileError, JaxikError, JaxikWarning
 
 PathLike = str | os.PathLike[str]
 

@@ -1,16 +1,13 @@
 """Loading and saving models, with the format chosen by a file's suffix."""
 
-import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxik.errors import JaxikError
-from jaxik.io import clips, files, macros, markup, mjcf, urdf, urdf_writing
-from jaxik.io.source import Source
+from jaxik._core.errors import JaxikError
+from jaxik.io import clips, files, robot_files, urdf_writing
+from jaxik.io.setups import load_setup
 from jaxik.model import Model
-
-XML_SUFFIXES = (".urdf", ".xacro", ".xml", ".mjcf")
 
 
 def load(
@@ -36,38 +33,14 @@ def load(
         FileError: With the file, the cause and, where there is one, the line.
     """
     with files.blame(path):
-        suffix = Path(path).suffix.lower()
-        if args and suffix != ".xacro":
-            raise JaxikError("only a file whose name ends in .xacro takes arguments")
+        suffix = robot_files.check_arguments(path, args)
         if suffix == ".toml":
-            from jaxik.io.setups import load_setup  # which loads its own model through this function
-
             model = load_setup(path).model
         elif suffix in clips.SUFFIXES:
             model = clips.load_clip(path).model
         else:
-            model = _from_xml(path, suffix, mimics, args or {}, packages)
-        return floating(model) if floating_base else model
-
-
-def floating(model: Model) -> Model:
-    """The model on a free joint, unless its first joint is one already."""
-    first = next(iter(model._tree.slots.values()), None)
-    return model if first and first.joint.kind == "free" else model.with_floating_base()
-
-
-def _from_xml(path: files.PathLike, suffix: str, mimics: bool, args: Mapping[str, Any], packages: Any) -> Model:
-    source = Source.of("urdf", files.read_text(path), path, packages)
-    if suffix not in XML_SUFFIXES and not source.text.lstrip().startswith("<"):
-        raise JaxikError(
-            f"jaxik reads models from {', '.join(XML_SUFFIXES + clips.SUFFIXES)}; convert it to one of them"
-        )
-    if suffix == ".xacro":
-        source, path = dataclasses.replace(source, text=macros.expand(path, source, args)), f"{path} (expanded)"
-    root = markup.parse(source.text, path)
-    if root.tag == "mujoco":
-        return mjcf.read(root, path, mimics=mimics)
-    return urdf.read(root, source, path, mimics=mimics)
+            model = robot_files.read(path, mimics, args or {}, packages)
+        return robot_files.floating(model) if floating_base else model
 
 
 def save(model: Model, path: files.PathLike) -> None:

@@ -12,9 +12,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from jaxik.errors import JaxikError
+from jaxik._core.errors import JaxikError
 from jaxik.io import files
-from jaxik.io.cells import as_text
+from jaxik.io.csv import as_text
 from jaxik.model import Model
 from jaxik.solver import Solution, Status
 
@@ -27,7 +27,7 @@ class Csv:
 
     def __init__(self, model: Model, names: Sequence[str] | None, delimiter: str = ",") -> None:
         self.names, self.delimiter = names, delimiter
-        slots = model._tree.slots.values()
+        slots = model.topology.slots.values()
         joints = [
             f"{s.joint.name}.{part}".removesuffix(".")
             for s in slots

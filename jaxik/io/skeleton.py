@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxik.compiled import jit
-from jaxik.errors import JaxikError, unknown
+from jaxik._core.compiled import jit
+from jaxik._core.errors import JaxikError, unknown
 from jaxik.io import files
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Joint, Link, Model
+from jaxik.model.model import from_source
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import AXES
 
@@ -43,6 +44,11 @@ class Space:
         if not 0 < self.scale < math.inf:
             raise JaxikError(f"scale is the file's metres per unit, so it must be positive, not {self.scale}")
         vars(self).update(scale=float(self.scale), up=up)
+
+    @property
+    def customary_up(self) -> str:
+        """The model's up axis if the file keeps to the custom of animation formats, in which y is up."""
+        return "z" if self.up else "y"
 
     def entered(self, local: Pose, parents: Sequence[int]) -> Pose:
         """The local poses (..., bones) of the file, in the model's units and axes."""
@@ -112,7 +118,7 @@ def build(bones: Sequence[Bone], rest: Pose, local: Pose, travel: Any, source: A
         else:
             links.append(Link(bone.name, parent, None, pos, quat))
     name = next((bone.name for bone in bones if bone.movable), bones[0].name)
-    return Model._from_source(source, links, name), np.concatenate(columns, -1)
+    return from_source(source, links, name), np.concatenate(columns, -1)
 
 
 def check_size(keys: int, bones: int) -> None:

@@ -1,12 +1,12 @@
 """SRDF, MoveIt's companion to a URDF: the pairs of links that need no collision check."""
 
-from jaxik.errors import FileError
-from jaxik.io import files, markup
+from jaxik._core.errors import FileError
+from jaxik.io import files, xml
 
 
 def load_srdf(path: files.PathLike) -> list[tuple[str, str]]:
     """The pairs of links whose collisions an SRDF disables, for `Body.from_model(model, ignore=...)`."""
-    robot = markup.parse(files.read_text(path), path)
+    robot = xml.parse(files.read_text(path), path)
     if robot.tag != "robot" or robot.find("link") is not None:
         raise FileError("this is no SRDF, which is a <robot> that lists <disable_collisions>", path, robot.line)
     listed: dict[str, list[tuple[str, str]]] = {"disable_collisions": [], "enable_collisions": []}

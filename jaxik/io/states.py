@@ -6,8 +6,8 @@ import zlib
 
 import numpy as np
 
-from jaxik.arguments import expect
-from jaxik.errors import JaxikError
+from jaxik._core.arguments import expect
+from jaxik._core.errors import JaxikError
 from jaxik.io import files
 from jaxik.tracking import TrackerState
 

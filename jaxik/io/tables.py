@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxik.errors import FileError, JaxikError, quoted, unknown
-from jaxik.io import cells, files
+from jaxik._core.errors import FileError, JaxikError, quoted, unknown
+from jaxik.io import csv, files
 from jaxik.spatial import rotations
 
 POSITION, QUATERNION, ANGLES = ("x", "y", "z"), ("qw", "qx", "qy", "qz"), ("roll", "pitch", "yaw")
@@ -117,14 +117,14 @@ def _from_text(lines: Iterator[str], path: files.PathLike, quat_order: str | Non
     head = list(itertools.islice(lines, MAX_TITLE_LINES))
     if head and head[0].startswith(("PK\3\4", "\xd0\xcf")):
         raise JaxikError("this is a workbook or an archive; save the sheet as CSV")
-    start, delimiter, header = cells.beginning(head, lambda cell: _heading(cell)[0])
-    headed = not cells.NUMERIC.fullmatch(header[0])
+    start, delimiter, header = csv.beginning(head, lambda cell: _heading(cell)[0])
+    headed = not csv.NUMERIC.fullmatch(header[0])
     with files.blame(path, start + 1):
         columns = _columns(header, quat_order) if headed else {str(i + 1): (i, 1.0) for i in range(len(header))}
-    label = next((i for i, cell in enumerate(header) if cell.lower() in cells.NAME_HEADINGS), None)
+    label = next((i for i, cell in enumerate(header) if cell.lower() in csv.NAME_HEADINGS), None)
     body = itertools.chain(head[start + headed :], lines)
-    rows = cells.rows(body, delimiter, header if headed else [], len(header), start + headed + 1, path)
-    (wanted, factors), marks = zip(*columns.values(), strict=True), cells.Marks(decimal, path)
+    rows = csv.rows(body, delimiter, header if headed else [], len(header), start + headed + 1, path)
+    (wanted, factors), marks = zip(*columns.values(), strict=True), csv.Marks(decimal, path)
     names: list[str] = []
 
     def blocks() -> Iterator[np.ndarray]:

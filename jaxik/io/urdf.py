@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxik.errors import FileError, JaxikError, quoted, unknown
+from jaxik._core.errors import FileError, JaxikError, quoted, unknown
 from jaxik.io import files
-from jaxik.io.source import Source
+from jaxik.io.source import XmlSource
 from jaxik.model import Joint, Link, Mimic, Model, Shape
+from jaxik.model.model import from_source
 from jaxik.model.parts import SCALAR_KINDS
 from jaxik.spatial import rotations
 
@@ -25,7 +26,7 @@ SOLIDS = {
 NO_BOUND = 1e16
 
 
-def read(robot: Any, source: Source, path: files.PathLike, *, mimics: bool = True) -> Model:
+def read(robot: Any, source: XmlSource, path: files.PathLike, *, mimics: bool = True) -> Model:
     """The model of a <robot> element, with its joints in the file's order wherever that puts parents first."""
     with files.blame(path, robot.line):
         if robot.tag != "robot":
@@ -56,7 +57,7 @@ def read(robot: Any, source: Source, path: files.PathLike, *, mimics: bool = Tru
             (mass, com), shapes = _inertial(bodies[name]), tuple(_shapes(bodies[name], faults))
             links.append(Link(name, above, joint, pos, quat, mass, com, shapes))
     with files.blame(path):
-        model = Model._from_source(source, links, robot.get("name") or Path(path).stem)
+        model = from_source(source, links, robot.get("name") or Path(path).stem)
     if faults:
         files.warn(path, f"{len(faults)} collision shapes were left out; the first is on {faults[0]}")
     if unbounded := [name for name, element in joints.items() if _lacks_bounds(element, mimics)]:

@@ -12,9 +12,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from jaxik.errors import JaxikError, JaxikWarning, quoted
-from jaxik.io import files, markup, skeleton, urdf
-from jaxik.io.source import Source
+from jaxik._core.errors import JaxikError, JaxikWarning, quoted
+from jaxik.io import files, skeleton, urdf, xml
+from jaxik.io.source import XmlSource
 from jaxik.model import Joint, Link, Model, Shape
 from jaxik.model.parts import SCALAR_KINDS
 from jaxik.spatial import Pose
@@ -24,10 +24,10 @@ _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 def write(model: Model, path: files.PathLike) -> None:
     """Write a model. Where it came from a URDF, inertias, materials, transmissions and all the rest are kept."""
-    source = model._tree.source
+    source = model.topology.source
     robot, before, notices = ElementTree.Element("robot"), {}, []
-    if isinstance(source, Source) and source.format == "urdf":
-        robot = markup.parse(source.text, path)
+    if isinstance(source, XmlSource) and source.format == "urdf":
+        robot = xml.parse(source.text, path)
         notices = [f"<!--{comment}-->" for comment in getattr(robot, "preamble", ())]
         with warnings.catch_warnings(action="ignore", category=JaxikWarning):
             mimics = any(link.joint and link.joint.mimic for link in model.links)
@@ -42,7 +42,7 @@ def write(model: Model, path: files.PathLike) -> None:
         if link.joint:
             element = carriers[link.name] if link.name in carriers else ElementTree.SubElement(robot, "joint")
             _update(element, link, link.joint, before[link.name] if link.name in carriers else None)
-    if isinstance(source, Source):
+    if isinstance(source, XmlSource):
         _rebase(robot, Path(source.folder), Path(os.path.abspath(path)).parent)
     ElementTree.indent(robot)
     text = ElementTree.tostring(robot, "unicode")

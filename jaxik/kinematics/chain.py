@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array
-from jaxik.compiled import jit
-from jaxik.errors import JaxikError
+from jaxik._core.arguments import Array
+from jaxik._core.compiled import jit
+from jaxik._core.errors import JaxikError
 from jaxik.model import Model
+from jaxik.model.model import has_variable_geometry
 from jaxik.model.parts import SCALAR_KINDS
 from jaxik.spatial import Pose, rotations
 
@@ -19,7 +20,7 @@ class Chain:
     """The world poses and Jacobians of some frames, given by index, and of their ancestors, at `q` (nq,)."""
 
     def __init__(self, model: Model, q: Array, frames: Iterable[int]) -> None:
-        self.model, self.tree, self.q = model, model._tree, q
+        self.model, self.tree, self.q = model, model.topology, q
         self.frames = np.array(self.tree.lineage(frames), int)
         self.kinds = self.tree.kinds[self.frames]
         self.axes = self.tree.axes[self.frames].astype(q.dtype)
@@ -178,7 +179,7 @@ def _compose_down(local: Array, parent_rows: Array) -> Array:
 def origins(model: Model, dtype: np.dtype) -> Pose:
     """The model's geometry in `dtype`. Constants that only rounding keeps from zero become zero, and fold away."""
     geometry = model.geometry
-    if model._geometry is not None:
+    if has_variable_geometry(model):
         return Pose(jnp.asarray(geometry.pos, dtype), rotations.normalize(jnp.asarray(geometry.quat, dtype)))
     noise = 1e-9 if dtype == np.float32 else 1e-15
     return Pose(*(np.where(abs(x) < noise, 0, x).astype(dtype) for x in (geometry.pos, geometry.quat)))
@@ -186,7 +187,7 @@ def origins(model: Model, dtype: np.dtype) -> Pose:
 
 def massive(model: Model) -> list[int]:
     """The frames that have mass."""
-    frames = [i for i, link in enumerate(model._tree.links) if link.mass > 0]
+    frames = [i for i, link in enumerate(model.topology.links) if link.mass > 0]
     if not frames:
         raise JaxikError(f'model "{model.name}" has no mass, and so no centre of mass; give its links masses')
     return frames

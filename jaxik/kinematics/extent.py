@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, library
+from jaxik._core.arguments import Array, library
 from jaxik.kinematics import space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
@@ -15,7 +15,7 @@ from jaxik.spatial import rotations
 
 def size(model: Model, frames: Iterable[int], dtype: np.dtype) -> Array:
     """The longest path [m] from a first joint to one of `frames`, or 1 where there is none: the scale of a problem."""
-    tree, paths = model._tree, [np.zeros(len(model.frames), bool)]
+    tree, paths = model.topology, [np.zeros(len(model.frames), bool)]
     for frame in frames:
         lineage = np.array(tree.lineage([frame]))
         carried = np.cumsum(tree.kinds[lineage[:-1]] != "fixed") > 0

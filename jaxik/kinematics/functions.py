@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.arguments import Array, as_array
-from jaxik.chance import as_seed, is_key
-from jaxik.compiled import jit
-from jaxik.errors import JaxikError, unknown
+from jaxik._core.arguments import Array, as_array
+from jaxik._core.compiled import jit
+from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.pytrees import float_dtype
+from jaxik._core.random import as_seed, is_key
 from jaxik.kinematics import extent, space
 from jaxik.kinematics.chain import Chain, massive
 from jaxik.model import Model, limits
-from jaxik.model.model import tree_of
-from jaxik.pytrees import float_dtype
+from jaxik.model.model import as_configuration, topology_of
 from jaxik.spatial import Pose, rotations
 
 _ROWS = {"all": slice(0, 6), "linear": slice(0, 3), "angular": slice(3, 6)}
@@ -32,10 +32,10 @@ def fk(model: Model, q: Array, frame: str | Sequence[str] | None = None, *, back
     >>> fk(arm, [0.0, np.pi / 2], "tool").pos.round(3)[:2]
     Array([0.4, 0.3], dtype=float32)
     """
-    index = tree_of(model).index
+    index = topology_of(model).index
     frame = model.frames if frame is None else frame
     frames = tuple(map(index, frame)) if isinstance(frame, Iterable) and not isinstance(frame, str) else index(frame)
-    return _batched(_fk, (frames,), backend, model, model._as_q(q))
+    return _batched(_fk, (frames,), backend, model, as_configuration(model, q))
 
 
 def jacobian(
@@ -49,8 +49,8 @@ def jacobian(
     """
     if axes not in ("world", "local"):
         raise unknown("axes", axes, ("world", "local"))
-    statics = (tree_of(model).index(frame), axes == "local")
-    return _batched(_jacobian, statics, backend, model, model._as_q(q), _point(point))
+    statics = (topology_of(model).index(frame), axes == "local")
+    return _batched(_jacobian, statics, backend, model, as_configuration(model, q), _point(point))
 
 
 def manipulability(
@@ -63,7 +63,14 @@ def manipulability(
     """
     if rows not in _ROWS:
         raise unknown("rows", rows, _ROWS)
-    return _batched(_manipulability, (tree_of(model).index(frame), rows), backend, model, model._as_q(q), _point(point))
+    return _batched(
+        _manipulability,
+        (topology_of(model).index(frame), rows),
+        backend,
+        model,
+        as_configuration(model, q),
+        _point(point),
+    )
 
 
 def reachable(model: Model, frame: str, pos: Array, point: Array = None, *, backend: str = "auto") -> Array:
@@ -72,23 +79,23 @@ def reachable(model: Model, frame: str, pos: Array, point: Array = None, *, back
     False is certain. True is not, since it ignores angles' limits: only a solve can tell.
     """
     return _batched(
-        _reachable, (tree_of(model).index(frame),), backend, model, as_array(pos, (3,), "pos"), _point(point)
+        _reachable, (topology_of(model).index(frame),), backend, model, as_array(pos, (3,), "pos"), _point(point)
     )
 
 
 def center_of_mass(model: Model, q: Array, *, backend: str = "auto") -> Array:
     """The centre of mass (..., 3) [m] of all links, the fixed ones too, in the world."""
-    return _batched(_center_of_mass, (), backend, model, model._as_q(q))
+    return _batched(_center_of_mass, (), backend, model, as_configuration(model, q))
 
 
 def integrate(model: Model, q: Array, v: Array) -> Array:
     """The configuration (..., nq) reached from `q` at the velocity `v` (..., nv) in unit time. Nothing is clipped."""
-    return _batched(_integrate, (), "vmap", model, model._as_q(q), as_array(v, (model.nv,), "v"))
+    return _batched(_integrate, (), "vmap", model, as_configuration(model, q), as_array(v, (model.nv,), "v"))
 
 
 def difference(model: Model, q0: Array, q1: Array) -> Array:
     """The velocity (..., nv) that takes `q0` to `q1` in unit time. Quaternions go the short way; angles never wrap."""
-    return _batched(_difference, (), "vmap", model, model._as_q(q0), model._as_q(q1))
+    return _batched(_difference, (), "vmap", model, as_configuration(model, q0), as_configuration(model, q1))
 
 
 def sample(model: Model, key: Array, shape: int | Sequence[int] = (), *, dtype: Any = float) -> Array:
@@ -102,7 +109,7 @@ def sample(model: Model, key: Array, shape: int | Sequence[int] = (), *, dtype: 
     if np.ndim(seed := as_seed(key)):
         raise JaxikError("sample takes one key or seed; ask for a batch with shape=")
     key = key if is_key(key) else jax.random.key(seed)
-    sizes = (*np.ravel(shape).tolist(), tree_of(model).nv)
+    sizes = (*np.ravel(shape).tolist(), topology_of(model).nv)
     return _batched(_sample, (), "vmap", model, jax.random.uniform(key, sizes, jnp.result_type(dtype)))
 
 
@@ -132,7 +139,7 @@ def _jacobian(frame: int, local: bool, model: Model, q: Array, point: Array) -> 
 
 
 def _manipulability(frame: int, rows: str, model: Model, q: Array, point: Array) -> Array:
-    tree = model._tree
+    tree = model.topology
     J = _jacobian(frame, False, model, q, point)[_ROWS[rows], np.flatnonzero(tree.coordinates(tree.lineage([frame])))]
     # The volume spanned by the rows, or by the columns if they are fewer. Gram-Schmidt keeps it accurate near a
     # singular pose, where a determinant of J Jt would lose half the digits.
@@ -158,14 +165,14 @@ def _center_of_mass(model: Model, q: Array) -> Array:
 
 
 def _integrate(model: Model, q: Array, v: Array) -> Array:
-    return space.integrate(model._tree, q, v)
+    return space.integrate(model.topology, q, v)
 
 
 def _difference(model: Model, q0: Array, q1: Array) -> Array:
-    return space.difference(model._tree, q0, q1)
+    return space.difference(model.topology, q0, q1)
 
 
 def _sample(model: Model, u: Array) -> Array:
     lower, upper = space.bounds(model, u.dtype)
     box = space.sampling_box(model, lower, upper, jnp.asarray(model.home, u.dtype), 1.0)
-    return limits.project(jnp, model._tree, lower, upper, space.from_unit_cube(model._tree, *box, u))
+    return limits.project(jnp, model.topology, lower, upper, space.from_unit_cube(model.topology, *box, u))

@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array
+from jaxik._core.arguments import Array
 from jaxik.model import Model, limits
-from jaxik.model.tree import Tree
+from jaxik.model.topology import Topology
 from jaxik.spatial import rotations
 
 
-def integrate(tree: Tree, q: Array, v: Array) -> Array:
+def integrate(tree: Topology, q: Array, v: Array) -> Array:
     """`q` (nq,) moved by `v` (nv,) for unit time."""
     (plain_q, plain_v), (quat_q, quat_v) = tree.plain, tree.quaternions
     if not len(quat_q):
@@ -19,7 +19,7 @@ def integrate(tree: Tree, q: Array, v: Array) -> Array:
     return q.at[plain_q].add(v[plain_v]).at[quat_q].set(turned)
 
 
-def difference(tree: Tree, q0: Array, q1: Array) -> Array:
+def difference(tree: Topology, q0: Array, q1: Array) -> Array:
     """The velocity (nv,) that takes `q0` to `q1` in unit time."""
     (plain_q, plain_v), (quat_q, quat_v) = tree.plain, tree.quaternions
     if not len(quat_q):
@@ -28,14 +28,14 @@ def difference(tree: Tree, q0: Array, q1: Array) -> Array:
     return jnp.zeros(tree.nv, q0.dtype).at[plain_v].set((q1 - q0)[plain_q]).at[quat_v].set(turns)
 
 
-def velocity_index(tree: Tree) -> np.ndarray:
+def velocity_index(tree: Topology) -> np.ndarray:
     """For each coordinate of `q`, the velocity coordinate that moves it; for a quaternion, the first of its three."""
     index = np.zeros(tree.nq, int)
     index[tree.plain[0]], index[tree.quaternions[0]] = tree.plain[1], tree.quaternions[1][:, :1]
     return index
 
 
-def position_index(tree: Tree) -> np.ndarray:
+def position_index(tree: Topology) -> np.ndarray:
     """For each velocity coordinate, a coordinate of `q` that it moves, and whose bounds are its own."""
     index = np.zeros(tree.nv, int)
     index[tree.plain[1]], index[tree.quaternions[1]] = tree.plain[0], tree.quaternions[0][:, 1:]
@@ -44,13 +44,13 @@ def position_index(tree: Tree) -> np.ndarray:
 
 def sampling_box(model: Model, lower: Array, upper: Array, centre: Array, travel: Array) -> tuple[Array, Array]:
     """Finite bounds (nq,): an open range becomes a whole turn, or `travel` [m] either way, around `centre`."""
-    half = jnp.where(model._tree.sliding[velocity_index(model._tree)], travel, np.pi).astype(lower.dtype)
+    half = jnp.where(model.topology.sliding[velocity_index(model.topology)], travel, np.pi).astype(lower.dtype)
     open_below, open_above = lower == -jnp.inf, upper == jnp.inf
     low = jnp.where(open_below, jnp.minimum(centre - half, upper - 2 * half), lower)
     return low, jnp.where(open_above, jnp.maximum(centre + half, low + 2 * half), upper)
 
 
-def from_unit_cube(tree: Tree, low: Array, high: Array, u: Array) -> Array:
+def from_unit_cube(tree: Topology, low: Array, high: Array, u: Array) -> Array:
     """The configuration within finite bounds that `u` (nv,) in [0, 1) stands for. Uniform `u` covers them evenly."""
     q = low + (high - low) * u[velocity_index(tree)]
     if len(tree.swings[0]):
@@ -76,4 +76,4 @@ def turned_towards(model: Model, q: Array, goal: Array) -> Array:
     turn = 2 * np.pi
     fewest, most = jnp.ceil(jnp.minimum(model.lower - q, 0) / turn), jnp.floor(jnp.maximum(model.upper - q, 0) / turn)
     turns = jnp.clip(jnp.round((goal - q) / turn), fewest, most)
-    return q + turn * jax.lax.stop_gradient(jnp.where(model._tree.circular, turns, 0))
+    return q + turn * jax.lax.stop_gradient(jnp.where(model.topology.circular, turns, 0))

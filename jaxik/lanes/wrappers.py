@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import jax
 
-from jaxik.compiled import jit
+from jaxik._core.compiled import jit
+from jaxik._core.pytrees import cast, float_dtype
 from jaxik.lanes.mapping import apply
-from jaxik.pytrees import cast, float_dtype
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxik.arguments import Array, as_array, library
-from jaxik.errors import JaxikError
+from jaxik._core.arguments import Array, as_array, library
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import data, pytree, static
 from jaxik.model.model import Model
-from jaxik.pytrees import data, pytree, static
 from jaxik.spatial import rotations
 
 LINEAR, STEP, CUBIC = range(3)
@@ -98,7 +98,7 @@ class Clip:
         u = ((time - times[key]) / (times[key + 1] - times[key]))[..., None]
         u = xp.where(u < 0, 0, xp.where(u > 1, 1, u))  # clip would halve the derivative at a key
         start, end = q[key], q[key + 1]
-        quats = self.model._tree.quaternions[0]
+        quats = self.model.topology.quaternions[0]
         result = self._with_quats(xp, start + u * (end - start), rotations.slerp(start[..., quats], end[..., quats], u))
         if self._curves is None:
             return result
@@ -115,7 +115,7 @@ class Clip:
 
     def _with_quats(self, xp: Any, q: Array, quats: Array) -> Array:
         """`q` (..., nq) with its quaternions taken from `quats` (..., k, 4)."""
-        index = self.model._tree.quaternions[0].ravel()
+        index = self.model.topology.quaternions[0].ravel()
         order = np.arange(self.model.nq)
         order[index] = len(order) + np.arange(len(index))
         return xp.concatenate([q, quats.reshape(*q.shape[:-1], len(index))], -1)[..., order]

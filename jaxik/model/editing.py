@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
-from jaxik.errors import JaxikError
+from jaxik._core.errors import JaxikError
 from jaxik.model.parts import Joint, Link
-from jaxik.model.tree import Tree
+from jaxik.model.topology import Topology
 from jaxik.spatial import Pose, rotations
 
 
@@ -17,7 +17,7 @@ def placed(link: Link, origin: Pose) -> Link:
     return replace(link, pos=origin.pos, quat=origin.quat)
 
 
-def locked(tree: Tree, links: Sequence[Link], joints: Sequence[str], q: np.ndarray) -> list[Link]:
+def locked(tree: Topology, links: Sequence[Link], joints: Sequence[str], q: np.ndarray) -> list[Link]:
     """`links` with `joints`, and the joints that mimic them, fixed at their values in `q`."""
     result = list(links)
     for frame, (slot, law) in tree.drives.items():

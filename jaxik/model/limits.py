@@ -8,10 +8,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array
-from jaxik.errors import JaxikWarning
+from jaxik._core.arguments import Array
+from jaxik._core.errors import JaxikWarning
 from jaxik.model.parts import KINDS, Link
-from jaxik.model.tree import Tree, read_only
+from jaxik.model.topology import Topology, read_only
 from jaxik.spatial import rotations
 
 # The rows of the table (5, nq). The last two use only its first nv columns. One array makes one leaf, and each leaf
@@ -19,7 +19,7 @@ from jaxik.spatial import rotations
 LOWER, UPPER, HOME, VELOCITY, MOBILITY = range(5)
 
 
-def tabulate(tree: Tree, links: Sequence[Link]) -> np.ndarray:
+def tabulate(tree: Topology, links: Sequence[Link]) -> np.ndarray:
     """The table for `links`, in which the limits of a mimic joint narrow those of its source."""
     table = np.array([[-np.inf], [np.inf], [0.0], [0.0], [0.0]]).repeat(tree.nq, 1)
     joints = {frame: joint for frame in tree.drives if (joint := links[frame].joint)}
@@ -56,14 +56,14 @@ def tabulate(tree: Tree, links: Sequence[Link]) -> np.ndarray:
     return read_only(table)
 
 
-def cone_axes(xp: Any, tree: Tree, lower: Array, upper: Array, q: Array) -> Array:
+def cone_axes(xp: Any, tree: Topology, lower: Array, upper: Array, q: Array) -> Array:
     """The inverse half-axes (..., k, 2) of the quarter ellipse that each swing lies in; 0 where there is none."""
     index = tree.swings[0]
     half = xp.where(q[..., index] < 0, -lower[..., index], upper[..., index])
     return xp.where(half > 0, 1 / xp.where(half > 0, half, 1), 0)
 
 
-def project(xp: Any, tree: Tree, lower: Array, upper: Array, q: Array) -> Array:
+def project(xp: Any, tree: Topology, lower: Array, upper: Array, q: Array) -> Array:
     """`q` clipped to the box, with swings drawn back to their cones along the line to rest, and unit quaternions."""
     lower, upper, q = xp.broadcast_arrays(lower, upper, q)
     swings, quaternions = tree.swings[0], tree.quaternions[0]

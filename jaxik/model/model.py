@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, as_array, as_names, expect, is_traced, library
-from jaxik.errors import JaxikError, unknown
+from jaxik._core.arguments import Array, as_array, as_names, expect, is_traced, library
+from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik.model import editing, limits, outline
 from jaxik.model.limits import HOME, LOWER, MOBILITY, UPPER, VELOCITY
 from jaxik.model.parts import KINDS, Link, Loop
-from jaxik.model.tree import Tree, parents_first, read_only
-from jaxik.pytrees import data, pytree, replace, static
+from jaxik.model.source import Source
+from jaxik.model.topology import Topology, parents_first, read_only
 from jaxik.spatial import Pose, rotations
 
 Keyframes = tuple[tuple[str, tuple[tuple[str, tuple[float, ...]], ...]], ...]
@@ -38,7 +39,7 @@ class Model:
     (('shoulder', 'elbow'), [0.0, 1.5])
     """
 
-    _tree: Tree = static()
+    _topology: Topology = static()
     _keyframes: Keyframes = static()
     _table: Array = data(5, None)
     _geometry: Pose | None = None
@@ -58,20 +59,7 @@ class Model:
             loops: Closed loops, which the solver and the tracker keep closed.
             keyframes: Named configurations, each as `configuration` takes them.
         """
-        return Model._from_source(None, links, name, loops, keyframes)
-
-    @staticmethod
-    def _from_source(
-        source: Any, links: Iterable[Link], name: str, loops: Iterable[Loop] = (), keyframes: Any = None
-    ) -> Model:
-        """`from_links`, with a reader's record of the file, whose `repr` shows all its content."""
-        ordered = parents_first(list(links))
-        tree = Tree(ordered, tuple(loops), name, source)
-        frozen = tuple(
-            (key, tuple((joint, tuple(np.ravel(x).tolist())) for joint, x in values.items() if joint in tree.slots))
-            for key, values in (keyframes or {}).items()
-        )
-        return Model(tree, frozen, limits.tabulate(tree, ordered))
+        return from_source(Source(), links, name, loops, keyframes)
 
     @staticmethod
     def from_dh(
@@ -96,29 +84,34 @@ class Model:
         return Model.from_links(editing.from_dh(columns | {"max_velocity": max_velocity}, kinds, modified), name=name)
 
     @property
+    def topology(self) -> Topology:
+        """The index tables that jaxik's own packages read. What is in them may change between releases."""
+        return self._topology
+
+    @property
     def name(self) -> str:
         """The model's name."""
-        return self._tree.name
+        return self.topology.name
 
     @property
     def frames(self) -> tuple[str, ...]:
         """The names of all frames, parents first."""
-        return self._tree.frames
+        return self.topology.frames
 
     @property
     def joints(self) -> tuple[str, ...]:
         """The names of the independent joints, in the order of `q`."""
-        return tuple(self._tree.slots)
+        return tuple(self.topology.slots)
 
     @property
     def nq(self) -> int:
         """The length of a configuration."""
-        return self._tree.nq
+        return self.topology.nq
 
     @property
     def nv(self) -> int:
         """The length of a velocity, and the number of columns of a Jacobian."""
-        return self._tree.nv
+        return self.topology.nv
 
     @property
     def lower(self) -> Array:
@@ -148,12 +141,12 @@ class Model:
     @property
     def geometry(self) -> Pose:
         """The kinematic parameters: each frame's origin in its parent, as a pose of shape (..., frames)."""
-        return Pose(*self._tree.origins) if self._geometry is None else self._geometry
+        return Pose(*self.topology.origins) if self._geometry is None else self._geometry
 
     @property
     def loops(self) -> tuple[Loop, ...]:
         """The closed loops."""
-        return self._tree.loops
+        return self.topology.loops
 
     @property
     def keyframes(self) -> dict[str, Array]:
@@ -167,11 +160,11 @@ class Model:
             raise JaxikError("a model's structure cannot be read or changed while it is traced; do that outside jit")
         if self._table.ndim > 2 or len(self.geometry.shape) > 1:
             raise JaxikError("this is a batch of models; take one with jax.tree.map before reading its structure")
-        links, table = list(self._tree.links), np.asarray(self._table, float)
+        links, table = list(self.topology.links), np.asarray(self._table, float)
         if self._geometry is not None:
             origins = jax.tree.map(np.asarray, self._geometry)
             links = [editing.placed(link, origin) for link, origin in zip(links, origins, strict=True)]
-        for joint, frame, q, v in self._tree.slots.values():
+        for joint, frame, q, v in self.topology.slots.values():
             plain = q[: KINDS[joint.kind][0]]
             bounds: dict[str, Any] = {
                 "lower": table[LOWER, plain],
@@ -191,40 +184,17 @@ class Model:
         also takes a `Pose`.
         """
         expect(values := {} if values is None else values, Mapping, "values", "give them by joint name")
-        parts = {name: self._coordinates(name, value) for name, value in values.items()}
+        parts = {name: joint_coordinates(self, name, value) for name, value in values.items()}
         shape = np.broadcast_shapes(*(np.shape(x)[:-1] for x in (self.home, *parts.values())))
         xp = library(self._table, parts)
-        columns = [parts.get(name, self.home[..., s.q.start : s.q.stop]) for name, s in self._tree.slots.items()]
+        columns = [parts.get(name, self.home[..., s.q.start : s.q.stop]) for name, s in self.topology.slots.items()]
         return xp.concatenate([xp.broadcast_to(x, (*shape, x.shape[-1])) for x in columns or [self.home]], -1)
-
-    def _as_q(self, q: Array, what: str = "q") -> Array:
-        """A caller's configurations (..., nq), as floats."""
-        if isinstance(q, dict):
-            raise JaxikError(f"{what} must be an array; make one from names with model.configuration({{...}})")
-        q = as_array(q, (self._tree.nq,), f'{what} for model "{self._tree.name}"')
-        return q * 1.0 if q.dtype.kind in "iub" else q
-
-    def _coordinates(self, name: str, value: Any) -> Array:
-        joint, frame, _, _ = self._tree.slot(name)
-        xp = library(value)
-        if not isinstance(value, Pose):
-            if joint.nq == 1 and isinstance(value, tuple) and len(value) == 1:
-                (value,) = value
-            value = xp.asarray(as_array(value, (joint.nq,) if joint.nq > 1 else (), f'the value of joint "{name}"'))
-            return value if joint.nq > 1 else value[..., None]
-        pose = value[...]
-        if joint.kind in ("free", "ball"):
-            return xp.concatenate([pose.pos, pose.quat], -1)[..., -joint.nq :]
-        if joint.kind != "planar":
-            raise JaxikError(f'{joint.kind} joint "{name}" takes numbers, not a Pose')
-        vectors = xp.stack([pose.pos, pose.pos, rotations.log(pose.quat)], -2)
-        return (vectors * np.broadcast_to(self._tree.axes[frame], vectors.shape)).sum(-1)
 
     def clip(self, q: Array) -> Array:
         """`q` (..., nq) brought within the box and the swing cones, with unit quaternions."""
-        q = jnp.asarray(self._as_q(q))
+        q = jnp.asarray(as_configuration(self, q))
         bounds = limits.inward(jnp.asarray(self.lower, q.dtype), jnp.asarray(self.upper, q.dtype))
-        return limits.project(jnp, self._tree, *bounds, q)
+        return limits.project(jnp, self.topology, *bounds, q)
 
     def with_limits(
         self,
@@ -243,10 +213,10 @@ class Model:
         given = [lower, upper, home, max_velocity, mobility]
         xp = library(given, self._table)
         rows = xp.broadcast_arrays(*(self._row(xp, row, value) for row, value in enumerate(given)))
-        rows = [*rows[:HOME], limits.project(xp, self._tree, *rows[: HOME + 1]), *rows[HOME + 1 :]]
+        rows = [*rows[:HOME], limits.project(xp, self.topology, *rows[: HOME + 1]), *rows[HOME + 1 :]]
         if xp is jnp:
             return replace(self, _table=jnp.stack(rows, -2))
-        for name, slot in self._tree.slots.items():
+        for name, slot in self.topology.slots.items():
             if not (rows[LOWER][..., slot.q] <= rows[UPPER][..., slot.q]).all():
                 raise JaxikError(f'the lower limit of joint "{name}" must not be above its upper limit, nor NaN')
             if not all((rows[row][..., slot.v] >= 0).all() for row in (VELOCITY, MOBILITY)):
@@ -259,7 +229,7 @@ class Model:
         if value is None:
             return result
         if isinstance(value, Mapping):
-            slots = [(self._tree.slot(name), x) for name, x in value.items()]
+            slots = [(self.topology.slot(name), x) for name, x in value.items()]
             spans = [(slot.v if rate else slot.q, x, slot.joint.nq == 1) for slot, x in slots]
         else:
             spans = [(range(self.nv if rate else self.nq), value, False)]
@@ -271,7 +241,7 @@ class Model:
                 *xp.broadcast_arrays(np.isin(range(self.nq), span), x[..., index] if core else x[..., None], result)
             )
         if row in (LOWER, UPPER):
-            unbounded = np.isin(range(self.nq), self._tree.quaternions[0])
+            unbounded = np.isin(range(self.nq), self.topology.quaternions[0])
             result = xp.where(np.broadcast_to(unbounded, result.shape), np.inf if row == UPPER else -np.inf, result)
         return result
 
@@ -288,20 +258,20 @@ class Model:
 
     def with_frame(self, name: str, parent: str, pose: Pose | None = None) -> Model:
         """The model with one more frame, such as a tool's, fixed at `pose` in the frame `parent`."""
-        self._tree.index(parent)
-        return self._rebuilt([*self.links, editing.placed(Link(name, parent), pose or Pose())])
+        self.topology.index(parent)
+        return rebuilt(self, [*self.links, editing.placed(Link(name, parent), pose or Pose())])
 
     def with_floating_base(self, joint: str = "floating_base") -> Model:
         """The model on a free joint of this name, which comes first in `q`."""
-        return self._rebuilt(editing.floating(self.links, joint))
+        return rebuilt(self, editing.floating(self.links, joint))
 
     def lock(self, joints: str | Sequence[str] | Mapping[str, Any]) -> Model:
         """The model with these joints, and their mimics, made fixed: at the values given, or at `home`."""
         names = as_names(joints)
         for name in names:
-            self._tree.slot(name)
+            self.topology.slot(name)
         q = np.asarray(self.configuration(joints if isinstance(joints, Mapping) else None), float)
-        return self._rebuilt(editing.locked(self._tree, self.links, names, q))
+        return rebuilt(self, editing.locked(self.topology, self.links, names, q))
 
     def attach(self, other: Model, to: str | None = None, pose: Pose | None = None, *, prefix: str = "") -> Model:
         """One model of both, with `other` fixed at `pose` in the frame `to` (None is the world), its names prefixed."""
@@ -312,12 +282,7 @@ class Model:
             if shared := sorted(set(mine) & {prefix + name for name in theirs}):
                 raise JaxikError(f'both models have a "{shared[0]}"; pass a prefix= that tells them apart')
         loops = [Loop(prefix + loop.frame, prefix + loop.other, loop.weld) for loop in other.loops]
-        return self._rebuilt([*self.links, *links], loops)
-
-    def _rebuilt(self, links: Sequence[Link], more_loops: Sequence[Loop] = ()) -> Model:
-        keyframes = {name: dict(values) for name, values in self._keyframes}
-        loops = (*self.loops, *more_loops)
-        return Model._from_source(self._tree.source, links, self.name, loops, keyframes)
+        return rebuilt(self, [*self.links, *links], loops)
 
     def _field_ranks(self) -> dict[str, Any]:
         """Core ranks, for broadcasting: a geometry's axis of frames is no batch axis."""
@@ -330,16 +295,68 @@ class Model:
         return structure == their_structure and all(map(np.array_equal, mine, theirs))  # type: ignore[operator]
 
     def __hash__(self) -> int:
-        return hash(self._tree)
+        return hash(self.topology)
 
     def _repr_html_(self) -> str:
-        return outline.as_html(self)
+        concrete = not is_traced(self) and self._table.ndim == 2 and len(self.geometry.shape) == 1
+        return outline.as_html(self.topology, self.links if concrete else None)
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {len(self.frames)} frames, {len(self.joints)} joints, nq={self.nq}, nv={self.nv})"
 
 
-def tree_of(model: Model) -> Tree:
+def topology_of(model: Model) -> Topology:
     """The tree of what a caller gave as a model."""
     expect(model, Model, "the first argument", "see jaxik.load")
-    return model._tree
+    return model.topology
+
+
+def from_source(
+    source: Source, links: Iterable[Link], name: str, loops: Iterable[Loop] = (), keyframes: Any = None
+) -> Model:
+    """`from_links`, with a reader's record of the file, whose `repr` shows all its content."""
+    ordered = parents_first(list(links))
+    tree = Topology(ordered, tuple(loops), name, source)
+    frozen = tuple(
+        (key, tuple((joint, tuple(np.ravel(x).tolist())) for joint, x in values.items() if joint in tree.slots))
+        for key, values in (keyframes or {}).items()
+    )
+    return Model(tree, frozen, limits.tabulate(tree, ordered))
+
+
+def as_configuration(model: Model, q: Array, what: str = "q") -> Array:
+    """A caller's configurations (..., nq), as floats."""
+    if isinstance(q, dict):
+        raise JaxikError(f"{what} must be an array; make one from names with model.configuration({{...}})")
+    q = as_array(q, (model.topology.nq,), f'{what} for model "{model.topology.name}"')
+    return q * 1.0 if q.dtype.kind in "iub" else q
+
+
+def joint_coordinates(model: Model, name: str, value: Any) -> Array:
+    """The coordinates (..., n) of one joint, from numbers or a `Pose`."""
+    joint, frame, _, _ = model.topology.slot(name)
+    xp = library(value)
+    if not isinstance(value, Pose):
+        if joint.nq == 1 and isinstance(value, tuple) and len(value) == 1:
+            (value,) = value
+        value = xp.asarray(as_array(value, (joint.nq,) if joint.nq > 1 else (), f'the value of joint "{name}"'))
+        return value if joint.nq > 1 else value[..., None]
+    pose = value[...]
+    if joint.kind in ("free", "ball"):
+        return xp.concatenate([pose.pos, pose.quat], -1)[..., -joint.nq :]
+    if joint.kind != "planar":
+        raise JaxikError(f'{joint.kind} joint "{name}" takes numbers, not a Pose')
+    vectors = xp.stack([pose.pos, pose.pos, rotations.log(pose.quat)], -2)
+    return (vectors * np.broadcast_to(model.topology.axes[frame], vectors.shape)).sum(-1)
+
+
+def rebuilt(model: Model, links: Sequence[Link], more_loops: Sequence[Loop] = ()) -> Model:
+    """A model of these `links`, with the name, file, loops and keyframes of `model`."""
+    keyframes = {name: dict(values) for name, values in model._keyframes}
+    loops = (*model.loops, *more_loops)
+    return from_source(model.topology.source, links, model.name, loops, keyframes)
+
+
+def has_variable_geometry(model: Model) -> bool:
+    """Whether its frames' origins are data, as after `with_geometry`, and not compiled in."""
+    return model._geometry is not None

@@ -1,52 +1,44 @@
 """A model's tree, joints and limits as rows of text."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
-from jaxik import display
-from jaxik.display import plain
-from jaxik.errors import JaxikError
-from jaxik.model.parts import Joint
-
-if TYPE_CHECKING:
-    from jaxik.model.model import Model
+from jaxik._core import display
+from jaxik._core.display import plain
+from jaxik.model.topology import Topology
+from jaxik.model.parts import Joint, Link
 
 HEADER = ("frame", "joint", "kind", "limits [rad or m]", "speed")
 
 
-def headline(model: Model) -> str:
+def headline(tree: Topology) -> str:
     """Its name and size."""
-    mass = sum(link.mass for link in model._tree.links)
-    counts = f"{len(model.frames)} frames, {len(model.joints)} joints, nq={model.nq}, nv={model.nv}"
-    return f"{plain(model.name)}: {counts}" + (f", {mass:.4g} kg" if mass else "")
+    mass = sum(link.mass for link in tree.links)
+    counts = f"{len(tree.frames)} frames, {len(tree.slots)} joints, nq={tree.nq}, nv={tree.nv}"
+    return f"{plain(tree.name)}: {counts}" + (f", {mass:.4g} kg" if mass else "")
 
 
-def rows(model: Model) -> list[tuple[str, ...]]:
+def rows(tree: Topology, links: Sequence[Link]) -> list[tuple[str, ...]]:
     """A row under `HEADER` for each frame."""
-    links = model.links
-    return [(branch + plain(links[i].name), *_describe(links[i].joint)) for i, branch in _branches(model)]
+    return [(branch + plain(links[i].name), *_describe(links[i].joint)) for i, branch in _branches(tree)]
 
 
-def as_html(model: Model) -> str:
-    """What a notebook shows."""
-    try:
-        return display.table(headline(model), HEADER, rows(model))
-    except JaxikError:  # batched or traced, and so without one set of limits
-        frames = [(branch + plain(model.frames[i]), model._tree.kinds[i]) for i, branch in _branches(model)]
-        return display.table(f"{headline(model)}; batched or traced", ("frame", "kind"), frames)
+def as_html(tree: Topology, links: Sequence[Link] | None) -> str:
+    """What a notebook shows. `links` is None for a model that is batched or traced, and so has no one set of limits."""
+    if links is not None:
+        return display.table(headline(tree), HEADER, rows(tree, links))
+    frames = [(branch + plain(tree.frames[i]), tree.kinds[i]) for i, branch in _branches(tree)]
+    return display.table(f"{headline(tree)}; batched or traced", ("frame", "kind"), frames)
 
 
-def _branches(model: Model) -> Iterator[tuple[int, str]]:
+def _branches(tree: Topology) -> Iterator[tuple[int, str]]:
     """Each frame, depth first, and the drawing in front of its name. An only child stands right under its parent."""
     stack = [(-1, "", "")]
     while stack:
         frame, branch, below = stack.pop()
         if frame >= 0:
             yield frame, branch
-        own = model._tree.children[frame]
+        own = tree.children[frame]
         if len(own) == 1:
             stack.append((own[0], below, below))
         else:

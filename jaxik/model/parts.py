@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxik.errors import JaxikError, unknown
+from jaxik._core.errors import JaxikError, unknown
 
 # For each kind of joint: how many plain coordinates it has, and whether a quaternion follows them.
 KINDS = {

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxik.errors import JaxikError, unknown
+from jaxik._core.errors import JaxikError, unknown
 from jaxik.model import Joint
 from jaxik.model.parts import _numbers, _unit
 from jaxik.spatial import Pose, rotations

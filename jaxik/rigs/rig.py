@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, as_array, library
-from jaxik.errors import JaxikError, unknown
+from jaxik._core.arguments import Array, as_array, library
+from jaxik._core.errors import JaxikError, unknown
 from jaxik.kinematics import fk
 from jaxik.model import Joint, Link, Model
+from jaxik.model.model import as_configuration
 from jaxik.rigs.bone import AXES, Bone
 from jaxik.solver import Solution, solve
 from jaxik.spatial import Pose, rotations
@@ -87,12 +88,12 @@ class Rig:
 
     def local_quats(self, q: Array) -> Array:
         """Each bone's rotation from rest (..., bones, 4) in its own axes: the inverse of `configuration`."""
-        q = jnp.asarray(self.model._as_q(q))
+        q = jnp.asarray(as_configuration(self.model, q))
         quats = []
         for bone in self.bones.values():
             quat = jnp.broadcast_to(jnp.asarray([1, 0, 0, 0], q.dtype), (*q.shape[:-1], 4))
             for joint in bone.joints:
-                quat = rotations.multiply(quat, _turn(joint, q[..., np.array(self.model._tree.slot(joint.name).q)]))
+                quat = rotations.multiply(quat, _turn(joint, q[..., np.array(self.model.topology.slot(joint.name).q)]))
             quats.append(quat)
         return jnp.stack(quats, -2)
 
@@ -194,7 +195,7 @@ class RigChain:
         roll = jnp.arctan2((wanted * rotations.cross(start, end)).sum(-1), (start * end).sum(-1))
         turn = rotations.multiply(rotations.about(wanted, roll), swing)
         quat = rotations.multiply(self.rig.local_quats(q)[..., list(self.rig.bones).index(root.name), :], turn)
-        own = [i for joint in root.joints for i in model._tree.slot(joint.name).q]
+        own = [i for joint in root.joints for i in model.topology.slot(joint.name).q]
         turned, mask, q = jnp.broadcast_arrays(
             self.rig.configuration({root.name: quat}), np.isin(range(model.nq), own), jnp.asarray(q)
         )

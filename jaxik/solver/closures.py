@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxik.arguments import Array, is_traced
-from jaxik.batches import core_ranks
+from jaxik._core.arguments import Array, is_traced
+from jaxik._core.batches import core_ranks
+from jaxik._core.pytrees import replace
 from jaxik.lanes.program import trace
 from jaxik.model import Model
-from jaxik.pytrees import replace
 from jaxik.spatial import Pose
 from jaxik.tasks import Kin, Residual, Task
 from jaxik.tasks.kin import Survey

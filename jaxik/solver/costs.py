@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from jaxik import lanes
-from jaxik.arguments import Array
-from jaxik.compiled import jit
+from jaxik._core.arguments import Array
+from jaxik._core.compiled import jit
+from jaxik._core.pytrees import float_dtype
 from jaxik.model import Model
-from jaxik.pytrees import float_dtype
+from jaxik.model.model import as_configuration
 from jaxik.solver.problem import Problem, checked, prepared
 from jaxik.tasks import Task
 
@@ -17,12 +18,12 @@ def residuals(model: Model, q: Array, tasks: Task | Iterable[Task], *, backend: 
 
     An inequality that holds gives zero. Priorities play no part.
     """
-    return _evaluate(_residuals, backend, model, model._as_q(q), checked(model, tasks))
+    return _evaluate(_residuals, backend, model, as_configuration(model, q), checked(model, tasks))
 
 
 def cost(model: Model, q: Array, tasks: Task | Iterable[Task], *, backend: str = "auto") -> Array:
     """The sum (...) of the squares of `residuals`. It is smooth at zero error, so it suits an optax loop."""
-    return _evaluate(_cost, backend, model, model._as_q(q), checked(model, tasks))
+    return _evaluate(_cost, backend, model, as_configuration(model, q), checked(model, tasks))
 
 
 @jit(static_argnums=(0, 1))

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.arguments import Array
-from jaxik.pytrees import data, pytree
+from jaxik._core.arguments import Array
+from jaxik._core.pytrees import data, pytree
 from jaxik.solver.problem import Problem
 
 GAIN, _CAP = 0.8, 0.52  # iTaSC takes this share of the error in a step, and at most so many radians in any direction

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.arguments import Array
+from jaxik._core.arguments import Array
+from jaxik._core.pytrees import replace
 from jaxik.model import Model
-from jaxik.pytrees import replace
 from jaxik.solver.neighbourhood import Neighbourhood
 from jaxik.solver.problem import Problem
 from jaxik.solver.solution import Solution

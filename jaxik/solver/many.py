@@ -8,19 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.arguments import Array, as_names
-from jaxik.batches import batch_shape, core_ranks
-from jaxik.chance import as_seed
-from jaxik.compiled import jit
-from jaxik.errors import JaxikError
+from jaxik._core.arguments import Array, as_names
+from jaxik._core.batches import batch_shape, core_ranks
+from jaxik._core.compiled import jit
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import cast, float_dtype, replace
+from jaxik._core.random import as_seed
 from jaxik.kinematics import space
 from jaxik.model import Model
-from jaxik.pytrees import cast, float_dtype, replace
+from jaxik.model.model import as_configuration
 from jaxik.solver import starts
 from jaxik.solver.options import Options
 from jaxik.solver.problem import Problem, checked, prepared
-from jaxik.solver.solution import Solution, Status
+from jaxik.solver.solution import Solution
 from jaxik.solver.solve import _solve
+from jaxik.solver.status import Status
 from jaxik.solver.walls import Walls
 from jaxik.tasks import Posture, Task
 
@@ -51,7 +53,7 @@ def solve_many(
     """
     if not (isinstance(k, int) and isinstance(attempts, int) and 1 <= k <= attempts):
         raise JaxikError(f"k and attempts must be plain integers with 1 <= k <= attempts, not {k} and {attempts}")
-    near = None if near is None else model._as_q(near, "near")
+    near = None if near is None else as_configuration(model, near, "near")
     names = None if joints is None else as_names(joints)
     return _many(k, attempts, names, backend, model, checked(model, tasks), near, separation, as_seed(seed))
 
@@ -118,7 +120,7 @@ def _start(joints: Any, model: Model, tasks: Sequence[Task], start: Array, seed:
 
 def _distinct(k: int, model: Model, *arrays: Array) -> Solution:
     """The `k` best of one problem's solutions that are apart from one another."""
-    found, (distances, separation), tree = Solution(*arrays[:5]), arrays[5:], model._tree
+    found, (distances, separation), tree = Solution(*arrays[:5]), arrays[5:], model.topology
     circular = tree.circular[space.position_index(tree)]
 
     def take(left: Array, _: None) -> tuple[Array, tuple[Array, Array]]:

@@ -4,9 +4,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxik.arguments import Array
-from jaxik.errors import JaxikError
-from jaxik.pytrees import data, pytree, static
+from jaxik._core.arguments import Array
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import data, pytree, static
 from jaxik.solver.damping import DLS, SDLS
 
 

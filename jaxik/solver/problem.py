@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array
-from jaxik.errors import JaxikError
+from jaxik._core.arguments import Array
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import cast
 from jaxik.kinematics import extent, space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
-from jaxik.model.model import tree_of
-from jaxik.pytrees import cast
+from jaxik.model.model import topology_of
 from jaxik.solver.reader import Reader
 from jaxik.tasks import Reach, Task
 
 
 def checked(model: Model, tasks: Task | Iterable[Task]) -> tuple[Task, ...]:
     """One task or several, as a tuple."""
-    tree_of(model)
+    topology_of(model)
     listed = tuple(tasks) if isinstance(tasks, Iterable) else (tasks,)
     for task in listed:
         if not isinstance(task, Task):
@@ -66,7 +66,7 @@ class Problem:
     """
 
     def __init__(self, model: Model, tasks: Sequence[Task], q: Array, joints: Sequence[str] | None = None) -> None:
-        self.model, self.tree, self.dtype, self.count = model, model._tree, q.dtype, len(tasks)
+        self.model, self.tree, self.dtype, self.count = model, model.topology, q.dtype, len(tasks)
         closing = [
             Reach(
                 loop.frame, np.zeros(3), np.eye(4)[0] if loop.weld else None, relative_to=loop.other, priority=-math.inf

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.arguments import Array
+from jaxik._core.arguments import Array
 from jaxik.kinematics import space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
+from jaxik.model.model import has_variable_geometry
 from jaxik.spatial import Pose, rotations
 from jaxik.tasks import Kin, Task
 from jaxik.tasks.kin import Survey
@@ -63,8 +64,8 @@ class Reader:
     def coordinates(self) -> np.ndarray:
         """A mask (nv,) of the velocity coordinates that the rows depend on."""
         tree, mask = (
-            self.model._tree,
-            self._direct | self.model._tree.coordinates(self.model._tree.lineage(self.massive)),
+            self.model.topology,
+            self._direct | self.model.topology.coordinates(self.model.topology.lineage(self.massive)),
         )
         for frame, base in self._survey.asked:
             # Joints that carry both frames leave the one as it is seen from the other.
@@ -76,7 +77,7 @@ class Reader:
 
     def _irrelevant(self, frame: int) -> set[int]:
         """The joints above a frame that cannot change what is read of it."""
-        tree, (_, pos, quat, _) = self.model._tree, self._reads
+        tree, (_, pos, quat, _) = self.model.topology, self._reads
         lineage, row = tree.lineage([frame])[::-1], self.frames.index(frame)
         if not pos[row].any():
             return {joint for joint in lineage if tree.kinds[joint] == "prismatic" or not quat[row].any()}
@@ -85,7 +86,7 @@ class Reader:
             if tree.kinds[joint] in ("prismatic", "planar", "free"):
                 break
             pivots.add(joint)
-            if self.model._geometry is not None or any(tree.links[joint].pos):
+            if has_variable_geometry(self.model) or any(tree.links[joint].pos):
                 break
         return pivots
 
@@ -97,7 +98,7 @@ class Reader:
     @functools.cached_property
     def _direct(self) -> np.ndarray:
         """The velocity coordinates that it reads through `kin.q`."""
-        tree = self.model._tree
+        tree = self.model.topology
         mask = np.zeros(tree.nv, bool)
         mask[tree.plain[1]] = self._reads[0][tree.plain[0]]
         mask[tree.quaternions[1]] = self._reads[0][tree.quaternions[0]].any(-1, keepdims=True)

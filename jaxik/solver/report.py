@@ -1,13 +1,14 @@
 """A solution in words."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxik.batches import take
+from jaxik._core.batches import take
 from jaxik.model import Model, limits
 from jaxik.solver.problem import checked
-from jaxik.solver.solution import Solution, Status, in_words, tally
+from jaxik.solver.status import Status, in_words, tally
 from jaxik.tasks import Task
 
 _ADVICE = {
@@ -20,19 +21,29 @@ _ADVICE = {
 }
 
 
-def report(solution: Solution, model: Model, tasks: Task | Iterable[Task], limit: int) -> str:
+class Outcome(NamedTuple):
+    """The fields of a `Solution`, in NumPy."""
+
+    q: np.ndarray
+    status: np.ndarray
+    errors: np.ndarray
+    iterations: np.ndarray
+    attempts: np.ndarray
+
+
+def explained(solution: Outcome, model: Model, tasks: Task | Iterable[Task], limit: int) -> str:
     """See `Solution.report`."""
     status, problem = np.asarray(solution.status), (model, checked(model, tasks))
     if status.ndim == 0:
         return "\n".join(_explain(solution, *problem))
     lines = [f"{status.size:,} problems: {tally(status)}"]
     for index in map(tuple, np.argwhere(status != Status.SUCCESS)[:limit].tolist()):
-        first, *rest = _explain(solution[index], *take(problem, index, status.shape))
+        first, *rest = _explain(Outcome(*(x[index] for x in solution)), *take(problem, index, status.shape))
         lines += [f"Item {index[0] if len(index) == 1 else index}: {first}", *rest]
     return "\n".join(lines)
 
 
-def _explain(solution: Solution, model: Model, tasks: tuple[Task, ...]) -> list[str]:
+def _explain(solution: Outcome, model: Model, tasks: tuple[Task, ...]) -> list[str]:
     status, q, attempts = Status(int(solution.status)), np.asarray(solution.q), int(solution.attempts)
     lines = [f"{in_words(status)}, after {int(solution.iterations)} steps from {attempts} start{'s' * (attempts != 1)}"]
     for i, (task, errors) in enumerate(zip(tasks, np.asarray(solution.errors), strict=True)):
@@ -60,7 +71,7 @@ def _explain(solution: Solution, model: Model, tasks: tuple[Task, ...]) -> list[
 
 
 def _at_limits(model: Model, q: np.ndarray) -> list[str]:
-    tree, lower, upper = model._tree, np.asarray(model.lower), np.asarray(model.upper)
+    tree, lower, upper = model.topology, np.asarray(model.lower), np.asarray(model.upper)
     sides = np.where(q <= lower + 1e-5, "lower", np.where(q >= upper - 1e-5, "upper", "")).astype(object)
     extent = ((q[tree.swings[0]] * limits.cone_axes(np, tree, lower, upper, q)) ** 2).sum(-1)
     sides[tree.swings[0][extent > 1 - 1e-4]] = "cone"

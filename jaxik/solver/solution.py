@@ -1,71 +1,18 @@
 """What every solver returns."""
 
-import enum
 from collections.abc import Iterable
 
+import jax
 import numpy as np
 
-from jaxik.arguments import Array, is_traced
-from jaxik.batches import Record
+from jaxik._core.arguments import Array, is_traced
+from jaxik._core.batches import Record
+from jaxik._core.pytrees import data, pytree
 from jaxik.model import Model
-from jaxik.pytrees import data, pytree
+from jaxik.solver import summary
+from jaxik.solver.report import Outcome, explained
+from jaxik.solver.status import Status, in_words, tally
 from jaxik.tasks import Task
-
-
-class Status(enum.IntEnum):
-    """How a solve, a tracker's step or a plan ended. A solve's `q` is finite and within the limits, whatever it is."""
-
-    SUCCESS = 0
-    """Every task with a tolerance is within it, and the rest have settled. A trajectory may be run."""
-    RELAXED = 1
-    """Not a success, but within the `relaxed` tolerance."""
-    COMPROMISE = 2
-    """Settled at the least cost found, between tasks that conflict."""
-    OUT_OF_REACH = 3
-    """A goal lies beyond the chain's length, or beyond what joints, limits and obstacles allowed from every start."""
-    SINGULAR = 4
-    """Stalled at a singular pose, with no restart allowed."""
-    NOT_CONVERGED = 5
-    """Still moving when the iterations ran out."""
-    INVALID = 6
-    """An input is not finite, or a quaternion is zero. `q` is the start."""
-    IMPRECISE = 7
-    """As near as this dtype can tell, which is too coarse for the tolerance."""
-    EXHAUSTED = 8
-    """`solve_many` found no further distinct solution; `q` repeats an earlier one."""
-    COLLISION = 9
-    """A path comes closer than the margin to an obstacle, or to the robot itself."""
-    START_COLLIDES = 10
-    """A path's start does."""
-    GOAL_COLLIDES = 11
-    """Its goal, or a via point, does."""
-    JOINT_LIMIT = 12
-    """A path passes a joint's limit."""
-    TASK_MISSED = 13
-    """A task that is held or followed along a path is out of its tolerance."""
-    JUMP = 14
-    """A path cannot be followed further on the same branch."""
-    UNPROVEN = 15
-    """No collision was seen, but a path grazes something for too long to prove that there is none."""
-
-
-def in_words(status: Array) -> str:
-    """The name of one status, for a sentence."""
-    return Status(int(status)).name.lower().replace("_", " ")
-
-
-def tally(statuses: Array) -> str:
-    """How many there are of each status.
-
-    >>> tally([0, 3, 0])
-    '2 success, 1 out of reach'
-    """
-    return counts_in_words(np.bincount(np.ravel(statuses), minlength=len(Status)))
-
-
-def counts_in_words(counts: Array) -> str:
-    """The tally of `counts`, which are indexed by status."""
-    return ", ".join(f"{counts[status]:,} {in_words(status)}" for status in Status if counts[status])
 
 
 @pytree
@@ -96,9 +43,7 @@ class Solution(Record):
 
         For a batch it counts the statuses and explains the first `limit` failures.
         """
-        from jaxik.solver.report import report
-
-        return report(self, model, tasks, limit)
+        return explained(self._on_host(), model, tasks, limit)
 
     def __str__(self) -> str:
         if not hasattr(self.status, "__array__") or is_traced(self):
@@ -108,6 +53,10 @@ class Solution(Record):
         return f"Solution: {in_words(self.status)}, at q = {self.q}"
 
     def _repr_html_(self) -> str | None:
-        from jaxik.solver.summary import as_html
+        leaves = jax.tree.leaves(self)
+        if not leaves or any(is_traced(x) or not hasattr(x, "__array__") for x in leaves):
+            return None
+        return summary.as_html(self._on_host())
 
-        return as_html(self)
+    def _on_host(self) -> Outcome:
+        return Outcome(*map(np.asarray, (self.q, self.status, self.errors, self.iterations, self.attempts)))

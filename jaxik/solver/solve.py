@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxik import lanes
-from jaxik.arguments import Array, as_names
-from jaxik.chance import as_seed
-from jaxik.compiled import jit
-from jaxik.errors import JaxikError
+from jaxik._core.arguments import Array, as_names
+from jaxik._core.compiled import jit
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import cast, float_dtype
+from jaxik._core.random import as_seed
 from jaxik.kinematics import space
 from jaxik.model import Model, limits
-from jaxik.pytrees import cast, float_dtype
+from jaxik.model.model import as_configuration
 from jaxik.solver import implicit
 from jaxik.solver.closures import hoisted
 from jaxik.solver.damping import DLS, SDLS
@@ -77,7 +78,7 @@ def solve(
         relaxed=relaxed,
         damping=damping,
     )
-    return _solve(model, tasks, None if q0 is None else model._as_q(q0, "q0"), options, backend)
+    return _solve(model, tasks, None if q0 is None else as_configuration(model, q0, "q0"), options, backend)
 
 
 @jit(static_argnums=4)
@@ -98,9 +99,9 @@ def _begin(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options) -
     home, bounds = model.home, space.bounds(model, model.home.dtype)
     start, valid = home, jnp.bool_(True)
     if q0 is not None:
-        valid = jnp.isfinite(q0).all() & (q0[model._tree.quaternions[0]] != 0).any(-1).all()
+        valid = jnp.isfinite(q0).all() & (q0[model.topology.quaternions[0]] != 0).any(-1).all()
         start = jnp.where(valid, q0, home)
-    start = limits.project(jnp, model._tree, *bounds, start)
+    start = limits.project(jnp, model.topology, *bounds, start)
     return Problem(model, tasks, start, options.joints), start, valid
 
 

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import chance
-from jaxik.arguments import Array
+from jaxik._core import random
+from jaxik._core.arguments import Array
 from jaxik.kinematics import space
 from jaxik.solver.walls import Walls
 from jaxik.spatial import rotations
@@ -20,7 +20,7 @@ def restart(walls: Walls, start: Array, seed: Array, attempt: Array) -> Array:
     for _ in range(64):
         ratio = (1 + ratio) ** (1 / (count + 1))
     alpha = (ratio ** -np.arange(1.0, count + 1) * 2**32).astype(np.uint32)
-    shift = chance.mixed(chance.mixed(0, 0 if seed is None else seed), np.arange(count, dtype=np.uint32))
+    shift = random.mixed(random.mixed(0, 0 if seed is None else seed), np.arange(count, dtype=np.uint32))
     fractions = ((shift + attempt.astype(jnp.uint32) * alpha) >> 8).astype(jnp.int32).astype(start.dtype) / 2**24
     box = space.sampling_box(problem.model, walls.lower, walls.upper, start, problem.size / 2)
     # Starts near the limits fail most often, so the first ones keep to the middle of each range.

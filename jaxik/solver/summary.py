@@ -1,18 +1,14 @@
 """A solution, or a batch of any size, as a notebook shows it."""
 
-import jax
 import numpy as np
 
-from jaxik import display
-from jaxik.arguments import is_traced
-from jaxik.solver.solution import Solution, Status, in_words
+from jaxik._core import display
+from jaxik.solver.report import Outcome
+from jaxik.solver.status import Status, in_words
 
 
-def as_html(solution: Solution) -> str | None:
-    """Its statuses and errors; None, for the plain `repr`, where its leaves are no numbers."""
-    leaves = jax.tree.leaves(solution)
-    if not leaves or any(is_traced(x) or not hasattr(x, "__array__") for x in leaves):
-        return None
+def as_html(solution: Outcome) -> str:
+    """Its statuses and errors."""
     status, errors = np.asarray(solution.status), 1e3 * np.asarray(solution.errors)
     names = {int(s): in_words(s) for s in Status}
     if status.ndim == 0:

@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, as_pair
-from jaxik.pytrees import choose
+from jaxik._core.arguments import Array, as_pair
+from jaxik._core.pytrees import choose
 from jaxik.solver import starts
 from jaxik.solver.descent import Descent, descend
 from jaxik.solver.options import Options
 from jaxik.solver.problem import Problem
 from jaxik.solver.search import Found
-from jaxik.solver.solution import Solution, Status
+from jaxik.solver.solution import Solution
+from jaxik.solver.status import Status
 from jaxik.solver.walls import Walls
 
 _PATIENT_RESTARTS = 8

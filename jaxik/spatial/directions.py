@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxik.arguments import Array, as_finite, is_traced
-from jaxik.errors import JaxikError, unknown
+from jaxik._core.arguments import Array, as_finite, is_traced
+from jaxik._core.errors import JaxikError, unknown
 from jaxik.spatial import rotations
 
 AXES = {sign + name: way * np.eye(3)[i] + 0.0 for sign, way in (("", 1), ("-", -1)) for i, name in enumerate("xyz")}

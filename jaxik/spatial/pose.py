@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxik.arguments import Array, as_array, library
-from jaxik.batches import Record
-from jaxik.errors import JaxikError
-from jaxik.pytrees import data, pytree
+from jaxik._core.arguments import Array, as_array, library
+from jaxik._core.batches import Record
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import data, pytree
 from jaxik.spatial import rotations
 
 ORIGIN, UNTURNED = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0, 0.0)

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, as_array, library
+from jaxik._core.arguments import Array, as_array, library
 
 __all__ = [
     "about",

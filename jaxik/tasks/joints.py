@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, as_array, as_names
-from jaxik.errors import JaxikError
+from jaxik._core.arguments import Array, as_array, as_names
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik.kinematics import space
 from jaxik.model import Model
-from jaxik.pytrees import data, pytree, replace, static
+from jaxik.model.model import joint_coordinates
 from jaxik.spatial import Pose
 from jaxik.tasks.kin import Kin
 from jaxik.tasks.task import Task, Term
@@ -18,7 +19,7 @@ from jaxik.tasks.task import Task, Term
 
 def _joint_terms(kin: Kin, goal: Array, joints: Any, weights: Array = None) -> list[Term]:
     """The way from `goal` (nq,) to the configuration in these joints, with lengths and angles apart."""
-    tree = kin.model._tree
+    tree = kin.model.topology
     error, chosen = space.difference(tree, goal, kin.q), tree.coordinates(tree.slot(name).frame for name in joints)
     rows = {False: np.flatnonzero(chosen & tree.sliding), True: np.flatnonzero(chosen & ~tree.sliding)}
     return [Term(error[i], None if weights is None else weights[i], angular) for angular, i in rows.items() if len(i)]
@@ -49,13 +50,13 @@ class JointTarget(Task):
         return {"values": 0}
 
     def _for_model(self, model: Model) -> Task:
-        goals = {name: model._coordinates(name, _stacked(value)) for name, value in self.values.items()}
+        goals = {name: joint_coordinates(model, name, _stacked(value)) for name, value in self.values.items()}
         return replace(self, values={name: tuple(jnp.unstack(goal, axis=-1)) for name, goal in goals.items()})
 
     def _terms(self, kin: Kin) -> list[Term]:
         goal = kin.q
         for name, value in self.values.items():
-            goal = goal.at[np.array(kin.model._tree.slot(name).q)].set(jnp.stack(value).astype(goal.dtype))
+            goal = goal.at[np.array(kin.model.topology.slot(name).q)].set(jnp.stack(value).astype(goal.dtype))
         return _joint_terms(kin, goal, self.values)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import jax.numpy as jnp
 
-from jaxik.arguments import Array
-from jaxik.errors import JaxikError
+from jaxik._core.arguments import Array
+from jaxik._core.errors import JaxikError
 from jaxik.kinematics.chain import massive
 from jaxik.model import Model
 from jaxik.spatial import Pose
@@ -24,7 +24,7 @@ class Kin:
 
     def pose(self, frame: str, relative_to: str | None = None) -> Pose:
         """The pose of a frame: in the world, or seen from the frame `relative_to`."""
-        index = self.model._tree.index
+        index = self.model.topology.index
         pose = self._poses[index(frame)]
         return pose if relative_to is None else self._poses[index(relative_to)].inverse() @ pose
 
@@ -50,7 +50,7 @@ class Survey(Kin):
         return sorted({frame for pair in self.asked for frame in pair if frame is not None})
 
     def pose(self, frame: str, relative_to: str | None = None) -> Pose:
-        index = self.model._tree.index
+        index = self.model.topology.index
         self.asked[index(frame), None if relative_to is None else index(relative_to)] = None
         return Pose(jnp.zeros(3, self.q.dtype), jnp.ones(4, self.q.dtype) / 2)
 

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, as_array, as_pair
-from jaxik.errors import JaxikError
+from jaxik._core.arguments import Array, as_array, as_pair
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import data, pytree, static
 from jaxik.model import Model
-from jaxik.pytrees import data, pytree, static
 from jaxik.tasks.kin import Kin
 
 DEFAULT_TOLERANCE = (1e-4, 1e-3)  # [m], [rad]

@@ -4,11 +4,11 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxik.arguments import Array, as_array, as_names
-from jaxik.errors import JaxikError, unknown
+from jaxik._core.arguments import Array, as_array, as_names
+from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.pytrees import data, pytree, static
 from jaxik.kinematics import space
 from jaxik.model import Model
-from jaxik.pytrees import data, pytree, static
 from jaxik.spatial import rotations
 from jaxik.tasks.joints import Posture
 from jaxik.tasks.kin import Kin
@@ -107,5 +107,5 @@ class JointVelocity(Command):
         return self
 
     def _after(self, kin: Kin, dt: Array) -> Task:
-        goal = space.integrate(kin.model._tree, kin.q, self.velocity * dt)
+        goal = space.integrate(kin.model.topology, kin.q, self.velocity * dt)
         return Posture(goal, joints=self.joints, weight=self.weight, priority=self.priority, tolerance=self.tolerance)

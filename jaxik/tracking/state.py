@@ -7,12 +7,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array
-from jaxik.batches import Record
-from jaxik.errors import JaxikError
-from jaxik.pytrees import data, pytree
+from jaxik._core.arguments import Array
+from jaxik._core.batches import Record
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import data, pytree
 from jaxik.solver.problem import Problem
-from jaxik.solver.solution import Status
+from jaxik.solver.status import Status
 from jaxik.spatial import Pose
 
 _HELD, _ON_TARGET, _REITERATED, _EXCEEDED, _LIMITED, _SUBSTEPS = range(6)  # places in `TrackerInfo._flags`

@@ -7,33 +7,30 @@ configuration where it is, by as many corrections as that takes.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxik.arguments import Array
-from jaxik.pytrees import choose
+from jaxik._core.arguments import Array
+from jaxik._core.pytrees import choose
 from jaxik.solver.problem import Problem
 from jaxik.spatial import rotations
 from jaxik.tracking.correction import Correction, Level, lengths
 from jaxik.tracking.loop import repeat
 from jaxik.tracking.room import HUGE, Room
+from jaxik.tracking.settings import MOST_SUBSTEPS, Settings
 from jaxik.tracking.state import Memory, TrackerInfo, TrackerState
 from jaxik.tracking.targets import Targets, motion, pose_problem
-
-if TYPE_CHECKING:
-    from jaxik.tracking.tracker import Tracker
 
 _CORRECTIONS = 10  # the most in a substep, for the lowest level; each level above has two more to recover in
 _SETTLED = 0.03  # a correction below this share of the substep's travel is the last: the next would be its square
 _CONVERGING = 0.1  # of a miss: a correction that leaves less has the linear model on its side
 _HELD = 1e-4  # of the rig's size: how far lower levels may push the highest from its goal in a substep
 _STRIDE = 0.1  # [rad] of motion in an automatic substep
-MOST_SUBSTEPS = 1000
 
 
-def begin(tracker: Tracker, q: Array, velocity: Array, targets: Targets) -> TrackerState:
+def begin(tracker: Settings, q: Array, velocity: Array, targets: Targets) -> TrackerState:
     """The state before the first step."""
     problem = pose_problem(tracker.model, targets, q, 0.0, tracker.joints)
     shortfall = jnp.zeros(len(problem.task), q.dtype)
@@ -42,7 +39,7 @@ def begin(tracker: Tracker, q: Array, velocity: Array, targets: Targets) -> Trac
 
 
 def advance(
-    tracker: Tracker, state: TrackerState, targets: Targets, dt: Array, reset: Array
+    tracker: Settings, state: TrackerState, targets: Targets, dt: Array, reset: Array
 ) -> tuple[TrackerState, TrackerInfo]:
     """The next state, or the same pose if the input is no good."""
     reset = jnp.bool_(False) if reset is None else reset
@@ -62,7 +59,7 @@ def advance(
     return choose(valid, (moved, info), (held, refused))
 
 
-def _valid(tracker: Tracker, problem: Problem, state: TrackerState, targets: Targets, dt: Array) -> Array:
+def _valid(tracker: Settings, problem: Problem, state: TrackerState, targets: Targets, dt: Array) -> Array:
     finite = problem.kept(state.q), state.q, state.velocity, dt, targets.velocities, targets.base
     signed = tracker.feedback, tracker.max_velocity, tracker.max_acceleration, tracker.model.max_velocity
     checks = [jnp.isfinite(x).all() for x in jax.tree.leaves(finite)] + [
@@ -97,7 +94,7 @@ class _Progress(NamedTuple):
 
 class _Step:
     def __init__(
-        self, tracker: Tracker, state: TrackerState, targets: Targets, dt: Array, reset: Array, valid: Array
+        self, tracker: Settings, state: TrackerState, targets: Targets, dt: Array, reset: Array, valid: Array
     ) -> None:
         model, q = tracker.model, state.q
         self.tracker, self.targets, self.dt, self.valid = tracker, targets, dt, valid

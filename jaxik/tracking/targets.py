@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array
-from jaxik.errors import JaxikError
+from jaxik._core.arguments import Array
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import data, pytree, replace
 from jaxik.kinematics import chain, space
 from jaxik.model import Model
-from jaxik.pytrees import data, pytree, replace
 from jaxik.solver.problem import Problem
 from jaxik.spatial import Pose, rotations
 from jaxik.tasks import Kin, Posture, Task
@@ -40,7 +40,7 @@ def pose_problem(model: Model, targets: Targets, q: Array, dt: Array, joints: An
     model, tasks = _mounted(model, targets.base, q.dtype), targets.tasks
     if any(isinstance(task, Command) for task in tasks):
         named = {getattr(task, field, None) for task in tasks for field in ("frame", "relative_to")}
-        frames = sorted(model._tree.index(name) for name in named if name is not None)
+        frames = sorted(model.topology.index(name) for name in named if name is not None)
         poses = chain.Chain(model, q, frames)
         kin = Kin(model, q, {frame: poses.pose(frame) for frame in frames}, None)
         tasks = tuple(task._after(kin, dt) if isinstance(task, Command) else task for task in tasks)
@@ -49,7 +49,7 @@ def pose_problem(model: Model, targets: Targets, q: Array, dt: Array, joints: An
 
 def _reserve(model: Model) -> list[Task]:
     """The task that keeps reserve joints, such as a bone's stretch, at home unless the targets need them."""
-    names = [name for name, slot in model._tree.slots.items() if slot.joint.reserve]
+    names = [name for name, slot in model.topology.slots.items() if slot.joint.reserve]
     weight = 1 / jnp.where(model.mobility > 0, model.mobility, jnp.inf)
     return [Posture(model.home, joints=names, joint_weight=weight, priority=_RESERVE)] if names else []
 
@@ -58,7 +58,7 @@ def _mounted(model: Model, base: Pose | None, dtype: np.dtype) -> Model:
     """The model with its roots carried by `base`."""
     if base is None:
         return model
-    origins, roots = chain.origins(model, dtype), np.flatnonzero(model._tree.parents < 0)
+    origins, roots = chain.origins(model, dtype), np.flatnonzero(model.topology.parents < 0)
     placed = Pose(base.pos, rotations.normalize(base.quat)) @ origins[roots]
     pos, quat = jnp.asarray(origins.pos).at[roots].set(placed.pos), jnp.asarray(origins.quat).at[roots].set(placed.quat)
     return model.with_geometry(Pose(pos, quat))
@@ -120,7 +120,7 @@ def _change(problem: Problem, before: Array, now: Array) -> Array:
 def _shifted(model: Model, task: Task, shift: Array) -> Task:
     """`task` with its goal moved: by a linear and perhaps an angular `shift`, or by one in the joints."""
     if isinstance(task, Posture):
-        return replace(task, q=space.integrate(model._tree, task.q, shift))
+        return replace(task, q=space.integrate(model.topology, task.q, shift))
     turn = rotations.exp(shift[3:]) if len(shift) == 6 else None
     changes = {"pos": lambda pos: pos + shift[:3]}
     if turn is not None:

@@ -1,9 +1,8 @@
-"""`Tracker`: its settings, and the batched calls."""
+"""`Tracker`: the batched calls."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -11,30 +10,26 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.arguments import Array, as_array, as_names, expect
-from jaxik.batches import batch_shape, core_ranks
-from jaxik.compiled import jit
-from jaxik.errors import JaxikError, unknown
+from jaxik._core.arguments import Array, as_array, expect
+from jaxik._core.batches import batch_shape, core_ranks
+from jaxik._core.compiled import jit
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import float_dtype, pytree
 from jaxik.lanes.program import merge, select
-from jaxik.model import Model
-from jaxik.model.model import tree_of
-from jaxik.pytrees import data, float_dtype, pytree, static
-from jaxik.solver.damping import DLS, SDLS
+from jaxik.model.model import as_configuration
 from jaxik.solver.problem import checked, prepared
 from jaxik.spatial import Pose
 from jaxik.tasks import Task
+from jaxik.tracking.settings import Settings
 from jaxik.tracking.state import TrackerInfo, TrackerState
-from jaxik.tracking.step import MOST_SUBSTEPS, advance, begin
+from jaxik.tracking.step import advance, begin
 from jaxik.tracking.targets import Targets, check_velocity
-
-_REITERATE = ("never", "initial", "always")
-_RATES = ("max_velocity", "max_acceleration")
 
 Tasks = Task | Iterable[Task]
 
 
 @pytree
-class Tracker:
+class Tracker(Settings):
     """Follows moving targets within the joints' limits, one pure step at a time: iTaSC's simulation mode.
 
     It takes the tasks of `solve`, and velocity commands. Joints never wrap or restart. Batch axes broadcast across the
@@ -66,57 +61,6 @@ class Tracker:
     True
     """
 
-    model: Model
-    feedback: Array = data(default=20.0, kw_only=True)
-    max_velocity: Any = dataclasses.field(default=50.0, kw_only=True)
-    max_acceleration: Any = dataclasses.field(default=None, kw_only=True)
-    feedforward: bool = static(default=True, kw_only=True)
-    substeps: int | str = static(default="auto", kw_only=True)
-    min_substep: float = data(default=0.01, kw_only=True)
-    max_substep: float = data(default=0.06, kw_only=True)
-    reiterate: str = static(default="initial", kw_only=True)
-    precision: float = data(default=1e-5, kw_only=True)
-    iterations: float = data(default=100, kw_only=True)
-    damping: DLS | SDLS | None = dataclasses.field(default=None, kw_only=True)
-    joints: Any = static(default=None, kw_only=True)
-    backend: str = static(default="auto", kw_only=True)
-
-    def _check(self) -> None:
-        tree_of(self.model)
-        values = self.__dict__
-        for name in _RATES:
-            values[name] = _rates(self.model, values[name], name)
-        for name in "feedback", *_RATES:
-            if isinstance(values[name], int | float | np.ndarray | np.generic) and not np.all(values[name] >= 0):
-                raise JaxikError(f"{name} must be zero or more, not {values[name]}")
-        if self.feedback is None:
-            raise JaxikError("feedback must be a rate in 1/s; 0 opens the loop")
-        if not isinstance(self.feedforward, bool):
-            raise JaxikError("feedforward must be True or False; to give velocities yourself, pass them to step")
-        if self.substeps != "auto" and not _within(self.substeps, int | np.integer, 1, MOST_SUBSTEPS):
-            raise JaxikError(f'substeps must be "auto" or a whole number from 1 to 1,000, not {self.substeps!r}')
-        if not (
-            _within(self.min_substep, int | float, 1e-9) and _within(self.max_substep, int | float, self.min_substep)
-        ):
-            raise JaxikError("min_substep and max_substep must be plain, positive numbers of seconds, the lesser first")
-        if not (
-            _within(self.precision, int | float, 0) and _within(self.iterations, int | float | np.integer, 1, 10**6)
-        ):
-            raise JaxikError("precision must be a plain number, zero or more, and iterations one from 1 to a million")
-        values["iterations"] = float(self.iterations)  # so that a whole tracker can be differentiated
-        if self.reiterate not in _REITERATE:
-            raise unknown("reiterate", self.reiterate, _REITERATE)
-        if not isinstance(self.damping, DLS | SDLS | None):
-            raise JaxikError(f"damping must be None, jaxik.DLS() or jaxik.SDLS(), not {self.damping!r}")
-        if self.joints is not None:
-            values["joints"] = as_names(self.joints)
-            for joint in self.joints:
-                self.model._tree.slot(joint)
-
-    def _field_ranks(self) -> dict[str, int]:
-        """Core ranks, for broadcasting."""
-        return dict.fromkeys(_RATES, 1)
-
     def init(self, q0: Array, tasks: Tasks, *, velocity: Array = None, base: Pose | None = None) -> TrackerState:
         """The state at `q0` (..., nq), moving at `velocity` (..., nv), with the targets and base where they now are.
 
@@ -124,7 +68,7 @@ class Tracker:
         fast as the rate limits allow. The state has the dtype of `q0`.
         """
         model = self.model
-        q0 = model._as_q(model.home if q0 is None else q0, "q0")
+        q0 = as_configuration(model, model.home if q0 is None else q0, "q0")
         velocity = None if velocity is None else as_array(velocity, (model.nv,), "velocity")
         return _init(self, q0, velocity, self._targets(tasks, None, base))
 
@@ -192,25 +136,6 @@ class Tracker:
             if velocity is not None:
                 check_velocity(self.model, task, velocity)
         return Targets(listed, given, base)
-
-
-def _within(value: Any, kind: Any, least: float, most: float = np.inf) -> bool:
-    return isinstance(value, kind) and least <= value <= most
-
-
-def _rates(model: Model, value: Any, name: str) -> Array:
-    """A rate limit as one number, or an array that ends in an axis of nv or 1."""
-    if isinstance(value, Mapping):
-        return model.with_limits(max_velocity=np.inf).with_limits(max_velocity=value).max_velocity
-    if value is None:
-        return None
-    value = as_array(value, (), name)
-    if np.shape(value)[-1:] not in ((), (1,), (model.nv,)):
-        raise JaxikError(
-            f"{name} must be one number or have shape (..., {model.nv}), not {value.shape}; for one number per robot, "
-            "give it the shape (..., 1)"
-        )
-    return value
 
 
 def _timing(dt: Array, reset: Array) -> tuple[Array, Array]:

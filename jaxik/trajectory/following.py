@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, as_array
-from jaxik.batches import core_ranks, shape_of
+from jaxik._core.arguments import Array, as_array
+from jaxik._core.batches import core_ranks, shape_of
+from jaxik._core.compiled import jit
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import cast, float_dtype, replace
 from jaxik.collision import Avoid, Body, Scene
-from jaxik.compiled import jit
-from jaxik.errors import JaxikError
 from jaxik.model import Model
-from jaxik.pytrees import cast, float_dtype, replace
+from jaxik.model.model import as_configuration
 from jaxik.solver import Status
 from jaxik.solver.problem import checked
 from jaxik.solver.solve import solve
@@ -59,7 +60,7 @@ def follow(
     if len(shape) != 1 or shape[0] < 2:
         raise JaxikError(f"the tasks need one batch axis, of two or more waypoints, but their batch shape is {shape}")
     start, pace = (
-        None if start is None else model._as_q(start, "start"),
+        None if start is None else as_configuration(model, start, "start"),
         Pace.of(model, max_velocity, max_acceleration),
     )
     if np.ndim(start) > 1 or shape_of((rules, pace)):

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import chance
-from jaxik.arguments import Array
+from jaxik._core import random
+from jaxik._core.arguments import Array
 from jaxik.collision import Avoid
 from jaxik.kinematics import space
 from jaxik.solver.solve import solve
@@ -27,11 +27,11 @@ def meeting(rules: Rules, tasks: tuple[Task, ...], near: Array, comfort: Array, 
     model, tasks, room = rules.model, (*tasks, *rules.hold), _ROOM.astype(near.dtype)
     scattered = (np.arange(len(room)) % 8 > 0)[:, None] & holding.driving(model, tasks, near)[None]
     low, high = (x[None] for x in space.sampling_box(model, model.lower, model.upper, near, 1.0))
-    anywhere = low + (high - low) * chance.uniform(chance.mixed(0, seed), scattered.shape, near.dtype)
+    anywhere = low + (high - low) * random.uniform(random.mixed(0, seed), scattered.shape, near.dtype)
     starts = jnp.where(scattered, anywhere, near[None])
     if rules.body is not None:
         tasks += (Avoid(rules.body, rules.scene, rules.margin + 2 * ROUNDING + room * comfort, priority=0),)
-    seeds = chance.mixed(seed, np.arange(len(room)))
+    seeds = random.mixed(seed, np.arange(len(room)))
     found = solve(model, tasks, starts, restarts=6, seed=seeds, iterations=60)
 
     q = jax.vmap(space.turned_towards, (None, 0, None))(model, found.q, near)

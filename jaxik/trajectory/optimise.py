@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array
-from jaxik.pytrees import choose
+from jaxik._core.arguments import Array
+from jaxik._core.pytrees import choose
 
 _PATIENCE, _PROGRESS = 12, 0.01  # stop once this many steps have cut the best acceptable cost by less than this share
 

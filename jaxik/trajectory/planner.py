@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import chance
-from jaxik.arguments import Array, as_finite
-from jaxik.batches import Record
+from jaxik._core import random
+from jaxik._core.arguments import Array, as_finite
+from jaxik._core.batches import Record
+from jaxik._core.compiled import jit
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import choose, data, pytree, replace
 from jaxik.collision import Body, Scene, contact
-from jaxik.compiled import jit
-from jaxik.errors import JaxikError
 from jaxik.model import Model, limits
-from jaxik.pytrees import choose, data, pytree, replace
+from jaxik.model.model import as_configuration
 from jaxik.solver import Status
 from jaxik.solver.problem import checked
 from jaxik.spatial import Pose
@@ -153,7 +154,7 @@ def plan(
         raise JaxikError("each of costs must be a function from a Trajectory to a number")
     extra = tuple(cost if isinstance(cost, jax.tree_util.Partial) else jax.tree_util.Partial(cost) for cost in costs)
     stops = (*(_stop(model, place, "each via point") for place in via), _stop(model, goal, "goal"))
-    request = _Request(model._as_q(start, "start"), stops, comfort, extra)
+    request = _Request(as_configuration(model, start, "start"), stops, comfort, extra)
     rules, pace = problems.rules(model, body, scene, margin, hold), Pace.of(model, max_velocity, max_acceleration)
     effort = Effort(optimizer, starts, iterations, rounds, spans)
     solver = functools.partial(_plan, effort, problems.moving(model, joints), problems.one_seed(seed))
@@ -165,7 +166,7 @@ def _stop(model: Model, place: Any, what: str) -> _Stop:
         return _Stop(None, checked(model, place))
     if isinstance(place, Pose):
         raise JaxikError(f"{what} must be a configuration or tasks; for a pose, pass jaxik.Reach(frame, pose=...)")
-    return _Stop(model._as_q(place, what), ())
+    return _Stop(as_configuration(model, place, what), ())
 
 
 @jit(static_argnums=(0, 1))
@@ -192,7 +193,7 @@ def _plan_one(
     fault = failed(fault, ~problems.finite(request), Status.INVALID)
 
     search = Search(rules, places[:legs], places[legs:], room, request.comfort, request.costs, effort)
-    path = search.run(chance.mixed(0, seed), fault.success)
+    path = search.run(random.mixed(0, seed), fault.success)
     verdict = choose(fault.success, path.verdict, fault)
     return Plan(*pace.run(rules.model, path.points, verdict), path.rounds, path.steps)
 

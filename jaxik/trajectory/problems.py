@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import progress
-from jaxik.arguments import Array, as_names, is_traced
-from jaxik.batches import batch_shape, core_ranks, shape_of, take
-from jaxik.chance import as_seed
+from jaxik._core import progress
+from jaxik._core.arguments import Array, as_names, is_traced
+from jaxik._core.batches import batch_shape, core_ranks, shape_of, take
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import cast, data, float_dtype, pytree, replace
+from jaxik._core.random import as_seed
 from jaxik.collision import Body, Scene
 from jaxik.collision.obstacles import as_scene
 from jaxik.collision.queries import nearest, require_body
-from jaxik.errors import JaxikError
 from jaxik.model import Model
-from jaxik.model.model import tree_of
-from jaxik.pytrees import cast, data, float_dtype, pytree, replace
+from jaxik.model.model import topology_of
 from jaxik.solver.problem import checked
 from jaxik.tasks import Task
 
@@ -56,7 +56,7 @@ class Rules:
 def moving(model: Model, joints: Sequence[str] | None) -> tuple[bool, ...]:
     """For each coordinate, whether it belongs to one of `joints`; None is all."""
     names = model.joints if joints is None else as_names(joints)
-    chosen = {k for name in names for k in model._tree.slot(name).q}
+    chosen = {k for name in names for k in model.topology.slot(name).q}
     return tuple(k in chosen for k in range(model.nq))
 
 
@@ -67,7 +67,7 @@ def finite(tasks: Any) -> Array:
 
 def rules(model: Model, body: Body | None, scene: Scene | Iterable[Scene] | None, margin: Array, hold: Any) -> Rules:
     """The checked rules for a caller's arguments."""
-    for name, slot in tree_of(model).slots.items():
+    for name, slot in topology_of(model).slots.items():
         if slot.joint.kind in ("ball", "free", "swing"):
             raise JaxikError(f'a trajectory cannot move the {slot.joint.kind} joint "{name}"; use model.lock("{name}")')
     if not model.nq:

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import chance
-from jaxik.arguments import Array
+from jaxik._core import random
+from jaxik._core.arguments import Array
 from jaxik.trajectory import spline
 
 _NODES, _BLOCK = 4096, 128  # in a tree, and searched at once
@@ -55,7 +55,7 @@ def connect(space: Space, start: Array, goals: Array, key: Array) -> Array:
         nodes, parents, counts, meeting, gap, growths = forest
         # Three turns in four go to the smaller tree, which is the one that is boxed in.
         own = jnp.where(growths % 4 == 0, counts.argmax(), counts.argmin()).astype(jnp.int32)
-        u = chance.uniform(chance.mixed(key, growths), (_EDGES, len(start) + 2), dtype)
+        u = random.uniform(random.mixed(key, growths), (_EDGES, len(start) + 2), dtype)
         low, high, pick, spread, u = space.low[None], space.high[None], u[:, 0], u[:, 1:2], u[:, 2:]
         # Aim at the other tree's latest nodes, anywhere at all, and near a node of this one.
         theirs = jnp.maximum(counts[1 - own] - 1 - np.arange(_JOINING, dtype=np.int32), 0)

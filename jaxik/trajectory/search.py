@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import chance
-from jaxik.arguments import Array
+from jaxik._core import random
+from jaxik._core.arguments import Array
 from jaxik.collision import distances
 from jaxik.kinematics import space
 from jaxik.spatial import rotations
@@ -85,7 +85,7 @@ class Search:
         optimizer = default_optimizer(effort.steps) if effort.optimizer is None else effort.optimizer
 
         def attempt(found: Found) -> Found:
-            seeds = self._seeds(found.rounds, chance.mixed(key, found.rounds))
+            seeds = self._seeds(found.rounds, random.mixed(key, found.rounds))
             best, steps = optimise(
                 functools.partial(self._assess, found.rounds),
                 seeds,
@@ -196,13 +196,13 @@ class Search:
                 shorter = spline.resample(sampling.shorten(self.space, polyline), len(polyline))
                 return shorter, shorter
 
-            legs = jax.lax.map(leg, (self.stops, ends, chance.mixed(key, 1 + np.arange(len(ends)))))
+            legs = jax.lax.map(leg, (self.stops, ends, random.mixed(key, 1 + np.arange(len(ends)))))
             return legs, jnp.where(np.arange(starts) < 3, 0, 0.35).astype(legs.dtype)
 
         obstructed = self.rules.body is not None or self.rules.holds
         legs, spread = jax.lax.cond(number == 0, direct, sampled) if obstructed else direct()
         s = np.linspace(0, 1, spans + 1, dtype=legs.dtype)[None, None, :, None]
-        noise = (2 * chance.uniform(chance.mixed(key, 0), legs[:, :, :1].shape, legs.dtype) - 1) * spread[
+        noise = (2 * random.uniform(random.mixed(key, 0), legs[:, :, :1].shape, legs.dtype) - 1) * spread[
             None, :, None, None
         ]
         noise *= jnp.minimum(rotations.norm(legs[:, :, -1:] - legs[:, :, :1]) / 2, 1)[..., None]

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, library
+from jaxik._core.arguments import Array, library
 
 
 def evaluate(points: Array, s: Array, order: int = 0) -> Array:

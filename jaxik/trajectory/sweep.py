@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik.arguments import Array
+from jaxik._core.arguments import Array
+from jaxik._core.pytrees import choose
 from jaxik.collision import proximity, queries
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene
 from jaxik.collision.queries import Contact
 from jaxik.kinematics.chain import origins
 from jaxik.model import Model
-from jaxik.pytrees import choose
 from jaxik.spatial import rotations
 from jaxik.trajectory import spline
 
@@ -72,7 +72,7 @@ def _sweep(model: Model, body: Body, scene: Scene, cell: Array, levels: Array) -
 
 def _speeds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
     """Bounds (checks,) on how fast each distance changes along a cell (4, nq), in metres per cell."""
-    tree, size, pace = model._tree, abs(cell).max(0), 3 * abs(jnp.diff(cell, axis=0)).max(0)
+    tree, size, pace = model.topology, abs(cell).max(0), 3 * abs(jnp.diff(cell, axis=0)).max(0)
     offsets, zero = rotations.norm(origins(model, cell.dtype).pos), jnp.zeros((), cell.dtype)
 
     def motion(frame: int) -> tuple[Array, Array, Array]:

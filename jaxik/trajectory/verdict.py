@@ -6,14 +6,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik.arguments import Array, as_array, expect
-from jaxik.batches import Record
+from jaxik._core.arguments import Array, as_array, expect
+from jaxik._core.batches import Record
+from jaxik._core.compiled import jit
+from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik.collision import Body, Contact, Scene
-from jaxik.compiled import jit
 from jaxik.model import Model
-from jaxik.pytrees import data, pytree, replace, static
 from jaxik.solver import Status
-from jaxik.solver.solution import tally
+from jaxik.solver.status import tally
 from jaxik.trajectory import holding, problems, spline
 from jaxik.trajectory.sweep import ROUNDING, least_clearance
 from jaxik.trajectory.trajectory import Trajectory
@@ -137,7 +137,7 @@ def no_contact(shape: Any, dtype: np.dtype) -> Contact:
 
 def passed(model: Model, contact: Contact, progress: Array) -> Verdict:
     """A success, with its closest contact at this progress."""
-    coordinates = tuple(name for name, slot in model._tree.slots.items() for _ in slot.q)
+    coordinates = tuple(name for name, slot in model.topology.slots.items() for _ in slot.q)
     return Verdict(jnp.int32(Status.SUCCESS), progress, progress, jnp.int32(-1), contact, coordinates)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxik.arguments import Array, as_array, as_names
+from jaxik._core.arguments import Array, as_array, as_names
+from jaxik._core.errors import JaxikError, require, unknown
 from jaxik.character import FeetInfo, Leg
-from jaxik.errors import JaxikError, require, unknown
 from jaxik.kinematics import fk, manipulability, sample
 from jaxik.model import Model
 from jaxik.solver import solve
@@ -24,7 +24,7 @@ def plot_joints(
     """The path `q` (n, nq) over `times` (n,) [s]: a panel for each of `joints`, shaded beyond that joint's limits."""
     q = configurations(model, q)
     names = model.joints if joints is None else as_names(joints)
-    slots = [model._tree.slot(name) for name in names]
+    slots = [model.topology.slot(name) for name in names]
     if not slots:
         raise JaxikError("there is no joint to plot")
     columns = min(len(slots), 4)
@@ -96,9 +96,9 @@ def plot_reach(
         raise unknown("plane", plane, _PLANES)
     if cells < 2:
         raise JaxikError(f"a map needs at least 2 cells along each side, not {cells}")
-    slots = model._tree.slots
+    slots = model.topology.slots
     moving = [name for name in slots if slots[name].joint.kind != "free"] if joints is None else as_names(joints)
-    model = model.lock(sorted(set(slots) - {model._tree.slot(name).joint.name for name in moving}))
+    model = model.lock(sorted(set(slots) - {model.topology.slot(name).joint.name for name in moving}))
     across = ["xyz".index(axis) for axis in plane]
     cloud = np.asarray(fk(model, np.concatenate([model.home[None], sample(model, 0, 4096)]), frame).pos)
     margin = 0.06 * np.ptp(cloud, axis=0).max() or 1.0

@@ -7,14 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxik.arguments import Array, as_names
+from jaxik._core.arguments import Array, as_names
+from jaxik._core.errors import JaxikError, require
 from jaxik.character import FeetInfo
 from jaxik.collision import Scene, Terrain
 from jaxik.collision.meshes import subdivided
-from jaxik.errors import JaxikError, require
 from jaxik.kinematics import fk
 from jaxik.model import Model
-from jaxik.model.model import tree_of
+from jaxik.model.model import as_configuration, topology_of
 from jaxik.solver.problem import checked
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_axis
@@ -93,7 +93,7 @@ class Picture:
         self.model, self.count, self.up = model, len(q), Pose(quat=rotations.between(as_axis(up, "up axis"), [0, 0, 1]))
         placed = self.up @ jax.device_get(placement or Pose())
         self.poses = (placed[..., None] @ jax.device_get(fk(model, q, backend="vmap")))[...]
-        self.frames, self.trace = ([model._tree.index(name) for name in as_names(x)] for x in (frames, trace))
+        self.frames, self.trace = ([model.topology.index(name) for name in as_names(x)] for x in (frames, trace))
         self.skin = surfaces.skin(model, "collision") if shapes else surfaces.Skin({}, [])
         self.goals = [(self.up @ goal, oriented) for goal, oriented in _goals(listed)]
         self.feet = feet and jax.device_get(feet if feet.shape else feet[None])
@@ -197,8 +197,8 @@ def sole_rays(feet: FeetInfo) -> np.ndarray:
 
 def configurations(model: Model, q: Array) -> np.ndarray:
     """`q` (..., nq) as a checked table (n, nq)."""
-    tree_of(model)
-    q = np.asarray(model._as_q(getattr(q, "q", q)), float)
+    topology_of(model)
+    q = np.asarray(as_configuration(model, getattr(q, "q", q)), float)
     if not np.prod(q.shape[:-1]) or not np.isfinite(q).all():
         raise JaxikError("q must hold at least one configuration, and only finite ones")
     return q.reshape(int(np.prod(q.shape[:-1])), model.nq)

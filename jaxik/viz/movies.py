@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxik import progress
-from jaxik.arguments import Array
-from jaxik.errors import FileError, JaxikError, require
+from jaxik._core import progress
+from jaxik._core.arguments import Array
+from jaxik._core.errors import FileError, JaxikError, require
 from jaxik.io import files
 from jaxik.model import Model
 from jaxik.viz.drawing import Picture

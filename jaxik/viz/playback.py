@@ -4,8 +4,8 @@ import jax
 import numpy as np
 
 from jaxik.character import Feet
-from jaxik.character.courses import course
-from jaxik.character.legs import find_up
+from jaxik.character.feet.sample_terrains import course
+from jaxik.character.skeleton.legs import find_up
 from jaxik.collision import Terrain
 from jaxik.model import Clip
 from jaxik.spatial import Pose

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxik import display
-from jaxik.arguments import Array
+from jaxik._core import display
+from jaxik._core.arguments import Array
+from jaxik._core.pytrees import replace
 from jaxik.model import Model
 from jaxik.model.parts import KINDS
-from jaxik.pytrees import replace
 from jaxik.solver import Status, solve
 from jaxik.spatial import Pose, rotations
 from jaxik.tasks import Reach, Task
@@ -25,7 +25,7 @@ _RESTING = 1e-3  # [rad/s]
 
 def limb_ends(model: Model) -> list[str]:
     """The frames worth dragging: the end of each limb. A gripper's fingers do not count as limbs."""
-    tree = model._tree
+    tree = model.topology
     children = [own[::-1] for own in tree.children]
     freedom, depth = np.zeros((2, len(children)), int)
     for frame in reversed(range(len(tree.frames))):
@@ -47,7 +47,7 @@ def limb_ends(model: Model) -> list[str]:
 
 def holding(stage: Stage, frames: Sequence[str], q: Array) -> list[Task]:
     """Tasks that keep `frames` where they are at `q`: in orientation too, if they have the joints for it."""
-    tree, poses, tasks = stage.model._tree, stage.poses(q), []
+    tree, poses, tasks = stage.model.topology, stage.poses(q), []
     for name in frames:
         pose, freedom = poses[tree.index(name)], tree.coordinates(tree.lineage([tree.index(name)])).sum()
         tasks.append(Reach(name, pose.pos, pose.quat if freedom >= _POSABLE else None))
@@ -112,7 +112,7 @@ class Posing:
                 disable_sliders=pos is None,
                 disable_rotations=quat is None,
                 depth_test=False,
-                position=poses.pos[self.model._tree.index(str(frame))] if pos is None else np.asarray(pos),
+                position=poses.pos[self.model.topology.index(str(frame))] if pos is None else np.asarray(pos),
                 wxyz=(1, 0, 0, 0) if quat is None else rotations.normalize(np.asarray(quat, float)),
             )
             box = server.gui.add_vector3(
@@ -146,9 +146,9 @@ class Posing:
 
     def _add_sliders(self, listen: Listen, name: str) -> list[Any]:
         """One for each coordinate; a quaternion has those of its rotation vector."""
-        (joint, _, q, v), sliders = self.model._tree.slot(name), []
+        (joint, _, q, v), sliders = self.model.topology.slot(name), []
         for k, value in enumerate(self._values(name).tolist()):
-            span = abs(value) + 2 * self.stage.size if self.model._tree.sliding[v[k]] else max(np.pi, abs(value))
+            span = abs(value) + 2 * self.stage.size if self.model.topology.sliding[v[k]] else max(np.pi, abs(value))
             lower, upper = float(self.model.lower[q[k]]), float(self.model.upper[q[k]])
             lower, upper = (
                 lower if lower > -np.inf else min(-span, upper),
@@ -160,19 +160,19 @@ class Posing:
         return sliders
 
     def _values(self, name: str) -> np.ndarray:
-        joint, _, q, _ = self.model._tree.slot(name)
+        joint, _, q, _ = self.model.topology.slot(name)
         return np.r_[self.q[q[:-4]], rotations.log(self.q[q[-4:]])] if KINDS[joint.kind][1] else self.q[q]
 
     def _slide(self, name: str, k: int) -> None:
         """Set a joint by hand, and take the targets along so that they do not pull it back."""
-        (joint, _, q, _), values = self.model._tree.slot(name), self._values(name)
+        (joint, _, q, _), values = self.model.topology.slot(name), self._values(name)
         values[k] = self._sliders[name][k].value
         self.q[q] = np.r_[values[:-3], rotations.exp(values[-3:])] if KINDS[joint.kind][1] else values
         self.q, self._state = np.array(self.model.clip(self.q), float), None
         poses = self.stage.poses(self.q)
         for i in self._handles:
             if isinstance(task := self.tasks[i], Reach):
-                pose = poses[self.model._tree.index(task.frame)]
+                pose = poses[self.model.topology.index(task.frame)]
                 self._aim(i, pose if task.point is None else pose @ Pose(np.asarray(task.point)), True)
 
     def _solve(self) -> None:

@@ -4,18 +4,18 @@ What has no end, such as a plane, is cut to `bounds` (2, 3): the lower and upper
 """
 
 import itertools
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxik._core.errors import JaxikError
 from jaxik.collision import Scene, Terrain, solids
 from jaxik.collision import terrain as terrains
 from jaxik.collision.meshes import read_mesh
 from jaxik.collision.rays import FAR, Mesh
-from jaxik.errors import JaxikError
 from jaxik.model import Model, Shape
+from jaxik.model.source import Source
 from jaxik.spatial import Pose
 
 NOTHING = np.zeros((0, 3, 3))
@@ -47,19 +47,19 @@ def skin(model: Model, role: str) -> Skin:
 def _skin(model: Model, role: str) -> Skin:
     parts: dict[int, np.ndarray] = {}
     missing = []
-    for frame, link in enumerate(model._tree.links):
+    for frame, link in enumerate(model.topology.links):
         for shape in (shape for shape in link.shapes if shape.role == role):
             try:
-                triangles = Pose(shape.pos, shape.quat).apply(_shape(shape, model._tree.source))
+                triangles = Pose(shape.pos, shape.quat).apply(_shape(shape, model.topology.source))
                 parts[frame] = np.concatenate([parts.get(frame, NOTHING), triangles])
             except (JaxikError, ImportError) as error:
                 missing.append(str(error))
     return Skin(parts, missing)
 
 
-def _shape(shape: Shape, source: Any) -> np.ndarray:
+def _shape(shape: Shape, source: Source) -> np.ndarray:
     if shape.kind == "mesh":
-        triangles = read_mesh(getattr(source, "locate", Path)(shape.mesh or "")) * shape.size
+        triangles = read_mesh(source.locate(shape.mesh or "")) * shape.size
         return triangles if np.prod(shape.size) > 0 else triangles[:, ::-1]
     if shape.kind == "box":
         return _box(-np.array(shape.size) / 2, np.array(shape.size) / 2)
@@ -68,14 +68,14 @@ def _shape(shape: Shape, source: Any) -> np.ndarray:
 
 def bones(model: Model, points: np.ndarray) -> np.ndarray:
     """The skeleton's segments (n, 2, 3) between the frames' `points` (frames, 3). A free joint has no bone to it."""
-    tree = model._tree
+    tree = model.topology
     children = np.flatnonzero((tree.parents >= 0) & ~((tree.kinds == "free") & ~_carried(model)[tree.parents]))
     return np.stack([points[tree.parents[children]], points[children]], 1)
 
 
 def _carried(model: Model) -> np.ndarray:
-    moves = model._tree.kinds != "fixed"
-    for frame, parent in enumerate(model._tree.parents):
+    moves = model.topology.kinds != "fixed"
+    for frame, parent in enumerate(model.topology.parents):
         moves[frame] |= parent >= 0 and moves[parent]
     return moves
 

@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxik import display
-from jaxik.arguments import Array, as_names
-from jaxik.character import courses
-from jaxik.character.legs import find_up
+from jaxik._core import display
+from jaxik._core.arguments import Array, as_names
+from jaxik._core.errors import JaxikError, JaxikWarning, require
+from jaxik.character.feet import sample_terrains
+from jaxik.character.skeleton.legs import find_up
 from jaxik.collision import Scene, Terrain
-from jaxik.errors import JaxikError, JaxikWarning, require
 from jaxik.io import Reloader, Setup
 from jaxik.model import Clip, Model
 from jaxik.solver.problem import checked
@@ -65,8 +65,8 @@ class Viewer:
     ) -> None:
         if not isinstance(subject, Model | Clip | Setup | Reloader):
             raise JaxikError(f"a viewer shows a Model, Clip, Setup or Reloader, not {subject!r:.60}; see jaxik.load")
-        if isinstance(terrain, str) and terrain not in courses.KINDS:
-            terrain = courses.from_file(terrain)
+        if isinstance(terrain, str) and terrain not in sample_terrains.KINDS:
+            terrain = sample_terrains.from_file(terrain)
         if isinstance(terrain, str) and not isinstance(subject, Clip):
             raise JaxikError(f'the terrain "{terrain}" is laid along a clip\'s way, so it needs a clip')
         self._reloader = subject if isinstance(subject, Reloader) else None
@@ -180,7 +180,7 @@ class Viewer:
             tracker = setup.tracker if setup and "tracker" in setup.settings else tracker
             self._controls = Posing(stage, self._listen, q, tasks, tracker, setup.solver if setup else {})
             points = stage.poses(q).pos
-            up = find_up(model, points[None]) if hasattr(model._tree.source, "space") else np.eye(3)[2]
+            up = find_up(model, points[None]) if model.topology.source.skeleton_up else np.eye(3)[2]
             stage.surround(points[None], up, self._scene, self._terrain)  # type: ignore[arg-type]
         self._actions.clear()
         self._controls.step(1 / _RATE)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxik.errors import JaxikError, unknown
+from jaxik._core.errors import JaxikError, unknown
 from jaxik.io.gltf.document import Document, field, pick
 from jaxik.model.clip import CUBIC, LINEAR, STEP
 from jaxik.spatial import rotations

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxik.errors import FileError, JaxikError
+from jaxik._core.errors import FileError, JaxikError
 from jaxik.io import files
 
 COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxik.errors import JaxikError, unknown
+from jaxik._core.errors import JaxikError, unknown
 from jaxik.io import files, skeleton
 from jaxik.io.gltf import channels
 from jaxik.io.gltf.document import Document, field
@@ -13,16 +13,16 @@ from jaxik.io.gltf.rig import Rig
 from jaxik.io.skeleton import Space
 from jaxik.model import Model
 from jaxik.model.clip import CUBIC, LINEAR, Clip, Curves
+from jaxik.model.source import Source
 from jaxik.spatial import Pose, rotations
 
 
 @dataclasses.dataclass(frozen=True)
-class GltfSource:
+class GltfSource(Source):
     """What writing a clip back needs: the whole file, and how it was loaded."""
 
     document: Document
     space: Space
-    uneven: tuple[str, ...] = ()  # the bones whose scale at rest is not uniform, or mirrors
 
 
 def animations(document: Document) -> list[str]:
@@ -60,9 +60,10 @@ def read(path: files.PathLike, space: Space, animation: str | int | None) -> Cli
     rest, local = space.entered(rest, rig.parents), space.entered(local, rig.parents)
     scales = zip(rig.bones, rig.rest["scale"], strict=True)
     uneven = tuple(bone.name for bone, s in scales if s.min() < 0.999 * s.max())
-    model, controls = skeleton.build(rig.bones, rest, local, travel, GltfSource(document, space, uneven))
+    source = GltfSource(document, space, skeleton_up=space.customary_up, uneven=uneven)
+    model, controls = skeleton.build(rig.bones, rest, local, travel, source)
 
-    q, quats = controls[:, controls.shape[1] // 2].copy(), model._tree.quaternions[0]
+    q, quats = controls[:, controls.shape[1] // 2].copy(), model.topology.quaternions[0]
     q[:, quats] = rotations.normalize(q[:, quats])
     kinds = _kinds(model, rig, keyed)
     curves = Curves(kinds, controls - q[:, None] if cubic else None) if (kinds != LINEAR).any() else None
@@ -85,7 +86,7 @@ def _travel(document: Document, rig: Rig) -> np.ndarray:
 def _kinds(model: Model, rig: Rig, keyed: dict[tuple[int, str], channels.Channel]) -> np.ndarray:
     """The interpolation of each coordinate."""
     kinds = np.full(model.nq, LINEAR)
-    for slot in model._tree.slots.values():
+    for slot in model.topology.slots.values():
         for part, span in ("translation", slot.q[:-4]), ("rotation", slot.q[-4:]):
             if channel := keyed.get((rig.nodes[slot.frame], part)):
                 kinds[span] = channel.kind

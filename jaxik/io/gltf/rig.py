@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxik.errors import JaxikError
+from jaxik._core.errors import JaxikError
 from jaxik.io import files, skeleton
 from jaxik.io.gltf import channels
 from jaxik.io.gltf.document import Document, field, pick, vector
 from jaxik.io.skeleton import Bone
-from jaxik.model.tree import children_of
+from jaxik.model.topology import children_of
 from jaxik.spatial import rotations
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxik.errors import JaxikError, quoted
+from jaxik._core.errors import JaxikError, quoted
 from jaxik.io import files, skeleton
 from jaxik.io.gltf import channels
 from jaxik.io.gltf.document import FLOAT, TYPES, Document, field, packed, pick
@@ -17,7 +17,7 @@ from jaxik.io.gltf.rig import Rig
 from jaxik.io.skeleton import Space
 from jaxik.model import Model
 from jaxik.model.clip import CUBIC, LINEAR, Clip
-from jaxik.model.tree import children_of
+from jaxik.model.topology import children_of
 from jaxik.spatial import Pose, rotations
 
 
@@ -48,7 +48,7 @@ class _Draft:
 
 def write(clip: Clip, path: files.PathLike, space: Space) -> None:
     """Write one self-contained file. The clip takes the place of the animation of its name, or else is added."""
-    tree, times = clip.model._tree, np.asarray(clip.times, float)
+    tree, times = clip.model.topology, np.asarray(clip.times, float)
     times = times - min(times[0], 0)
     if (np.diff(times.astype(np.float32)) <= 0).any():
         raise JaxikError("glTF's float32 cannot tell these times apart; start them from zero")
@@ -94,7 +94,7 @@ def _control_points(clip: Clip, local: Pose) -> Pose:
     """The local poses (keys, 3, frames) before, at and after each key."""
     pos, quat = local.pos[:, None].repeat(3, 1), local.quat[:, None].repeat(3, 1)
     if clip._curves and clip._curves.handles is not None:
-        for _, frame, span, _ in clip.model._tree.slots.values():
+        for _, frame, span, _ in clip.model.topology.slots.values():
             origin, handles = clip.model.geometry.quat[frame], np.asarray(clip._curves.handles, float)[..., span]
             quat[:, :, frame] += rotations.multiply(origin, handles[..., -4:])
             pos[:, :, frame] += rotations.rotate(origin, handles[..., :3]) if len(span) == 7 else 0
@@ -133,7 +133,7 @@ def _emptied(
     Returns:
         That animation, the node of each frame to animate, and `points` with the rig's scales taken out again.
     """
-    rig, tree, names = Rig(document), clip.model._tree, animations(document)
+    rig, tree, names = Rig(document), clip.model.topology, animations(document)
     frames = [tree.index(bone.name) for bone in rig.bones]
     if [tree.parents[frame] for frame in frames] != [-1 if p < 0 else frames[p] for p in rig.parents]:
         raise JaxikError(
@@ -164,7 +164,7 @@ def _at_rest(rig: Rig, bone: int, pos: np.ndarray, quat: np.ndarray) -> bool:
 
 def _skeleton(model: Model, rest: Pose) -> _Draft:
     """A node for each frame, and a skin of them all, which makes importers build an armature."""
-    parents = model._tree.parents.tolist()
+    parents = model.topology.parents.tolist()
     children = children_of(parents)
     nodes = [{"name": name, **_transform(pose.pos, pose.quat)} for name, pose in zip(model.frames, rest, strict=True)]
     nodes += [{"name": skeleton.distinct([*model.frames, "armature"])[-1]}]

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from jaxik.errors import FileError, quoted, require
-from jaxik.io import files, markup
+from jaxik._core.errors import FileError, quoted, require
+from jaxik.io import files, xml
 
 # MuJoCo refuses a moving body without mass, so each gets at least this much [kg], which stands for none.
 LEAST_MASS = 1e-12
@@ -88,7 +88,7 @@ def _included(parent: Any, chain: list[Path], folder: Path, seen: list[Path], de
             seen.append(target)
             files.check_count(len(seen), files.MAX_INCLUDES, "includes")
             files.check_count(sum(map(os.path.getsize, seen)), files.MAX_DESCRIPTION_BYTES, "included bytes")
-            content = markup.parse(files.read_text(target), target)
+            content = xml.parse(files.read_text(target), target)
             children = list(_included(content, [*chain, target], folder, seen, depth + 1))
             if element.tag == "include":
                 yield from children

@@ -4,14 +4,15 @@ import dataclasses
 
 import numpy as np
 
-from jaxik.arguments import Array, as_array, library
-from jaxik.errors import JaxikError
-from jaxik.io.source import Source
+from jaxik._core.arguments import Array, as_array, library
+from jaxik._core.errors import JaxikError
+from jaxik.io.source import XmlSource
 from jaxik.model import Model
+from jaxik.model.model import as_configuration
 
 
 @dataclasses.dataclass(frozen=True)
-class MjcfSource(Source):
+class MjcfSource(XmlSource):
     """An MJCF, with the name of the joint that each entry of `qpos` belongs to."""
 
     qpos: tuple[str, ...] = ()
@@ -19,7 +20,7 @@ class MjcfSource(Source):
 
 def to_qpos(model: Model, q: Array) -> Array:
     """MuJoCo's `qpos` (..., its nq) for the configurations `q` (..., nq) of a model that was loaded from MJCF."""
-    tree, layout, q = model._tree, _layout(model), model._as_q(q)
+    tree, layout, q = model.topology, _layout(model), as_configuration(model, q)
     drives = {joint.name: drive for frame, drive in tree.drives.items() if (joint := tree.links[frame].joint)}
     columns = [q[..., :0]]
     for name in dict.fromkeys(layout):
@@ -35,11 +36,11 @@ def from_qpos(model: Model, qpos: Array) -> Array:
     layout = _layout(model)
     if added := [name for name in model.joints if name not in layout]:
         raise JaxikError(f'joint "{added[0]}" is not in the MJCF; convert with the model as it was loaded')
-    index = [layout.index(name) + k for name, slot in model._tree.slots.items() for k in range(len(slot.q))]
+    index = [layout.index(name) + k for name, slot in model.topology.slots.items() for k in range(len(slot.q))]
     return as_array(qpos, (len(layout),), "qpos")[..., np.array(index, int)]
 
 
 def _layout(model: Model) -> tuple[str, ...]:
-    if not isinstance(source := model._tree.source, MjcfSource):
+    if not isinstance(source := model.topology.source, MjcfSource):
         raise JaxikError(f'model "{model.name}" was not loaded from MJCF, so it has no qpos')
     return source.qpos

@@ -10,8 +10,9 @@ from numpy.polynomial import Polynomial
 from jaxik.io import files, skeleton
 from jaxik.io.mjcf.compiling import LEAST_MASS, Compiled, compiled
 from jaxik.io.mjcf.qpos import MjcfSource
-from jaxik.io.source import Source
+from jaxik.io.source import XmlSource
 from jaxik.model import Joint, Link, Loop, Mimic, Model, Shape
+from jaxik.model.model import from_source
 from jaxik.spatial import Pose, rotations
 
 # MuJoCo's enumerations, by value.
@@ -58,13 +59,13 @@ def read(robot: Any, path: files.PathLike, *, mimics: bool = True) -> Model:
         links.append(Link(names.bodies[0], shapes=tuple(shapes[0])))
 
     layout = tuple(joint.name for joint in joints for _ in range(joint.nq))
-    source = MjcfSource(**vars(Source.of("mjcf", whole.text, path)), qpos=layout)
+    source = MjcfSource(**vars(XmlSource.of("mjcf", whole.text, path)), qpos=layout)
     keys = {
         key: {joint.name: qpos[span] for joint, span in zip(joints, spans, strict=True)}
         for key, qpos in keyframes.items()
     }
     name = robot.get("model") or "model"
-    return Model._from_source(source, links + extras, name, loops, keys)
+    return from_source(source, links + extras, name, loops, keys)
 
 
 class _Names:

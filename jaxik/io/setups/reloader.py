@@ -5,7 +5,7 @@ import os
 import warnings
 from pathlib import Path
 
-from jaxik.errors import JaxikError, JaxikWarning
+from jaxik._core.errors import JaxikError, JaxikWarning
 from jaxik.io import files
 from jaxik.io.setups import sections
 from jaxik.io.setups.setup import Setup, parsed

@@ -10,10 +10,11 @@ import jax
 import numpy as np
 
 from jaxik import robots, solver, tasks
-from jaxik.errors import JaxikError
-from jaxik.io import clips, formats
+from jaxik._core.errors import JaxikError
+from jaxik.io import clips, files, robot_files
 from jaxik.io.setups.toml import Table
 from jaxik.model import Link, Model
+from jaxik.model.model import rebuilt
 from jaxik.spatial import Pose, rotations
 from jaxik.tracking import Tracker
 
@@ -66,9 +67,11 @@ def model(table: Table, folder: Path) -> Model:
             packages = {
                 name: folder / table.table("packages").get(name, str) for name in table.table("packages").values
             }
-            options = {"mimics": table.get("mimics", bool, True), "args": table.get("args", dict, {})}
-            result = formats.load(path, packages=packages, **options)
-        return formats.floating(result) if floating else result
+            mimics = table.get("mimics", bool, True)
+            args = table.get("args", dict, {})
+            with files.blame(path):
+                result = robot_files.read(path, mimics, args, packages)
+        return robot_files.floating(result) if floating else result
 
 
 def offset(model: Model, table: Table) -> Model:
@@ -79,7 +82,7 @@ def offset(model: Model, table: Table) -> Model:
     for name, entry in entries.items():
         if "parent" in entry.values:
             with entry.at("parent"):
-                model = model._rebuilt([*model.links, Link(name, entry.name("parent", "frame", model.frames))])
+                model = rebuilt(model, [*model.links, Link(name, entry.name("parent", "frame", model.frames))])
     table.allow(model.frames, "frame")
     pos, quat = np.zeros((len(model.frames), 3)), np.tile(rotations.IDENTITY, (len(model.frames), 1))
     for name, entry in entries.items():
@@ -94,7 +97,7 @@ def limited(model: Model, table: Table) -> Model:
     changes: dict[str, dict[str, Any]] = {limit: {} for limit in LIMITS}
     for name, entry in table.tables().items():
         with entry.at():
-            joint = model._tree.slot(name).joint
+            joint = model.topology.slot(name).joint
         for limit in entry.allow(LIMITS).values:
             count, value = joint.nv if limit in ("max_velocity", "mobility") else joint.nq, entry.get(limit, float)
             with entry.at(limit):
@@ -114,7 +117,7 @@ def limited(model: Model, table: Table) -> Model:
 
 def limb(model: Model, table: Table) -> Limb:
     """[chains.NAME]"""
-    tree, tip = model._tree, table.allow(["root", "tip"]).name("tip", "frame", model.frames)
+    tree, tip = model.topology, table.allow(["root", "tip"]).name("tip", "frame", model.frames)
     lineage = tree.lineage([tree.index(tip)])
     root = table.name("root", "frame", model.frames) if "root" in table.values else model.frames[lineage[0]]
     if tree.index(root) not in lineage:
@@ -257,7 +260,7 @@ def _rotation(table: Table) -> np.ndarray | None:
 
 
 def _by_joint(model: Model, table: Table, key: str) -> dict[str, Any]:
-    values, slots = table.table(key).allow(model.joints, "joint"), model._tree.slots
+    values, slots = table.table(key).allow(model.joints, "joint"), model.topology.slots
     return {name: _shaped(values, name, (n,) if (n := len(slots[name].q)) > 1 else ()) for name in values.values}
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxik.errors import JaxikError
+from jaxik._core.errors import JaxikError
 from jaxik.io import files
 from jaxik.io.setups import sections, toml
 from jaxik.io.setups.toml import Table
@@ -130,7 +130,7 @@ def _merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str
 
 def _limbs(model: Model) -> dict[str, dict[str, str]]:
     """A chain for each run of joints that ends in a leaf, out to the furthest frame that is fixed to its last joint."""
-    tree = model._tree
+    tree = model.topology
     parents, children = tree.parents.tolist(), tree.children
     moves, depth = np.zeros(len(parents) + 1, bool), np.zeros(len(parents) + 1, int)
     for frame in reversed(range(len(parents))):
@@ -149,7 +149,7 @@ def _limbs(model: Model) -> dict[str, dict[str, str]]:
 
 def _limits(model: Model) -> dict[str, dict[str, float]]:
     result = {}
-    for name, (_, _, q, v) in model._tree.slots.items():
+    for name, (_, _, q, v) in model.topology.slots.items():
         limits = {"lower": model.lower[q[0]], "upper": model.upper[q[0]], "max_velocity": model.max_velocity[v[0]]}
         if len(q) == 1 and (finite := {key: float(x) for key, x in limits.items() if math.isfinite(x)}):
             result[name] = finite

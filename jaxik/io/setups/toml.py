@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxik.errors import FileError, JaxikError, unknown
+from jaxik._core.errors import FileError, JaxikError, unknown
 from jaxik.io import files
 
 _KINDS = {str: "text in quotes", bool: "true or false", int: "a whole number", dict: "a table", list: "a list"}

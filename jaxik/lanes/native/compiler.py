@@ -16,7 +16,7 @@ from typing import Any
 
 import jax
 
-from jaxik.errors import JaxikWarning
+from jaxik._core.errors import JaxikWarning
 from jaxik.lanes.graph import Unsupported
 
 _lock = threading.RLock()

@@ -1,0 +1,44 @@
+"""Random numbers from an integer hash, which compiles in a fraction of the time that `jax.random` takes."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik._core.arguments import Array
+from jaxik._core.errors import JaxikError
+
+
+def is_key(value: Any) -> bool:
+    """Whether it holds JAX random keys: typed ones, or the pairs of uint32 that `jax.random.PRNGKey` gives."""
+    if not isinstance(value, jax.Array | np.ndarray):
+        return False
+    return jnp.issubdtype(value.dtype, jax.dtypes.prng_key) or (value.dtype == np.uint32 and value.shape[-1:] == (2,))
+
+
+def as_seed(value: Any) -> Array:
+    """Integers (...) or JAX random keys (...), as uint32."""
+    if isinstance(value, int):
+        return np.uint32(value % 2**32)
+    if is_key(value):
+        first, *_, last = jnp.unstack(jax.random.key_data(value), axis=-1)
+        return last + first * np.uint32(0x9E3779B9)
+    array = value if isinstance(value, jax.Array) else np.asarray(value)
+    if array.dtype.kind not in "iu":
+        raise JaxikError(f"a seed must be an integer or a jax.random.key, not {value!r:.60}")
+    return array.astype(np.uint32)
+
+
+def mixed(seed: Array, number: Array) -> Array:
+    """An unrelated uint32 seed for each integer `number`."""
+    x = jnp.uint32(seed) ^ (jnp.uint32(number) + 1) * np.uint32(0x9E3779B9)
+    for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35):  # MurmurHash3's finaliser
+        x = (x ^ (x >> shift)) * np.uint32(factor)
+    return x ^ (x >> 16)
+
+
+def uniform(seed: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """Numbers in [0, 1)."""
+    return (mixed(seed, jnp.arange(math.prod(shape)).reshape(shape)) >> 8).astype(dtype) / 2**24

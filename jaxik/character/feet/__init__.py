@@ -1,0 +1,1 @@
+"""Foot placement on terrain."""

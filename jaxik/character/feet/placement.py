@@ -1,0 +1,221 @@
+"""Foot placement on terrain, over a whole clip or frame by frame."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik._core.arguments import Array, as_array
+from jaxik._core.batches import Record
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik.character.feet import gait, pelvis, walker
+from jaxik.character.feet.clip_analysis import learn
+from jaxik.character.feet.settings import FootSettings
+from jaxik.character.feet.stance import Build
+from jaxik.character.feet.walker import FeetInfo, Frame
+from jaxik.character.skeleton.legs import Leg, find_up, legs_at, poses_of
+from jaxik.collision.terrain import Terrain
+from jaxik.lanes import batched
+from jaxik.model.clip import Clip
+from jaxik.spatial import Pose, rotations
+from jaxik.spatial.directions import as_axis
+
+
+@pytree
+class FeetState(Record):
+    """What `Feet.step` remembers of a character, as one array."""
+
+    _memory: Array = data(None)
+
+
+@pytree
+class Feet:
+    """Foot placement for the character and gait of one clip. Make it with `Feet.of`.
+
+    Terrain, placements and results are in the clip's own units and axes; the terrain's up is the clip's.
+
+    >>> from jaxik.character import walk
+    >>> Feet.of(walk(seconds=2)).legs[0]
+    Leg(hip='left_thigh', knee='left_shin', ankle='left_foot', ball='left_toe')
+
+    Attributes:
+        velocity: The velocity (3,) at which a clip that walks on the spot travels by default; otherwise zero.
+    """
+
+    clip: Clip
+    settings: FootSettings
+    legs: tuple[Leg, ...] = static()
+    velocity: Array = data(3)
+    _build: Build
+    _cues: Array = data(None, None, None)
+    _loop: bool = static()
+    _radius: int = static()
+
+    @staticmethod
+    def of(
+        clip: Clip,
+        legs: Sequence[Leg] | None = None,
+        settings: FootSettings | None = None,
+        *,
+        up: Array = None,
+        contacts: Array = None,
+        velocity: Array = None,
+        loop: bool = False,
+    ) -> Feet:
+        """Calibrate on a clip, outside `jit`: find its contacts, its floor and the soles of its feet.
+
+        Args:
+            legs: Any number; by default they are found from the skeleton's shape.
+            up: "y", "-z" and so on, or a vector; by default it is found.
+            contacts: Your own labels (keys, legs).
+            velocity: The root velocity (3,) of a clip that walks on the spot; by default that of its planted feet.
+            loop: The clip is a cycle on the spot, whose last key repeats its first; `step` then takes any time.
+        """
+        if not isinstance(clip, Clip) or np.ndim(clip.q) != 2 or len(clip.times) < 2:
+            raise JaxikError("feet are calibrated on one Clip of at least two keys")
+        if not np.isfinite(clip.q).all():
+            raise JaxikError(f"key {np.isfinite(clip.q).all(-1).argmin()} of the clip is not finite; cut or mend it")
+        model, times, settings = clip.model, np.asarray(clip.times, float), settings or FootSettings()
+        poses = poses_of(model, clip.q)
+        up = find_up(model, poses.pos) if up is None else as_axis(up, "up axis")
+        legs = tuple(legs or legs_at(model, poses.pos, up))
+        build, cues, velocity = learn(model, times, poses, legs, up, settings, contacts, velocity, loop)
+        radius = pelvis.radius(times)
+        return Feet(Clip(model, times, clip.q, clip.name), settings, legs, velocity, build, cues, loop, radius)
+
+    @property
+    def up(self) -> Array:
+        """The up direction (3,)."""
+        return rotations.rotate(rotations.inverse(self._build.upright), [0, 0, 1])
+
+    @property
+    def size(self) -> Array:
+        """The mean length of a leg over 0.85 m: the factor from the settings' lengths to the clip's."""
+        return self._build.size
+
+    @property
+    def contacts(self) -> Array:
+        """The clip's contacts (keys, legs)."""
+        return self._cues[..., 0] > 0
+
+    @property
+    def soles(self) -> Array:
+        """Sole points (legs, 3, 3) from each ball joint: heel and ball in the ankle's axes, the tip in the toe's."""
+        return self._build.soles * self.size
+
+    @property
+    def floor(self) -> Pose:
+        """The clip's own floor: the xy plane of this pose."""
+        level = Pose(quat=rotations.inverse(self._build.upright)) @ self._build.level.inverse()
+        return Pose(level.pos * self.size, level.quat)
+
+    def with_settings(self, settings: FootSettings) -> Feet:
+        """The same calibration with other settings. Those of contacts and soles, and `lock`, need `Feet.of` again."""
+        if settings.lock != self.settings.lock:
+            raise JaxikError("locking is part of the calibration; pass these settings to Feet.of")
+        return replace(self, settings=settings)
+
+    def travel(self, time: Array) -> Pose:
+        """The default placement (...) at `time` (...): at the origin, or moving at `velocity`."""
+        passed = (as_array(time, (), "time") - self.clip.times[0])[..., None]
+        return Pose(passed * self.velocity.reshape((1,) * (passed.ndim - 1) + (3,)))
+
+    def plant(
+        self, terrain: Terrain, placement: Pose | None = None, *, scale: Array = 1.0, alpha: Array = 1.0
+    ) -> tuple[Array, FeetInfo]:
+        """The whole clip on a still terrain: its configurations (..., keys, nq), and what was done at each key.
+
+        Args:
+            placement: The character's pose in the world: one, or (..., keys) of them. A single one is the start of
+                the default `travel`. The results leave it out, as the clip does.
+            scale: The character's uniform scale (...).
+            alpha: The weight (...) of the whole layer.
+        """
+        placement = Pose() if placement is None else placement
+        if placement.shape[-1:] != self.clip.times.shape:
+            if placement.shape[-1:] not in ((), (1,)):
+                raise JaxikError(f"a placement needs the shape (), (..., 1) or (..., keys), not {placement.shape}")
+            travel = self.travel(self.clip.times).pos
+            scaled = as_array(scale, (), "scale") * np.ones((1,) * np.ndim(scale))
+            placement = placement @ Pose(scaled[..., None, None] * travel.reshape((1,) * scaled.ndim + travel.shape))
+        placement = placement[...]
+        return _plant(self, _checked(terrain), _Path(placement.pos, placement.quat, scale, alpha))
+
+    def init(self, shape: int | Sequence[int] = ()) -> FeetState:
+        """The state of characters (shape) that have seen no frame. Use it again after a teleport."""
+        memory = walker.pack(walker.blank(len(self.legs), np.dtype(float)), np)
+        shape = (shape,) if isinstance(shape, int) else tuple(shape)
+        return FeetState(jnp.broadcast_to(jnp.asarray(memory, float), (*shape, len(memory))))
+
+    def step(
+        self,
+        state: FeetState,
+        q: Array,
+        terrain: Terrain,
+        dt: Array,
+        *,
+        time: Array = None,
+        contact: Array = None,
+        placement: Pose | None = None,
+        playback: Array = 1.0,
+        scale: Array = 1.0,
+        alpha: Array = 1.0,
+        grounded: Array = True,
+    ) -> tuple[FeetState, Array, FeetInfo]:
+        """One frame: the next state, the animated `q` (..., nq) with its feet placed, and what was done.
+
+        Input that is not finite, or a `dt` that is not positive, returns `q` and the state as they were.
+
+        Args:
+            time: Where in the clip `q` is from. Contacts and the next footprint then come from the clip, carried along
+                the path on which the placement has been moving. Without it, as for live capture, nothing is predicted.
+            contact: Without `time`, your own flags (..., legs); by default a foot that is slow and low is in contact.
+            placement: The character's pose in the world at this same frame; by default `travel(time)`.
+            playback: Seconds of the clip per second, such as the wanted speed over the clip's.
+            scale: The character's uniform scale, which must not change between frames.
+            grounded: False fades the layer out, for a fall.
+        """
+        if time is not None and contact is not None:
+            raise JaxikError("with a time, contacts come from the clip; give your own to Feet.of, or leave out time")
+        if contact is not None:
+            contact = as_array(contact, (len(self.legs),), "contact")
+        q = as_array(q, (self.clip.model.nq,), "q")
+        frame = Frame(q, dt, time, contact, placement, playback, scale, alpha, grounded)
+        return _step(self, state, _checked(terrain), frame)
+
+
+@pytree
+class _Path:
+    pos: Array = data(None, 3)
+    quat: Array = data(None, 4)
+    scale: Array = data()
+    alpha: Array = data()
+
+
+def _checked(terrain: Terrain) -> Terrain:
+    if not isinstance(terrain, Terrain):
+        raise JaxikError(f"the terrain must be a Terrain, such as Terrain.plane(), not {terrain!r:.60}")
+    return terrain
+
+
+@batched("vmap")
+def _plant(feet: Feet, terrain: Terrain, path: _Path) -> tuple[Array, FeetInfo]:
+    body = walker.Walker(feet.clip.model, feet._build, feet.settings, terrain, path.scale)
+    return body.whole(feet.clip.times, feet.clip.q, feet.contacts, Pose(path.pos, path.quat), path.alpha, feet._radius)
+
+
+@batched("vmap")
+def _step(feet: Feet, state: FeetState, terrain: Terrain, frame: Frame) -> tuple[FeetState, Array, FeetInfo]:
+    times, time, cue = feet.clip.times, frame.time, None
+    if frame.placement is None:
+        travel = jnp.zeros(3, frame.q.dtype) if time is None else feet.travel(time).pos
+        frame = replace(frame, placement=Pose(travel * frame.scale, rotations.IDENTITY.astype(travel.dtype)))
+    if time is not None:
+        time = times[0] + (time - times[0]) % feet.clip.duration if feet._loop else time
+        cue = gait.cue_at(times, feet._cues, jnp.nan_to_num(time))
+    body = walker.Walker(feet.clip.model, feet._build, feet.settings, terrain, frame.scale)
+    memory, q, info = body.step(state._memory, frame, cue, feet.velocity)
+    return FeetState(memory), q, info

@@ -1,0 +1,154 @@
+"""A character's lower body in the ground frame: reading it from a configuration, and solving its legs back into one."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik._core.arguments import Array
+from jaxik._core.pytrees import data, pytree, static
+from jaxik.character.feet.gait import TIP
+from jaxik.character.feet.ground import Patch
+from jaxik.character.feet.settings import FootSettings
+from jaxik.character.reach import triangle
+from jaxik.character.skeleton.bones import Posed, own_turn
+from jaxik.character.skeleton.vectors import dot, root, unit
+from jaxik.model import Model
+from jaxik.spatial import Pose, rotations
+
+HIP, KNEE, ANKLE, TOE = range(4)
+
+
+@pytree
+class Build:
+    """What calibration fixes of a body.
+
+    Attributes:
+        bones, root: Each leg's four frames, the ankle standing in for a missing ball, and the free bone above them all.
+        upright, size: The turn from the clip's axes to the ground frame, and the clip's length of that frame's unit.
+        level: The motion that then takes the clip's floor to z = 0.
+        soles, hinges: For each leg, as `gait.soles` and `triangle.hinge_axis` give them.
+    """
+
+    bones: tuple[tuple[int, ...], ...] = static()
+    root: int = static()
+    upright: Array = data(4)
+    size: Array = data()
+    level: Pose
+    soles: Array = data(None, 3, 3)
+    hinges: Array = data(None, 3)
+
+    def entered(self, pose: Pose, scale: Array = 1.0) -> Pose:
+        """A pose in the clip's axes and units, in the ground frame's."""
+        pos = rotations.rotate(self.upright, pose.pos) / (self.size * scale)
+        return Pose(pos, rotations.multiply(self.upright, pose.quat))
+
+    def placement(self, placement: Pose, scale: Array) -> Pose:
+        """A placement in the world as one in the ground frame."""
+        return self.entered(placement, scale) @ Pose(np.zeros(3), rotations.inverse(self.upright))
+
+    def carrier(self, placement: Pose) -> Pose:
+        """What takes the entered clip to a placement in the ground frame, with its floor left at z = 0."""
+        return Pose(placement.pos.at[..., 2].set(0), placement.quat) @ self.level
+
+
+class Stance(NamedTuple):
+    """The animated `joints` (legs, 4) and `root` over a floor at z = 0, and that root as the caller `placed` it."""
+
+    joints: Pose
+    root: Pose
+    placed: Pose
+
+    @property
+    def centre(self) -> Array:
+        """The middle (3,) of the hips."""
+        return self.joints.pos[..., HIP, :].mean(-2)
+
+    @property
+    def feet(self) -> Pose:
+        """Each ball joint's position, with its foot's rotation."""
+        return Pose(self.joints.pos[..., TOE, :], self.joints.quat[..., ANKLE, :])
+
+    @property
+    def soles_turn(self) -> Array:
+        """Each toe's rotation in its foot."""
+        return rotations.multiply(rotations.inverse(self.joints.quat[..., ANKLE, :]), self.joints.quat[..., TOE, :])
+
+    def extensions(self, settings: FootSettings) -> tuple[Array, Array]:
+        """How far each ankle (legs,) should be from its hip at most, and how far the animation has it."""
+        hip, knee, ankle = (self.joints.pos[..., joint, :] for joint in (HIP, KNEE, ANKLE))
+        length = rotations.norm(knee - hip) + rotations.norm(ankle - knee)
+        return settings.max_extension * length, rotations.norm(ankle - hip)
+
+    def motion(self, lean: Array, height: Array) -> Pose:
+        """The body's motion: a turn about its centre, then a rise."""
+        return Pose((self.centre - rotations.rotate(lean, self.centre)).at[2].add(height), lean)
+
+    def ankles(self, offset: Array, tilt: Array) -> Array:
+        """Where the ankles (legs, 3) are once the feet are tilted about their ball joints, and offset."""
+        ball = self.joints.pos[:, TOE]
+        return ball + offset + rotations.rotate(tilt, self.joints.pos[:, ANKLE] - ball)
+
+
+def posed(model: Model, build: Build, q: Array) -> Posed:
+    """The bones that feet need."""
+    return Posed(model, q, np.ravel(build.bones))
+
+
+def read(build: Build, body: Posed, placement: Pose) -> Stance:
+    """The stance of a body at a placement in the ground frame."""
+    carrier, base = build.carrier(placement), build.entered(body.pose(build.root))
+    return Stance(carrier @ build.entered(body.pose(np.array(build.bones))), carrier @ base, placement @ base)
+
+
+def solve(
+    build: Build,
+    settings: FootSettings,
+    body: Posed,
+    stance: Stance,
+    motion: Pose,
+    ankles: Array,
+    tilt: Array,
+    under: Patch,
+    alpha: Array,
+) -> tuple[Array, Array]:
+    """The configuration with the body moved and the feet at their goals, by `alpha`; and the joints (legs, 4, 3)."""
+    joints = motion @ stance.joints
+    aligned = rotations.multiply(tilt, rotations.inverse(motion.quat))
+    parts = joints, build.hinges, build.soles[:, TIP], ankles, aligned, under
+    turns, points = jax.vmap(lambda *leg: _leg(settings, *leg))(*parts)
+    change = stance.placed.inverse() @ motion @ stance.root
+    turns, turn = (rotations.exp(alpha * rotations.log(x)) for x in (turns, change.quat))
+    # In reverse, so that an ankle which stands in for its ball keeps its own turn.
+    by_bone = {leg[k]: turns[i, k] for i, leg in enumerate(build.bones) for k in (TOE, ANKLE, KNEE, HIP)}
+    q = body.turned({build.root: turn, **by_bone}, {build.root: alpha * build.size * change.pos})
+    return jnp.where(alpha > 0, q, body.q), points
+
+
+def _leg(
+    settings: FootSettings, joints: Pose, hinge: Array, tip: Array, goal: Array, foot: Array, under: Patch
+) -> tuple[Array, Array]:
+    hip, knee, ankle, ball = joints.pos
+    bend = triangle.bend(joints.pos[:3], rotations.rotate(joints.quat[HIP], hinge), goal, soften=settings.soften)
+    knee, ball = hip + rotations.rotate(bend.upper, knee - hip), bend.tip + rotations.rotate(foot, ball - ankle)
+    toe = rotations.rotate(rotations.multiply(foot, joints.quat[TOE]), tip)
+    toe_turn = _toe_bend(ball, toe, Patch(*(x[TIP] for x in under)), settings.max_toe_bend)
+    turns = jnp.stack([bend.upper, bend.lower, foot, rotations.multiply(toe_turn, foot)])
+    inherited = jnp.concatenate([rotations.IDENTITY[None].astype(turns.dtype), turns[:-1]])
+    return own_turn(joints.quat, turns, inherited), jnp.stack([hip, knee, bend.tip, ball])
+
+
+def _toe_bend(ball: Array, toe: Array, ground: Patch, limit: Array) -> Array:
+    """The least turn about the ball joint that lifts the tip, at `toe` from it, out of the ground."""
+    scale = 1 / jnp.sqrt(1 + dot(ground.slope, ground.slope))
+    normal, length = jnp.append(-ground.slope, 1) * scale, rotations.norm(toe)
+    height = (ball[2] - ground.height(ball)) * scale
+
+    def elevation(rise: Array) -> Array:
+        return jnp.arctan2(rise, root(length * length - rise * rise))
+
+    angle = jnp.clip(elevation(-height) - elevation(dot(toe, normal)), 0, limit)
+    return rotations.exp(unit(rotations.cross(toe, normal), jnp.zeros_like(toe)) * angle * ground.found)

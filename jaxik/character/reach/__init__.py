@@ -1,0 +1,1 @@
+"""Reaching and looking: two-bone IK, longer chains and gaze."""

@@ -1,0 +1,200 @@
+"""A chain of any length, solved by one of four iterative methods."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes
+from jaxik._core.arguments import Array
+from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.pytrees import choose, data, pytree, replace, static
+from jaxik.character.reach import goals, linkage
+from jaxik.character.reach.goals import TOLERANCE, Goal
+from jaxik.character.reach.iterations import METHODS, Aim, nudged
+from jaxik.character.reach.linkage import Ball, Hinge
+from jaxik.character.skeleton.bones import Posed, joints_of, refuse_uneven_scale
+from jaxik.character.skeleton.vectors import dot
+from jaxik.kinematics.chain import Chain
+from jaxik.lanes import batched
+from jaxik.model import Model
+from jaxik.model.model import as_configuration
+from jaxik.solver import Solution, Status
+from jaxik.spatial import Pose, rotations
+
+
+@pytree
+class BoneChain:
+    """The bones from a root to a tip, and how to solve them. Make it with `BoneChain.of`.
+
+    >>> import jaxik as jk
+    >>> body = jk.robots.humanoid()
+    >>> arm = BoneChain.of(body, "left_upper_arm", "left_hand", method="ccd", point=[0, 0, -0.1])
+    >>> bool(arm.solve(body.home, [0.35, 0.3, 1.1]).success)
+    True
+    """
+
+    model: Model
+    _own: Model
+    method: str = static()
+    point: Array = data(3)
+    iterations: Array = data()
+    damping: Array = data()
+    tolerance: Any = data(tuples=True)
+    relaxed: Any = data(tuples=True)
+    radius: Array = data()
+
+    @staticmethod
+    def of(
+        model: Model,
+        root: str,
+        tip: str,
+        *,
+        method: str = "dls",
+        limits: Mapping[str, Hinge | Ball] | None = None,
+        point: Array = (0.0, 0.0, 0.0),
+        iterations: Array = None,
+        damping: Array = 0.01,
+        tolerance: Array = TOLERANCE,
+        relaxed: Array = None,
+        radius: Array = None,
+    ) -> BoneChain:
+        """Find the bones by name, outside `jit`. The joints of both `root` and `tip` belong to the chain.
+
+        Args:
+            method: "dls", "transpose", "ccd" or "fabrik". The last two solve positions only.
+            limits: A `Hinge` or a `Ball` for bones whose joint is a plain ball, as a clip's are. Other joints keep
+                the model's limits and mobility.
+            point: The effector (3,) in the tip's frame.
+            iterations: By default 32, 200, 32 and 16.
+            damping: Of "dls" [m], for a chain 0.85 m long. It grows with the chain, and with the error.
+            tolerance, relaxed: The errors of a success, and of `Status.RELAXED`, as for `jaxik.solve`.
+            radius: The reach [m] from the first joint; by default the sum of the lengths.
+        """
+        if method not in METHODS:
+            raise unknown("method", method, METHODS)
+        tree, first, last = model.topology, model.topology.index(root), model.topology.index(tip)
+        if first not in (line := tree.lineage([last])):
+            raise JaxikError(f'"{tip}" is not below "{root}"; name bones from the root on')
+        refuse_uneven_scale(tree, last)
+        every = model.links
+        links = [dataclasses.replace(every[i], shapes=()) for i in line if i >= min(joints_of(tree, first) or [first])]
+        for name in limits or ():
+            if name not in (names := [link.name for link in links]):
+                raise unknown("bone of the chain", name, names)
+        if odd := [link.name for link in links if link.joint and (link.joint.mimic or link.joint.kind == "planar")]:
+            raise JaxikError(f'a chain cannot hold the mimic or planar joint of "{odd[0]}"; use jaxik.solve')
+        own = Model.from_links(linkage.limited([dataclasses.replace(links[0], parent=None), *links[1:]], limits or {}))
+        if not own.nv:
+            raise JaxikError(f'no joint moves from "{root}" to "{tip}"; name a root further up')
+        iterations = METHODS[method][1] if iterations is None else iterations
+        return BoneChain(model, own, method, point, iterations, damping, tolerance, relaxed, radius)
+
+    def solve(self, q: Array, goal: Goal | Pose | Array, *, alpha: Array = None) -> Solution:
+        """The best pose for `goal` within the limits, from `q` (..., nq): the animation, or the last frame's answer.
+
+        `alpha` (...) is the layer's weight. Derivatives are those of the iterations, with respect to `q`, the goal and
+        the point; limits and settings have none.
+        """
+        goal = goals.as_goal(goal)
+        if goal.quat is not None and self.method in ("ccd", "fabrik"):
+            raise JaxikError(f'"{self.method}" solves positions only; leave out the rotation, or use "dls"')
+        return _solve(self, _Wish(goal, alpha), as_configuration(self.model, q))
+
+    def reachable(self, q: Array, goal: Goal | Pose | Array) -> Array:
+        """Whether (...) the goal lies in the shell about the first joint. Limits may still keep the tip from it."""
+        return _reachable(self, goals.as_goal(goal), as_configuration(self.model, q))
+
+
+@pytree
+class _Wish:
+    goal: Goal
+    alpha: Array = data()
+
+
+def _posed(chain: BoneChain, goal: Goal, q: Array) -> tuple[Array, Array, Goal, Array]:
+    """The chain's own configuration and offsets, the goal in its own space, and whether the input is usable."""
+    tree = chain.model.topology
+    tip = tree.index(chain._own.frames[-1])
+    parent = int(tree.parents[tree.index(next(name for name in chain._own.frames if name in tree.frames))])
+    body = Posed(chain.model, q, [tip])
+    goal, valid = goal._resolved(chain.model, q, body.pose(tip) @ Pose(chain.point))
+    return *linkage.entered(chain.model, chain._own, q), goal.on(body.pose(parent).inverse()), valid
+
+
+def _shell(chain: BoneChain, own: Model, start: Array, goal: Goal) -> tuple[Array, Array]:
+    """The chain's length, and whether the goal is within its reach."""
+    moving = np.flatnonzero(own.topology.kinds != "fixed")
+    placed = Chain(own, start, [len(own.frames) - 1])
+    points = jnp.concatenate([placed.pose(moving).pos, placed.pose(len(own.frames) - 1).apply(chain.point)[None]])
+    lengths = rotations.norm(jnp.diff(points, axis=0))
+    length = jnp.where(lengths.sum() > 0, lengths.sum(), 1)
+    if goal.pos is None or (own.topology.sliding.any() and chain.radius is None):
+        return length, jnp.bool_(True)
+    distance, outer = rotations.norm(goal.pos - points[0]), lengths.sum() if chain.radius is None else chain.radius
+    return length, (distance <= outer) & (distance >= 2 * lengths.max() - lengths.sum())
+
+
+@batched()
+def _reachable(chain: BoneChain, goal: Goal, q: Array) -> Array:
+    start, offsets, goal, valid = _posed(chain, goal, q)
+    return valid & _shell(chain, linkage.with_offsets(chain._own, offsets), start, goal)[1]
+
+
+@batched()
+def _solve(chain: BoneChain, wish: _Wish, q: Array) -> Solution:
+    start, offsets, goal, valid = _posed(chain, wish.goal, q)
+    bare = replace(chain, model=None, point=None)
+    best, errors, failure, count = lanes.apply(_iterate, bare, (start, offsets, goal, chain.point), tangent=_tangent)
+    solved = linkage.left(chain.model, chain._own, q, best)
+    ending = {"tolerance": chain.tolerance, "relaxed": chain.relaxed, "alpha": wish.alpha, "iterations": count}
+    return goals.verdict(chain.model, q, solved, errors, failure, valid=valid, **ending)
+
+
+def _iterate(chain: BoneChain, inputs: tuple[Array, Array, Goal, Array]) -> tuple[Array, Array, Array, Array]:
+    """The best configuration of the chain's own joints, its errors (2,), why it failed if so, and the iterations."""
+    start, offsets, goal, point = inputs
+    own = linkage.with_offsets(chain._own, offsets)
+    length, within = _shell(replace(chain, point=point), own, start, goal)
+    aim = Aim(own, point, goal, length, chain.damping)
+
+    def measured(q: Array) -> tuple[Array, Array, Array]:
+        errors = goal._errors(aim.tip(aim.chain(q)))
+        return q, rotations.norm(jnp.stack(errors)), rotations.norm(aim.weighted(*errors))
+
+    def stalled(q: Array) -> Array:
+        error, jacobian = aim.linearised(q)
+        return rotations.norm(lanes.dot(error, jacobian)) < 1e-3 * length * rotations.norm(error)
+
+    def unmet(best: tuple[Array, Array, Array]) -> Array:
+        return (best[1] > goals.bounds(chain.tolerance) / 2).any()
+
+    def step(state: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
+        count, q, best = state
+        new = measured(METHODS[chain.method][0](aim, q))
+        return count + 1, new[0], choose(new[2] < best[2], new, best)
+
+    best = measured(aim.clipped(start))
+    q = jnp.where(within & stalled(best[0]), nudged(aim, best[0]), best[0])
+    count, _, best = jax.lax.while_loop(
+        lambda s: unmet(s[2]) & (s[0] < chain.iterations), step, (jnp.int32(0), q, best)
+    )
+    failure = jnp.where(stalled(best[0]), int(Status.SINGULAR), int(Status.NOT_CONVERGED))
+    return best[0], best[1], jnp.where(within, failure, int(Status.OUT_OF_REACH)), count
+
+
+def _tangent(args: Any, result: Any, changes: Any) -> Any:
+    """The derivative of `_iterate` through its matrix, since a loop of unknown length runs only forwards."""
+    leaves, structure = jax.tree.flatten(args[1])
+    matrices = jax.jacfwd(lambda leaves: _iterate(args[0], jax.tree.unflatten(structure, leaves))[:2])(leaves)
+
+    def change(row: list[Array]) -> Array:
+        pairs = zip(row, jax.tree.leaves(changes[1]), strict=True)
+        return sum(dot(matrix.reshape(len(matrix), -1), x.reshape(1, -1)) for matrix, x in pairs)
+
+    return *map(change, matrices), *result[2:]

@@ -1,0 +1,150 @@
+"""Goals, and what every character solve says of how it met one."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik._core.arguments import Array, as_array, as_pair
+from jaxik._core.errors import JaxikError
+from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik.character.skeleton import spaces
+from jaxik.character.skeleton.bones import Posed
+from jaxik.character.skeleton.smoothing import decay
+from jaxik.collision.terrain import Hit, Terrain
+from jaxik.model import Model
+from jaxik.solver import Solution, Status
+from jaxik.spatial import Pose, rotations
+
+TOLERANCE = (0.002, math.radians(1))  # [m], [rad]
+
+
+@pytree
+class Goal:
+    """A position `pos` (..., 3), a rotation `quat` (..., 4) or both, for a tip, in component space.
+
+    Attributes:
+        relative_to: A bone in whose animated frame the goal is given instead.
+        additive: The goal is a change to the animated tip instead, along and about the component axes.
+
+    >>> controller = Pose([1, 0, 1], [0, 0, 0, 1])
+    >>> Goal([0.1, 0, 0]).on(controller).from_world(Pose([0.4, 0, 0]), scale=0.5).pos.tolist()
+    [1.0, 0.0, 2.0]
+    """
+
+    pos: Array = data(3, default=None)
+    quat: Array = data(4, default=None)
+    relative_to: str | None = static(default=None, kw_only=True)
+    additive: bool = static(default=False, kw_only=True)
+
+    def _check(self) -> None:
+        if self.pos is None and self.quat is None:
+            raise JaxikError("a Goal needs a position, a rotation or both")
+        if self.additive and self.relative_to:
+            raise JaxikError("a Goal is either relative to a bone or a change to the tip, not both")
+
+    @staticmethod
+    def on_surface(
+        terrain: Terrain, origin: Array, direction: Array, *, length: Array = 2.0, gap: Array = 0.02, mask: Array = -1
+    ) -> tuple[Goal, Hit]:
+        """The world goal `gap` [m] off the surface that a ray meets, and the hit; on a miss, near the ray's end."""
+        hit = terrain.raycast(origin, direction, length, mask)
+        return Goal(spaces.to_world(Pose(hit.normal), Pose(hit.point), gap).pos), hit
+
+    def on(self, carrier: Pose) -> Goal:
+        """This goal, given in the frame of a moving object, in the space where that object is at `carrier`."""
+        return self._with(carrier @ self._pose())
+
+    def from_world(self, placement: Pose, scale: Array = 1.0) -> Goal:
+        """This world goal in the component space of a character, at its placement of the same frame."""
+        return self._with(spaces.to_component(self._pose(), placement, scale))
+
+    def moved(self, pos: Array = (0.0, 0.0, 0.0), quat: Array = (1.0, 0.0, 0.0, 0.0)) -> Goal:
+        """This goal after a change along and about the axes that it is given in."""
+        own = self._pose()
+        return self._with(Pose(rotations.add(own.pos, pos), rotations.multiply(quat, own.quat)))
+
+    def towards(self, other: Goal, dt: Array, half_life: Array = 0.1) -> Goal:
+        """This goal after following `other` for `dt` [s]: smoothing, at any frame rate alike."""
+        if len({jax.tree.structure(self), jax.tree.structure(other)}) > 1:
+            raise JaxikError("a goal can follow only one with the same parts, given in the same space")
+        own, end, share = self._pose(), other._pose(), 1 - decay(half_life, as_array(dt, (), "dt"))
+        pos = spaces.to_world(Pose(rotations.add(end.pos, -own.pos)), Pose(own.pos), share).pos
+        return self._with(Pose(pos, rotations.slerp(own.quat, end.quat, share)))
+
+    def _resolved(self, model: Model, q: Array, tip: Pose) -> tuple[Goal, Array]:
+        """For one problem: the goal in component space, and whether it is usable. If not, it is the animated `tip`."""
+        own = self._pose()
+        valid = jnp.isfinite(own.pos).all() & jnp.isfinite(own.quat).all() & (own.quat != 0).any()
+        own = Pose(jnp.where(valid, own.pos, 0), rotations.normalize(jnp.where(valid, own.quat, 1)))
+        if self.relative_to:
+            bone = model.topology.index(self.relative_to)
+            own = Posed(model, q, [bone]).pose(bone) @ own
+        elif self.additive:
+            own = Pose(tip.pos + own.pos, rotations.multiply(own.quat, tip.quat))
+        own = jax.tree.map(lambda x, animated: jnp.where(valid, x, animated).astype(q.dtype), own, tip)
+        return replace(self._with(own), relative_to=None, additive=False), valid & jnp.isfinite(q).all()
+
+    def _errors(self, tip: Pose) -> tuple[Array, Array]:
+        """For one resolved goal: the way (3,) from `tip` to it, and the rotation vector (3,); zero where it is free."""
+        zeros = jnp.zeros_like(tip.pos)
+        turn = None if self.quat is None else rotations.multiply(self.quat, rotations.inverse(tip.quat))
+        return zeros if self.pos is None else self.pos - tip.pos, zeros if turn is None else rotations.log(turn)
+
+    def _pose(self) -> Pose:
+        return Pose(**{name: x for name, x in (("pos", self.pos), ("quat", self.quat)) if x is not None})
+
+    def _with(self, pose: Pose) -> Goal:
+        return replace(self, pos=None if self.pos is None else pose.pos, quat=None if self.quat is None else pose.quat)
+
+
+def as_goal(goal: Any) -> Goal:
+    """A goal from a `Goal`, a `Pose` or a position."""
+    return goal if isinstance(goal, Goal) else Goal(goal.pos, goal.quat) if isinstance(goal, Pose) else Goal(goal)
+
+
+def bounds(tolerance: Any) -> Array:
+    """One problem's tolerance as metres and radians (2,)."""
+    return jnp.stack(as_pair(tolerance))
+
+
+def verdict(
+    model: Model,
+    start: Array,
+    q: Array,
+    errors: Array,
+    failure: Array,
+    *,
+    valid: Array,
+    tolerance: Array,
+    relaxed: Array,
+    alpha: Array,
+    iterations: Array = 1,
+) -> Solution:
+    """The solution at `q`, with `errors` (2,), whose status is `failure` unless those are within a tolerance."""
+    within = errors <= bounds(tolerance)
+    if relaxed is not None:
+        failure = jnp.where((within | (errors <= bounds(relaxed))).all(), int(Status.RELAXED), failure)
+    status = jnp.where(within.all(), int(Status.SUCCESS), failure)
+    valid = valid & jnp.isfinite(q).all() & (alpha is None or jnp.isfinite(alpha))
+    q = jnp.where(valid, q if alpha is None else spaces.layered(model, start, q, alpha), start)
+    status, errors = jnp.where(valid, status, int(Status.INVALID)), jnp.where(valid, errors, np.nan)
+    return Solution(q, status.astype(jnp.int32), errors[None], jnp.int32(iterations), jnp.int32(1))
+
+
+def warning(solution: Solution, error: Array = 0.02) -> Array:
+    """Whether (...) a solve left any tip further than `error` [m] from its goal, which a viewer would notice."""
+    return ~(solution.errors[..., 0].max(-1) <= error)
+
+
+def fade(alpha: Array, solution: Solution, dt: Array, half_life: Array = 0.1) -> Array:
+    """The next `alpha` (...) of a layer: it rises while solves succeed, if only relaxed, and falls while they fail.
+
+    `blend(model, fallback, solution.q, alpha)` then passes to the animation, or any other clip, without a pop.
+    """
+    wanted = solution.success | (solution.status == int(Status.RELAXED))
+    return wanted + (alpha - wanted.astype(solution.q.dtype)) * decay(half_life, dt)

@@ -1,0 +1,190 @@
+"""One iteration of each method for longer chains. All stay within the limits.
+
+A chain here is a whole model whose frames form one line, with the goal in its own space.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes
+from jaxik._core.arguments import Array
+from jaxik.character.reach.goals import Goal
+from jaxik.character.skeleton.bones import HINGES
+from jaxik.character.skeleton.legs import LEG_LENGTH
+from jaxik.character.skeleton.vectors import across, dot, unit
+from jaxik.kinematics import space
+from jaxik.kinematics.chain import Chain
+from jaxik.model import Model, limits
+from jaxik.solver.damping import damped_step
+from jaxik.spatial import Pose, rotations
+
+_LEVER = 0.1  # [m] that a radian of error counts as
+_CAP = 0.2  # [rad] in one step
+_NUDGE = 0.4  # [rad]
+
+
+class Aim(NamedTuple):
+    """A chain, the effector's `point` in its last frame, its goal, its whole `length`, and the least `damping` [m]."""
+
+    model: Model
+    point: Array
+    goal: Goal
+    length: Array
+    damping: Array
+
+    def chain(self, q: Array) -> Chain:
+        return Chain(self.model, q, [len(self.model.frames) - 1])
+
+    def tip(self, chain: Chain) -> Pose:
+        return chain.pose(len(self.model.frames) - 1) @ Pose(self.point)
+
+    def clipped(self, q: Array) -> Array:
+        return limits.project(jnp, self.model.topology, *space.bounds(self.model, q.dtype), q)
+
+    def moved(self, q: Array, step: Array) -> Array:
+        return self.clipped(space.integrate(self.model.topology, q, step))
+
+    def weighted(self, linear: Array, angular: Array) -> Array:
+        """The rows that the goal has, all in metres."""
+        rows = (self.goal.pos, linear), (self.goal.quat, angular * _LEVER * self.length / LEG_LENGTH)
+        return jnp.concatenate([row for wanted, row in rows if wanted is not None])
+
+    def linearised(self, q: Array) -> tuple[Array, Array]:
+        """The error (m,), and the Jacobian (m, nv) with respect to steps divided by their mobility."""
+        chain = self.chain(q)
+        jacobian = chain.jacobian(len(self.model.frames) - 1, self.tip(chain).pos) * self.model.mobility[None]
+        return self.weighted(*self.goal._errors(self.tip(chain))), self.weighted(jacobian[:3], jacobian[3:])
+
+    def free(self, q: Array, step: Array) -> Array:
+        """Which coordinates (nv,) this step does not press against a limit."""
+        index, (lower, upper) = space.position_index(self.model.topology), space.bounds(self.model, q.dtype)
+        return ~(((q <= lower)[index] & (step < 0)) | ((q >= upper)[index] & (step > 0)))
+
+    def stepped(self, q: Array, step: Array) -> Array:
+        step = step * self.model.mobility
+        angles = jnp.where(self.model.topology.sliding, step / self.length, step)
+        return self.moved(q, step * _CAP / jnp.maximum(abs(angles).max(), _CAP))
+
+
+def dls(aim: Aim, q: Array) -> Array:
+    """Damped least squares, solved again without the joints that it presses against their limits."""
+    error, jacobian = aim.linearised(q)
+    damping = (aim.damping * aim.length / LEG_LENGTH) ** 2 + 0.04 * dot(error, error)
+    step = damped_step(jacobian, -error, damping, by_rows=True)
+    return aim.stepped(q, damped_step(jacobian * aim.free(q, step)[None], -error, damping, by_rows=True))
+
+
+def transpose(aim: Aim, q: Array) -> Array:
+    """Along `Jt e`, as far as brings the linearised tip nearest."""
+    error, jacobian = aim.linearised(q)
+    step = lanes.dot(error, jacobian)
+    step = step * aim.free(q, step)
+    motion = lanes.dot(jacobian, step)
+    return aim.stepped(q, step * dot(error, motion) / (dot(motion, motion) + (1e-4 * aim.length) ** 6 + 1e-18))
+
+
+def ccd(aim: Aim, q: Array) -> Array:
+    """From the tip to the root, turn each joint so that the tip comes nearest to the goal."""
+    chain, point = aim.chain(q), aim.point
+    for frame in reversed(range(len(aim.model.frames))):
+        q = _pointed(aim, q, frame, point[None], chain.pose(frame).inverse().apply(aim.goal.pos)[None])
+        point = _local(aim, q, frame).apply(point)
+    return q
+
+
+def fabrik(aim: Aim, q: Array) -> Array:
+    """A backward and a forward pass on the joints' positions, then the least turn of each joint towards them.
+
+    After Aristidou and Lasenby, "FABRIK", 2011.
+    """
+    tree, chain = aim.model.topology, aim.chain(q)
+    places = [frame for frame in range(len(tree.frames)) if _starts_bone(aim, frame)]
+    start = [*chain.pose(places).pos, aim.tip(chain).pos]
+    points, spans = [*start[:-1], aim.goal.pos], [b - a for a, b in itertools.pairwise(start)]
+
+    def pulled(fixed: Array, loose: Array, span: Array) -> Array:
+        least = 1e-6 * aim.length
+        return fixed + rotations.norm(span) * unit(loose - fixed, unit(span, span, least), least)
+
+    for i in reversed(range(1, len(spans))):
+        points[i] = pulled(points[i + 1], points[i], -spans[i])
+    for i, span in enumerate(spans):
+        points[i + 1] = pulled(points[i], points[i + 1], span)
+
+    carrier = Pose(jnp.zeros(3, q.dtype), rotations.IDENTITY.astype(q.dtype))
+    for frame in range(len(tree.frames)):
+        later = sum(place <= frame for place in places)
+        # A hinge may lie along its own bone, so it minds all the joints after it; any other joint, only the next.
+        chosen = slice(later, None if tree.kinds[frame] in HINGES else later + 1)
+        own = chain.pose(frame).inverse().apply(jnp.stack(start[chosen]))
+        wanted = (carrier @ _local(aim, q, frame)).inverse().apply(jnp.stack(points[chosen]))
+        q = _pointed(aim, q, frame, own, wanted)
+        carrier = carrier @ _local(aim, q, frame)
+    # Positions know nothing of hinges and limits. What those kept from the tip, the joints then make up in turn.
+    return q if set(tree.kinds) <= {"ball", "fixed"} else ccd(aim, q)
+
+
+def nudged(aim: Aim, q: Array) -> Array:
+    """A straight chain with each later joint bent to the side where it has more room, and still aimed at the goal."""
+    model, tree, parts = aim.model, aim.model.topology, []
+    starts = [frame for frame in range(len(tree.frames)) if _starts_bone(aim, frame)] + [len(tree.frames)]
+    for slot in tree.slots.values():
+        if slot.joint.kind == "ball":
+            below = [pos for pos in tree.origins[0][slot.frame + 1 :] if pos.any()]
+            way = rotations.perpendicular(below[0] if below else aim.point + 1e-9)
+        else:
+            index = np.array(slot.q)
+            way = jnp.where(q[index] - model.lower[index] > model.upper[index] - q[index], -1, 1)
+        parts.append(way * (slot.frame >= starts[1] and slot.joint.kind != "prismatic"))
+    q = aim.moved(q, _NUDGE * jnp.concatenate(parts).astype(q.dtype) * (model.mobility > 0))
+    for frame in range(starts[1]) if aim.goal.pos is not None else ():
+        chain = aim.chain(q)
+        seen = chain.pose(frame).inverse().apply(jnp.stack([aim.tip(chain).pos, aim.goal.pos]))
+        q = _pointed(aim, q, frame, seen[:1], seen[1:])
+    return q
+
+
+def _starts_bone(aim: Aim, frame: int) -> bool:
+    """Whether it is a joint at another place than the joint before it, and does more than twist its bone."""
+    tree, offsets = aim.model.topology, aim.model.topology.origins[0]
+    before = [i for i in range(frame) if tree.kinds[i] != "fixed"]
+    if tree.kinds[frame] == "fixed" or not before:
+        return tree.kinds[frame] != "fixed"
+    bone = offsets[frame + 1] if frame + 1 < len(offsets) else np.zeros(3)
+    twists = tree.kinds[frame] in HINGES and abs(bone @ tree.axes[frame, 2]) > 0.9999 * np.linalg.norm(bone)
+    return bool(offsets[before[-1] + 1 : frame + 1].any()) and not twists
+
+
+def _local(aim: Aim, q: Array, frame: int) -> Pose:
+    return aim.chain(q).local_poses()[frame]
+
+
+def _pointed(aim: Aim, q: Array, frame: int, points: Array, goals: Array) -> Array:
+    """`q` with one joint moved, by its mobility, to bring `points` (n, 3) towards `goals`; both are in its frame."""
+    tree = aim.model.topology
+    if tree.kinds[frame] == "fixed":
+        return q
+    slot, kind, axes = tree.drives[frame][0], tree.kinds[frame], tree.axes[frame].astype(q.dtype)
+    least, own = 1e-5 * aim.length, slice(slot.q.start, slot.q.stop)
+    if kind == "prismatic":
+        step = dot((goals - points).mean(0), axes[2])[None]
+    elif kind in HINGES:
+        points, goals = across(points, axes[2:]), across(goals, axes[2:])
+        sine, cosine = dot(rotations.cross(points, goals).sum(0), axes[2]), dot(points, goals).sum()
+        step = jnp.arctan2(sine, jnp.where(abs(sine) + abs(cosine) < least * aim.length, aim.length**2, cosine))[None]
+    else:
+        point = unit(points[0], axes[2], least)
+        turn = rotations.between(point, unit(goals[0], point, least))
+        step = rotations.log(turn) * (rotations.norm(points[0]) > least)
+        if kind == "swing":
+            axis = rotations.rotate(rotations.multiply(rotations.exp(dot(axes[:2].T, q[own][None])), turn), axes[2])
+            step = dot(axes[:2], rotations.log(rotations.between(axes[2], axis))[None]) - q[own]
+    whole = jnp.zeros(tree.nv, q.dtype).at[slot.v.start : slot.v.stop].set(step)
+    mobility = aim.model.mobility
+    return q.at[own].set(aim.moved(q, whole * mobility / jnp.maximum(mobility.max(), 1e-9))[own])
+
+
+METHODS = {"dls": (dls, 32), "transpose": (transpose, 200), "ccd": (ccd, 32), "fabrik": (fabrik, 16)}

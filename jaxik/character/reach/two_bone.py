@@ -1,0 +1,171 @@
+"""Closed-form IK for an arm or a leg."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik._core.arguments import Array
+from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik.character.reach import goals, triangle
+from jaxik.character.reach.goals import TOLERANCE, Goal
+from jaxik.character.skeleton import spaces
+from jaxik.character.skeleton.bones import BALLS, Posed, bone_index, descends, own_turn
+from jaxik.character.skeleton.legs import poses_of
+from jaxik.lanes import batched
+from jaxik.model import Model
+from jaxik.model.model import as_configuration
+from jaxik.solver import Solution, Status
+from jaxik.spatial import Pose, rotations
+from jaxik.spatial.directions import as_axis
+
+_KEEPS = ("component", "local")
+
+
+@pytree
+class TwoBone:
+    """Three joints of a model that are solved in closed form. Make it with `TwoBone.of`.
+
+    >>> import jaxik as jk
+    >>> body = jk.robots.humanoid()
+    >>> arm = TwoBone.of(body, "left_upper_arm", "left_forearm", "left_hand")
+    >>> bool(arm.solve(body.home, [0.35, 0.2, 1.2], keep="local").success)
+    True
+    """
+
+    model: Model
+    _bones: tuple[int, ...] = static()
+    _hinge: Array = data(3)
+
+    @staticmethod
+    def of(model: Model, upper: str, middle: str, tip: str, *, q: Array = None, hinge: Array = None) -> TwoBone:
+        """Find the bones by name, outside `jit`. Twist bones may lie between them.
+
+        Args:
+            q: Configurations (..., nq), such as a clip's, whose most bent one gives the hinge; by default `home`.
+            hinge: Or the axis (3,), in the upper bone's frame, about which a straight limb bends.
+        """
+        roles = (upper, 3, "upper bone"), (middle, 1, "middle bone"), (tip, 0, "tip")
+        bones = tuple(bone_index(model, *role) for role in roles)
+        descends(model.topology, *bones)
+        q = as_configuration(model, model.home if q is None else q).reshape(-1, model.nq)
+        joints = poses_of(model, q)[:, np.array(bones)]
+        spans = np.diff(joints.pos[0], axis=0)
+        lengths = np.linalg.norm(spans, axis=-1)
+        if not lengths.min() > 1e-4 * lengths.max():
+            raise JaxikError(f'"{(upper, middle)[lengths.argmin()]}" has no length; name joints that lie apart')
+        hinge = triangle.hinge_axis(model, bones, joints) if hinge is None else as_axis(hinge, "hinge axis")
+        askew = abs(spans @ rotations.rotate(joints.quat[0, 0], hinge) / lengths).max() > 1e-4
+        if askew and model.topology.kinds[bones[1]] not in BALLS:
+            raise JaxikError(f'the hinge of "{middle}" is not at right angles to both bones; use a BoneChain')
+        return TwoBone(model, bones, hinge)
+
+    def solve(
+        self,
+        q: Array,
+        goal: Goal | Pose | Array,
+        *,
+        pole: Array = None,
+        pole_direction: Array = None,
+        twist: Array = None,
+        soften: Array = 1.0,
+        keep: str = "component",
+        point: Array = None,
+        alpha: Array = None,
+        tolerance: Array = TOLERANCE,
+        relaxed: Array = None,
+    ) -> Solution:
+        """Bring the tip to `goal`, over the animated `q` (..., nq). Too far a goal is pointed at.
+
+        The closed form knows no limits: hinges are clipped to theirs afterwards, and the errors show what that cost.
+
+        Args:
+            pole, pole_direction: A point or a direction (..., 3) for the middle joint to face; by default the animated
+                plane is kept.
+            twist: A further roll (...) [rad] about the line to the goal.
+            soften: The share of full reach from which the limb straightens softly; 0.97 suits legs.
+            keep: Which rotation the tip keeps when the goal has none: "component" or "local".
+            point: The effector (..., 3) in the tip's frame, such as a sole.
+            alpha: The layer's weight (...). Errors and status are those of full weight.
+            tolerance, relaxed: The errors of a success, and of `Status.RELAXED`, as for `jaxik.solve`.
+        """
+        if keep not in _KEEPS:
+            raise unknown("rotation to keep", keep, _KEEPS)
+        if pole is not None and pole_direction is not None:
+            raise JaxikError("give either a pole or a pole_direction")
+        goal = goals.as_goal(goal)
+        if keep == "local" and point is not None and goal.quat is None:
+            raise JaxikError('with keep="local" a point turns with the limb; name a frame there as the tip instead')
+        options = _Options(pole, pole_direction, twist, soften, keep, point, alpha, tolerance, relaxed)
+        return _solve(self, goal, options, as_configuration(self.model, q))
+
+    def stretched(self, q: Array, goal: Goal | Pose | Array, limit: Array = 1.2) -> TwoBone:
+        """The limb with both bones lengthened, up to `limit` times, as far as `goal` is beyond its reach.
+
+        Lengths are geometry, so solve with the result, and pose the character with its `model`.
+        """
+        factor = _stretch(self, goals.as_goal(goal), _Limit(limit), as_configuration(self.model, q))
+        tree, (upper, _, tip), geometry = self.model.topology, self._bones, self.model.geometry
+        chosen = np.isin(range(len(tree.frames)), list(set(tree.lineage([tip])) - set(tree.lineage([upper]))))
+        longer = Pose(spaces.stretched(geometry.pos, chosen, factor), geometry.quat)
+        return replace(self, model=self.model.with_geometry(longer))
+
+
+@pytree
+class _Options:
+    pole: Array = data(3)
+    pole_direction: Array = data(3)
+    twist: Array = data()
+    soften: Array = data()
+    keep: str = static()
+    point: Array = data(3)
+    alpha: Array = data()
+    tolerance: Any = data(tuples=True)
+    relaxed: Any = data(tuples=True)
+
+
+@pytree
+class _Limit:
+    limit: Array = data()
+
+
+@batched()
+def _stretch(limb: TwoBone, goal: Goal, most: _Limit, q: Array) -> Array:
+    joints = Posed(limb.model, q, limb._bones).pose(list(limb._bones))
+    goal, _ = goal._resolved(limb.model, q, joints[2])
+    distance = rotations.norm(joints.pos[2] + goal._errors(joints[2])[0] - joints.pos[0])
+    return jnp.clip(distance / rotations.norm(jnp.diff(joints.pos, axis=0)).sum(), 1, most.limit)
+
+
+@batched()
+def _solve(limb: TwoBone, goal: Goal, options: _Options, q: Array) -> Solution:
+    model, bones = limb.model, list(limb._bones)
+    body = Posed(model, q, bones)
+    joints, effector = body.pose(bones), Pose() if options.point is None else Pose(options.point)
+    goal, valid = goal._resolved(model, q, joints[2] @ effector)
+    quat = joints.quat[2] if goal.quat is None else goal.quat
+    pos = (joints[2] @ effector).pos if goal.pos is None else goal.pos
+    pole = options.pole_direction if options.pole is None else options.pole - joints.pos[0]
+    bend = triangle.bend(
+        joints.pos,
+        rotations.rotate(joints.quat[0], limb._hinge),
+        pos - rotations.rotate(quat, effector.pos),
+        rigid=model.topology.kinds[bones[1]] not in BALLS,
+        pole=pole,
+        twist=options.twist,
+        soften=options.soften,
+    )
+    turns: dict[int, Any] = {
+        bones[0]: own_turn(joints.quat[0], bend.upper),
+        bones[1]: own_turn(joints.quat[1], bend.lower, bend.upper),
+    }
+    if goal.quat is not None or options.keep == "component":
+        whole = rotations.multiply(quat, rotations.inverse(joints.quat[2]))
+        turns[bones[2]] = own_turn(joints.quat[2], whole, bend.lower)
+    solved = body.turned(turns, within_limits=True)
+    errors = rotations.norm(jnp.stack(goal._errors(Posed(model, solved, bones).pose(bones[2]) @ effector)))
+    ending = {"tolerance": options.tolerance, "relaxed": options.relaxed, "alpha": options.alpha}
+    return goals.verdict(model, q, solved, errors, int(Status.OUT_OF_REACH), valid=valid, **ending)

@@ -1,0 +1,1 @@
+"""A skeleton: its bones, spaces and layers, and the anatomy of a biped."""

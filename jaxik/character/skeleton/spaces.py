@@ -1,0 +1,180 @@
+"""Spaces and layers.
+
+*Local* poses are relative to the parent bone, *component* poses to the character's origin, as `fk` gives them, and
+*world* poses add the character's placement and uniform scale.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes
+from jaxik._core.arguments import Array, as_array, as_names, is_traced
+from jaxik._core.compiled import jit
+from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.pytrees import cast, float_dtype
+from jaxik.character.skeleton.bones import BALLS, HINGES
+from jaxik.character.skeleton.vectors import dot, twist_angle
+from jaxik.kinematics import space
+from jaxik.kinematics.chain import Chain, origins
+from jaxik.model import Model
+from jaxik.model.model import as_configuration
+from jaxik.spatial import Pose, rotations
+
+_SPACES = ("local", "component", "world")
+
+
+def to_world(pose: Pose, placement: Pose | None = None, scale: Array = 1.0) -> Pose:
+    """A component pose (...) in the world, for a character of this `placement` (...) and `scale` (...)."""
+    return (placement or Pose()) @ Pose(_times(pose.pos, scale), pose.quat)
+
+
+def to_component(pose: Pose, placement: Pose | None = None, scale: Array = 1.0) -> Pose:
+    """The inverse of `to_world`."""
+    own = (placement or Pose()).inverse() @ pose
+    return Pose(_times(own.pos, 1 / as_array(scale, (), "scale")), own.quat)
+
+
+def bone_poses(
+    model: Model, q: Array, space: str = "component", *, placement: Pose | None = None, scale: Array = 1.0
+) -> Pose:
+    """The poses (..., frames) of all frames at `q` (..., nq), in the space "local", "component" or "world"."""
+    poses = Pose(*_apply(_poses, _is_local(space), (None, 1), model, as_configuration(model, q)))
+    return to_world(poses, *_per_frame(placement, scale)) if space == "world" else poses
+
+
+def configuration(
+    model: Model, poses: Pose, space: str = "component", *, placement: Pose | None = None, scale: Array = 1.0
+) -> Array:
+    """The inverse of `bone_poses`. What a joint cannot do is left out, and a hinge comes back within half a turn."""
+    if poses.shape[-1:] != (len(model.frames),):
+        raise JaxikError(f"poses must have shape (..., {len(model.frames)}), one for each frame, not {poses.shape}")
+    poses = to_component(poses, *_per_frame(placement, scale)) if space == "world" else poses[...]
+    return _apply(_configuration, _is_local(space), (None, 2, 2), model, poses.pos, poses.quat)
+
+
+def placed(model: Model, q: Array, placement: Pose) -> Array:
+    """`q` (..., nq) with a `placement` (...) moved into its root's free joint, as for saving a clip that travels."""
+    tree, q = model.topology, as_configuration(model, q)
+    roots = [slot for slot in tree.slots.values() if sum(i in tree.drives for i in tree.lineage([slot.frame])) == 1]
+    if any(slot.joint.kind != "free" for slot in roots):
+        raise JaxikError(f'"{model.name}" is fixed to the world; give it a floating base')
+    values = {name: q[..., np.array(slot.q) if len(slot.q) > 1 else slot.q[0]] for name, slot in tree.slots.items()}
+    for slot in roots:
+        base = functools.reduce(Pose.__matmul__, (model.geometry[..., i] for i in tree.lineage([slot.frame])))
+        own = values[slot.joint.name]
+        values[slot.joint.name] = base.inverse() @ placement @ base @ Pose(own[..., :3], own[..., 3:])
+    return model.configuration(values)
+
+
+def bone_mask(model: Model, branches: str | Sequence[str], without: str | Sequence[str] = ()) -> np.ndarray:
+    """A weight (frames,) of 1 for these bones and all below them, but for the branches `without`; otherwise 0."""
+
+    def below(names: str | Sequence[str]) -> np.ndarray:
+        roots = [model.topology.index(name) for name in as_names(names)]
+        return np.array([np.isin(roots, model.topology.lineage([i])).any() for i in range(len(model.frames))])
+
+    return (below(branches) & ~below(without)).astype(float)
+
+
+def blend(model: Model, q: Array, other: Array, alpha: Array, mask: Array = None) -> Array:
+    """`q` (..., nq) moved towards `other` by `alpha` (...), each local rotation along its short arc.
+
+    0 gives `q` exactly and 1 gives `other`. `mask` (..., frames) has a further weight for each bone.
+
+    >>> arm = Model.from_dh(a=[0.4, 0.3], alpha=0, d=0)
+    >>> blend(arm, [0, 0], [1, 1], 0.5, bone_mask(arm, "link2")).tolist()
+    [0.0, 0.5]
+    """
+    mask = None if mask is None else as_array(mask, (len(model.frames),), "a bone mask")
+    q, other = (as_configuration(model, x) for x in (q, other))
+    return _apply(_blend, None, (None, 1, 1, 0, 1), model, q, other, as_array(alpha, (), "alpha"), mask)
+
+
+def scaled(model: Model, factor: Array, bone: str | None = None) -> Model:
+    """The model with everything below `bone`, or all of it, uniformly larger by `factor` (...), which may be traced.
+
+    The travel of free and sliding joints is in `q`, and stays as it is.
+    """
+    if not is_traced(factor := as_array(factor, (), "factor")) and not np.all(factor > 0):
+        raise JaxikError("a scale must be above zero; a mirrored rig needs bones of its own")
+    below = np.ones(len(model.frames), bool) if bone is None else bone_mask(model, bone)[model.topology.parents] > 0
+    below &= (model.topology.parents >= 0) | (bone is None)
+    return model.with_geometry(Pose(stretched(model.geometry.pos, below, factor), model.geometry.quat))
+
+
+def stretched(offsets: Array, chosen: np.ndarray, factor: Array) -> Array:
+    """`offsets` (..., frames, 3) with the `chosen` (frames,) ones longer by `factor` (...)."""
+    return _times(offsets, 1 + _times(chosen.astype(np.float32), factor - 1))
+
+
+def layered(model: Model, q: Array, other: Array, weights: Array) -> Array:
+    """One configuration moved towards another by a weight: one number, or one for each frame."""
+    tree = model.topology
+    owners = np.array([slot.frame for slot in tree.slots.values() for _ in slot.v], int)
+    weights = jnp.clip(jnp.broadcast_to(weights, (len(tree.frames),))[owners], 0, 1)
+    between = space.integrate(tree, q, weights * space.difference(tree, q, other))
+    own = weights[space.velocity_index(tree)]
+    exact = jax.lax.stop_gradient(jnp.where(own == 0, q, other))
+    # At either end the value is exact, while the derivative stays that of the arc.
+    change = between - jax.lax.stop_gradient(between)
+    return jnp.where((own == 0) | (own == 1), exact + jnp.where(exact * between < 0, -change, change), between)
+
+
+@jit(static_argnums=(0, 1, 2))
+def _apply(function: Any, static: Any, ranks: Any, model: Model, *values: Array) -> Any:
+    return lanes.apply(function, *cast((model, *values), float_dtype(values[0])), rank=ranks, static=(static,))
+
+
+def _blend(_: None, model: Model, q: Array, other: Array, alpha: Array, mask: Array) -> Array:
+    return layered(model, q, other.astype(q.dtype), alpha if mask is None else alpha * mask)
+
+
+def _poses(local: bool, model: Model, q: Array) -> tuple[Array, Array]:
+    chain = Chain(model, q, range(len(model.frames)))
+    poses = chain.local_poses() if local else chain.pose(chain.frames)
+    return poses.pos, poses.quat
+
+
+def _configuration(local: bool, model: Model, pos: Array, quat: Array) -> Array:
+    tree, poses = model.topology, Pose(pos, rotations.normalize(quat))
+    if not local:
+        world = jax.tree.map(lambda x, one: jnp.concatenate([x, one[None].astype(x.dtype)]), poses, Pose())
+        poses = world[tree.parents].inverse() @ poses
+    motions, parts = origins(model, pos.dtype).inverse() @ poses, [jnp.zeros(0, pos.dtype)]
+    for joint, frame, _, _ in tree.slots.values():
+        motion, axes = motions[frame], tree.axes[frame].astype(pos.dtype)
+        travel, angle = dot(axes, motion.pos[None]), twist_angle(motion.quat, axes[2])[None]
+        if joint.kind in BALLS:
+            parts += [motion.pos, motion.quat][joint.kind == "ball" :]
+        elif joint.kind == "swing":
+            parts.append(dot(axes[:2], rotations.log(motion.quat)[None]))
+        else:
+            parts += (
+                [angle] if joint.kind in HINGES else [travel[:2], angle] if joint.kind == "planar" else [travel[2:]]
+            )
+    return jnp.concatenate(parts)
+
+
+def _is_local(space: str) -> bool:
+    if space not in _SPACES:
+        raise unknown("space", space, _SPACES)
+    return space == "local"
+
+
+def _per_frame(placement: Pose | None, scale: Array) -> tuple[Pose, Array]:
+    scale = as_array(scale, (), "scale")
+    return (placement or Pose())[..., None], scale[..., None] if np.ndim(scale) else scale
+
+
+def _times(vectors: Array, factor: Array) -> Array:
+    """Vectors (..., n) times numbers (...), whose batch axes broadcast."""
+    factor = as_array(factor, (), "scale")
+    if not np.ndim(factor):
+        return vectors * factor
+    rank = max(vectors.ndim, factor.ndim + 1)
+    return vectors[(None,) * (rank - vectors.ndim)] * factor[(None,) * (rank - 1 - factor.ndim)][..., None]

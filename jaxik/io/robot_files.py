@@ -1,0 +1,43 @@
+"""A robot from a URDF, xacro or MJCF file."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxik._core.errors import JaxikError
+from jaxik.io import clips, files, mjcf, urdf, xacro, xml
+from jaxik.io.source import XmlSource
+from jaxik.model import Model
+
+XML_SUFFIXES = (".urdf", ".xacro", ".xml", ".mjcf")
+
+
+def floating(model: Model) -> Model:
+    """The model on a free joint, unless its first joint is one already."""
+    first = next(iter(model.topology.slots.values()), None)
+    return model if first and first.joint.kind == "free" else model.with_floating_base()
+
+
+def read(path: files.PathLike, mimics: bool, args: Mapping[str, Any], packages: Any) -> Model:
+    """The robot in a file; see `load`."""
+    suffix = check_arguments(path, args)
+    source = XmlSource.of("urdf", files.read_text(path), path, packages)
+    if suffix not in XML_SUFFIXES and not source.text.lstrip().startswith("<"):
+        raise JaxikError(
+            f"jaxik reads models from {', '.join(XML_SUFFIXES + clips.SUFFIXES)}; convert it to one of them"
+        )
+    if suffix == ".xacro":
+        source, path = dataclasses.replace(source, text=xacro.expand(path, source, args)), f"{path} (expanded)"
+    root = xml.parse(source.text, path)
+    if root.tag == "mujoco":
+        return mjcf.read(root, path, mimics=mimics)
+    return urdf.read(root, source, path, mimics=mimics)
+
+
+def check_arguments(path: files.PathLike, args: Mapping[str, Any] | None) -> str:
+    """The file's suffix, which must be xacro's if there are `args`."""
+    suffix = Path(path).suffix.lower()
+    if args and suffix != ".xacro":
+        raise JaxikError("only a file whose name ends in .xacro takes arguments")
+    return suffix

@@ -1,0 +1,55 @@
+"""XML as robot files use it: with undeclared prefixes, and with a line number for every element."""
+
+from typing import Any
+from xml.etree import ElementTree
+from xml.parsers import expat
+
+from jaxik._core.errors import FileError
+from jaxik.io import files
+
+
+class Element(ElementTree.Element):
+    """An element that knows where it starts. The root also has the comments outside it, which often hold a licence."""
+
+    line: int | None = None
+    preamble: tuple[str, ...] = ()
+
+
+def parse(text: str, path: files.PathLike) -> Any:
+    """The root `Element`, comments included. Entities are refused, so nothing is expanded or fetched."""
+    body = text.lstrip()  # a blank line before the declaration is common, though not well formed
+    skipped = text.count("\n", 0, len(text) - len(body))
+    builder = ElementTree.TreeBuilder(Element, insert_comments=True)
+    parser = expat.ParserCreate("utf-8")
+    depth, preamble = 0, []
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal depth
+        depth += 1
+        if depth > files.MAX_NESTING:
+            refuse(f"elements are nested more than {files.MAX_NESTING} deep, which is the most that jaxik reads")
+        element: Any = builder.start(tag, attributes)
+        element.line = parser.CurrentLineNumber + skipped
+
+    def end(tag: str) -> None:
+        nonlocal depth
+        depth -= 1
+        builder.end(tag)
+
+    def refuse(message: str) -> None:
+        raise FileError(message, path, parser.CurrentLineNumber + skipped)
+
+    parser.buffer_text = True
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler = builder.data
+    parser.CommentHandler = lambda comment: builder.comment(comment) if depth else preamble.append(comment)
+    parser.EntityDeclHandler = lambda name, *_: refuse(f'the XML entity "{name}" is not expanded; write its text out')
+    parser.AttlistDeclHandler = lambda *_: refuse("attribute defaults in a DOCTYPE are not expanded; write them out")
+    try:
+        parser.Parse(body.encode(errors="replace"), True)
+    except expat.ExpatError as error:
+        cause = f"the XML is not well formed: {expat.ErrorString(error.code)}" if body else "the file is empty"
+        raise FileError(cause, path, error.lineno + skipped) from None
+    root: Any = builder.close()
+    root.preamble = tuple(preamble)
+    return root
