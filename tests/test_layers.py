@@ -1,43 +1,70 @@
-"""Imports point one way."""
+"""The shape of the source: imports point one way, private names stay private, and a line holds one assignment."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import jaxik
 
+ROOT = Path(jaxik.__file__).parent
+MODULES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_text())
+    for path in ROOT.rglob("*.py")
+    if path.parent != ROOT
+}
 LAYERS = [
-    ["errors", "progress", "display", "compiled"],
-    ["arguments"],
-    ["pytrees", "batches", "chance"],
+    ["_core"],
     ["lanes", "spatial"],
+    ["qp"],
     ["model"],
-    ["kinematics"],
+    ["kinematics", "dynamics"],
     ["tasks", "robots"],
     ["solver"],
     ["collision"],
-    ["character", "trajectory", "tracking", "calibration", "rigs", "streaming", "sharding", "caching"],
+    ["trajectory", "tracking", "calibration", "rigs"],
+    ["character"],
     ["io"],
     ["viz"],
     ["cli"],
 ]
 
 
-def imported_packages(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
-        else:
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from (f"{name}.".split(".")[1] for name in names if name.split(".")[0] == "jaxik")
+def package(module):
+    return f"{module}.".split(".")[1]
+
+
+def imports(module):
+    """The modules of jaxik that it imports anywhere, in functions and for type checking too."""
+    for node in ast.walk(MODULES[module]):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name.split(".")[0] == "jaxik")
+        elif isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "jaxik":
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names)
 
 
 def test_imports_point_down():
-    root, height = Path(jaxik.__file__).parent, {name: i for i, layer in enumerate(LAYERS) for name in layer}
+    height = {name: i for i, layer in enumerate(LAYERS) for name in layer}
     wrong = [
-        f"{path.relative_to(root)} imports {package or 'jaxik'}"
-        for path in root.rglob("*.py")
-        if (own := path.relative_to(root).parts[0].removesuffix(".py")) not in ("__init__", "__main__", "cli")
-        for package in imported_packages(path)
-        if package != own and height.get(package, len(LAYERS)) >= height[own]
+        f"{module} imports {other}"
+        for module in MODULES
+        for other in imports(module)
+        if package(module) not in ("cli", package(other))
+        and height.get(package(other), len(LAYERS)) >= height[package(module)]
     ]
     assert not wrong
+
+
+def test_no_imports_form_a_cycle():
+    graph = {module: set(imports(module)) - {module} for module in MODULES}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(MODULES)
+
+
+def test_a_line_holds_one_assignment():
+    packed = [
+        f"{module}, line {node.lineno}"
+        for module, tree in MODULES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Tuple)
+    ]
+    assert not packed

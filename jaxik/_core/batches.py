@@ -83,7 +83,8 @@ def shape_of(tree: Any, rank: int | None = None) -> tuple[int, ...]:
 
 def joined(arrays: list[Any], rank: int = 1) -> Any:
     """Arrays of core rank `rank`, joined along the first axis of that core, with their batch axes broadcast."""
-    xp, shape = library(arrays), batch_shape(arrays, [rank] * len(arrays))
+    xp = library(arrays)
+    shape = batch_shape(arrays, [rank] * len(arrays))
     return xp.concatenate([xp.broadcast_to(x, shape + x.shape[-rank:]) for x in arrays], -rank)
 
 
@@ -102,15 +103,18 @@ def broadcast(tree: T) -> T:
     >>> broadcast(jk.Reach("tool", pos=np.zeros((5, 3)), weight=2.0)).weight.shape
     (5,)
     """
-    (leaves, structure), shape = jax.tree.flatten(tree), shape_of(tree)
+    leaves, structure = jax.tree.flatten(tree)
+    shape = shape_of(tree)
     cores = [np.shape(x)[np.ndim(x) - rank :] for x, rank in zip(leaves, core_ranks(tree), strict=True)]
     return jax.tree.unflatten(structure, [jnp.broadcast_to(x, shape + c) for x, c in zip(leaves, cores, strict=True)])
 
 
 def take(tree: T, index: Any, shape: tuple[int, ...] | None = None) -> T:
     """Index the batch axes of `tree`, or those of a larger batch `shape`. Leaves that the whole batch shares stay."""
-    (leaves, structure), ranks = jax.tree.flatten(tree), core_ranks(tree)
-    shape, index = batch_shape(leaves, ranks) if shape is None else shape, np.index_exp[index]
+    leaves, structure = jax.tree.flatten(tree)
+    ranks = core_ranks(tree)
+    shape = batch_shape(leaves, ranks) if shape is None else shape
+    index = np.index_exp[index]
 
     def taken(leaf: Any, rank: int) -> Any:
         whole = shape + np.shape(leaf)[np.ndim(leaf) - rank :]

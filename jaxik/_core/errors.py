@@ -16,7 +16,9 @@ class FileError(JaxikError):
 
     def __init__(self, message: str, path: str | os.PathLike[str], line: int | None = None) -> None:
         super().__init__(message, path, line)
-        self.message, self.path, self.line = message, os.fspath(path), line
+        self.message = message
+        self.path = os.fspath(path)
+        self.line = line
 
     def __str__(self) -> str:
         return f"{self.path}{'' if self.line is None else f', line {self.line}'}: {self.message}"

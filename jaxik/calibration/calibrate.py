@@ -71,7 +71,8 @@ def calibrate(
     known_noise = None if noise is None else _pair(noise, "noise")[:kinds]
 
     with jax.enable_x64(), progress.bar(label="calibrating") as bar:
-        problem, zero = (rebuilt(model, model.links), names, chosen, q, pos, quat), np.zeros(len(chosen))
+        problem = (rebuilt(model, model.links), names, chosen, q, pos, quat)
+        zero = np.zeros(len(chosen))
         present = np.isfinite(_errors(*problem, zero)).all((-2, -1)) & np.isfinite(q).all(-1, keepdims=True)
         if not present.any():
             raise JaxikError("no measurement is usable: each has a NaN or a zero quaternion, in itself or in its q")
@@ -89,7 +90,8 @@ def calibrate(
             )
 
         # The base and the tool may be far off, so they go first, and by positions, which cannot wrap round.
-        whole, everything = regression(kinds), np.ones(len(chosen), bool)
+        whole = regression(kinds)
+        everything = np.ones(len(chosen), bool)
         placed = whole.fit(regression(1).fit(zero, placing).values, placing).values
         best = whole.fit(placed, everything, known_noise)
         free = whole.determined(best)
@@ -98,8 +100,10 @@ def calibrate(
         before, after = (np.linalg.norm(whole.errors(values), axis=-1) for values in (zero, best.values))
         fitted = rebuilt(model, changed(problem[0], chosen, best.values).links)
 
-    errors, outliers = np.full((*present.shape, 2), np.nan), np.zeros_like(present)
-    errors[present, :kinds], outliers[present] = after, (after > _OUTLIER * best.noise).any(-1)
+    errors = np.full((*present.shape, 2), np.nan)
+    outliers = np.zeros_like(present)
+    errors[present, :kinds] = after
+    outliers[present] = (after > _OUTLIER * best.noise).any(-1)
     trusted = ~outliers[present] | outliers[present].all()
     labels = np.array([parameter.name for parameter in chosen])
     return Calibration(

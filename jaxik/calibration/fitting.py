@@ -80,7 +80,8 @@ class Regression:
         least = np.maximum(np.sqrt(3), 1e-7 * np.linalg.norm(columns, axis=-1))
         while ((lengths := np.linalg.norm(columns, axis=-1) * ~found) > least).any():
             i = np.argmax((lengths > least) & (lengths >= 0.3 * lengths[lengths > least].max()))
-            found[i], columns = True, columns - np.outer(columns @ columns[i], columns[i]) / lengths[i] ** 2
+            found[i] = True
+            columns = columns - np.outer(columns @ columns[i], columns[i]) / lengths[i] ** 2
         return found
 
     def deviations(self, fit: Fit, free: np.ndarray) -> np.ndarray:

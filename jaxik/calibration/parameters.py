@@ -27,8 +27,10 @@ class Parameter(NamedTuple):
 
 def parameters(model: Model, frames: Sequence[int], groups: Collection[str] | None) -> list[Parameter]:
     """The parameters of these groups, or of all that apply. Of two with the same effect, the likelier comes first."""
-    tree, chosen = model.topology, GROUPS if groups is None else groups
-    lineage, found = tree.lineage(frames), []
+    tree = model.topology
+    chosen = GROUPS if groups is None else groups
+    lineage = tree.lineage(frames)
+    found = []
     roots = [frame for frame in lineage if tree.parents[frame] < 0] if "base" in chosen else []
     for frame in roots:
         found += _six("base" if len(roots) == 1 else tree.frames[frame], frame, np.eye(3), "base")
@@ -41,11 +43,15 @@ def parameters(model: Model, frames: Sequence[int], groups: Collection[str] | No
                 f'model.with_frame("marker", "{tree.frames[frame]}")'
             )
 
-    offsets, others, axial = [], [], []
+    offsets = []
+    others = []
+    axial = []
     for frame in lineage:
         if not (joint := tree.links[frame].joint) or joint.kind == "fixed":
             continue
-        name, axes, kind = joint.name, tree.axes[frame], joint.kind
+        name = joint.name
+        axes = tree.axes[frame]
+        kind = joint.kind
         six = _six(name, frame, axes, "origins")
         if kind in SCALAR_KINDS:
             own = six.pop(2 if kind == "prismatic" else 5)

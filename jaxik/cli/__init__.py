@@ -26,7 +26,10 @@ COMMANDS = (
     "view",
 )
 
-BAD_INPUT, FAULT, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
+BAD_INPUT = 2
+FAULT = 70
+INTERRUPTED = 130
+PIPE_CLOSED = 141
 
 
 def parser() -> argparse.ArgumentParser:

@@ -23,7 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    arm, count, device = robots.panda(), arguments.goals, jax.devices()[0].device_kind
+    arm = robots.panda()
+    count = arguments.goals
+    device = jax.devices()[0].device_kind
     print(f"Solving {count:,} full-pose goals for the Panda's tool on the {device}, within joint limits.", flush=True)
     goals = _tool(np.random.default_rng(arguments.seed % 2**32).uniform(arm.lower, arm.upper, (count, arm.nq)))
     task = jax.device_put(Reach(TOOL, pose=goals))
@@ -35,7 +37,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     q = np.asarray(result.q, float)
     miss = goals.inverse() @ _tool(q)
-    metres, radians = rotations.norm(miss.pos), rotations.norm(rotations.log(miss.quat))
+    metres = rotations.norm(miss.pos)
+    radians = rotations.norm(rotations.log(miss.quat))
     inside = np.all([arm.lower <= q, q <= arm.upper], (0, 2))
     good = np.asarray(result.success) & inside & (metres <= DEFAULT_TOLERANCE[0]) & (radians <= DEFAULT_TOLERANCE[1])
     print(f"\n  success  {good.mean():.3%} ({good.sum():,} within 0.1 mm and 1 mrad, checked in float64)")

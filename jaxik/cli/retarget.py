@@ -32,7 +32,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.output and Path(arguments.output).suffix.lower() not in SUFFIXES:
         raise FileError(f"the result's file must end in {', '.join(SUFFIXES)}", arguments.output)
-    robot, (feet, scale) = options.model(arguments, "robot"), motion.load(arguments)
+    robot = options.model(arguments, "robot")
+    feet, scale = motion.load(arguments)
     given = {"ankle_height": arguments.ankle_height, "max_velocity": arguments.max_velocity}
     result = character.retarget(feet.clip, robot, dict(arguments.map), legs=feet.legs, up=feet.up, **given)
     options.say(f"the robot, with z up and facing +x, has legs {result.scale / scale:.2f} times as long")
@@ -46,7 +47,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _save(clip: Clip, path: str) -> None:
-    suffix, table, content = Path(path).suffix.lower(), np.column_stack([clip.times, clip.q]), streams.BytesIO()
+    suffix = Path(path).suffix.lower()
+    table = np.column_stack([clip.times, clip.q])
+    content = streams.BytesIO()
     if suffix in clips.SUFFIXES:
         return io.save_clip(clip, path)
     if suffix == ".npy":

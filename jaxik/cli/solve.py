@@ -115,7 +115,8 @@ def _vector(words: list[str] | None, count: int, flag: str) -> np.ndarray | None
 
 def _with_goals(model: Model, tasks: dict[str, Task], targets: Targets, arguments: argparse.Namespace) -> list[Task]:
     """The tasks, with the goals given to the `Reach` that `--frame` means, which is added if there is none."""
-    frame, tasks = arguments.frame, dict(tasks)
+    frame = arguments.frame
+    tasks = dict(tasks)
     reaches = {name: task for name, task in tasks.items() if isinstance(task, Reach)}
     if targets.pos is not None or targets.quat is not None:
         meant = [name for name, task in reaches.items() if frame in (None, name, task.frame)]

@@ -32,7 +32,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from jaxik.viz import Viewer
 
-    subject, place = _subject(arguments), {"host": arguments.host, "port": arguments.port}
+    subject = _subject(arguments)
+    place = {"host": arguments.host, "port": arguments.port}
     print("Compiling...", flush=True)
     with Viewer(subject, frames=arguments.frame, terrain=arguments.terrain, **place) as viewer:
         print(f"Open {viewer.url} in a browser. Ctrl-C stops the viewer.", flush=True)

@@ -42,7 +42,9 @@ class Avoid(Task):
         self.__dict__["scene"] = as_scene(self.scene)
 
     def _terms(self, kin: Kin) -> list[Term]:
-        body, scene, tolerance = self.body, as_scene(self.scene), self._tolerances()[0]
+        body = self.body
+        scene = as_scene(self.scene)
+        tolerance = self._tolerances()[0]
         poses = [kin.pose(part.frame) for part in body._parts]
         placed = Pose(jnp.stack([pose.pos for pose in poses]), jnp.stack([pose.quat for pose in poses]))
         aim = self.margin + jnp.where(tolerance < jnp.inf, tolerance, 0)

@@ -21,7 +21,9 @@ from jaxik.kinematics import fk, sample
 from jaxik.model import Model, Shape
 from jaxik.model.topology import Topology, read_only
 
-START, END, RADIUS = slice(0, 3), slice(3, 6), 6
+START = slice(0, 3)
+END = slice(3, 6)
+RADIUS = 6
 
 Pairs = Iterable[tuple[str, str]]
 
@@ -131,7 +133,8 @@ class Body:
         It is checked against the scene, and against all links but those in `touching`: by default the ones that are
         rigid with `frame` or hang from those, such as a hand and its fingers.
         """
-        tree, names = model.topology, [part.name for part in self._parts]
+        tree = model.topology
+        names = [part.name for part in self._parts]
         if name in names:
             raise JaxikError(f'the body already has a "{name}"; pass another name=')
         if touching is None:
@@ -139,15 +142,18 @@ class Body:
             touching = [part.name for part in self._parts if base in [-1, *tree.lineage([tree.index(part.frame)])]]
         rows, error = fit([shapes] if isinstance(shapes, Shape) else shapes, Fitting(spheres, tolerance))
         body = self._with(name, tree.frames[tree.index(frame)], rows, error)
-        new, old = range(len(names), len(body._parts)), range(len(names))
+        new = range(len(names), len(body._parts))
+        old = range(len(names))
         body = replace(body, _exposed=(*body._exposed, *new), _pairs=(*body._pairs, *itertools.product(old, new)))
         return body.ignoring(*((name, link) for link in as_names(touching)))
 
     def _with(self, name: str, frame: str, rows: np.ndarray, error: float) -> Body:
         """The body with the parts of one more link, not yet checked against anything."""
-        body, long = self, (rows[:, START] != rows[:, END]).any(1)
+        body = self
+        long = (rows[:, START] != rows[:, END]).any(1)
         for capsules in np.unique(long).tolist():
-            own, first = rows[long == capsules], len(body._shapes)
+            own = rows[long == capsules]
+            first = len(body._shapes)
             body = replace(
                 body,
                 _shapes=read_only([*body._shapes, *own]),
@@ -171,7 +177,8 @@ def _build(
     mounted: Iterable[str] | None,
     fitting: Fitting,
 ) -> Body:
-    tree, body = model.topology, Body(np.zeros((0, 7)), np.zeros((0, 4)), np.zeros(0), (), (), ())
+    tree = model.topology
+    body = Body(np.zeros((0, 7)), np.zeros((0, 4)), np.zeros(0), (), (), ())
     for frame in progress.bar(sorted(shapes, key=tree.index), label="fitting shapes", unit="link"):
         own = shapes[frame]
         body = body._with(frame, frame, *fit([own] if isinstance(own, Shape) else own, fitting))
@@ -214,12 +221,14 @@ def _worth_checking(model: Model, body: Body, samples: int = 200) -> tuple[tuple
     poses = jax.tree.map(np.asarray, fk(model, q, [part.frame for part in body._parts]))
     balls = []
     for i, part in enumerate(body._parts):
-        rows, along = body._shapes[part.rows], np.linspace(0, 1, 9 if part.capsules else 1)[:, None, None]
+        rows = body._shapes[part.rows]
+        along = np.linspace(0, 1, 9 if part.capsules else 1)[:, None, None]
         centres = (rows[:, START] + along * (rows[:, END] - rows[:, START])).reshape(-1, 3)
         balls.append((poses[:, i, None].apply(centres), np.tile(rows[:, RADIUS], len(along))))
 
     def by_design(i: int, j: int) -> bool:
-        (a, a_radii), (b, b_radii) = balls[i], balls[j]
+        a, a_radii = balls[i]
+        b, b_radii = balls[j]
         overlaps = (np.linalg.norm(a[:, :, None] - b[:, None], axis=-1) < a_radii[:, None] + b_radii).any((1, 2))
         return bool(overlaps.mean() > (0.5 if overlaps[0] else 0.95))
 
@@ -235,7 +244,8 @@ def _mover(tree: Topology, frame: int) -> int:
 
 def _around(rows: np.ndarray) -> np.ndarray:
     """A small sphere (4,) around some shapes, by Badoiu and Clarkson's steps towards the farthest."""
-    points, radii = np.concatenate([rows[:, START], rows[:, END]]), np.tile(rows[:, RADIUS], 2)
+    points = np.concatenate([rows[:, START], rows[:, END]])
+    radii = np.tile(rows[:, RADIUS], 2)
     centre = points.mean(0)
     for step in range(2, 100):
         centre = centre + (points[(np.linalg.norm(points - centre, axis=1) + radii).argmax()] - centre) / step

@@ -22,7 +22,8 @@ def covering_spheres(triangles: np.ndarray, count: int, tolerance: float) -> tup
     pieces = subdivided(triangles, 1.5 * step)
     middles = pieces.mean(1)
     _, first, patch = np.unique(np.floor(middles / step).astype(int), axis=0, return_index=True, return_inverse=True)
-    surface, patch = middles[first], patch.ravel()
+    surface = middles[first]
+    patch = patch.ravel()
     slack = np.zeros(len(surface))
     np.maximum.at(slack, patch, np.linalg.norm(pieces - surface[patch, None], axis=-1).max(-1))
 
@@ -34,10 +35,12 @@ def covering_spheres(triangles: np.ndarray, count: int, tolerance: float) -> tup
     excess = np.concatenate([_apart(centres, surface) + slack / 2, _apart(centres, core)], 1) - depth[:, None]
     chosen = _fewest(excess.astype(np.float32), count, tolerance)
 
-    centres, depth = centres[chosen], np.where(chosen < len(inner), _to_surface(centres[chosen], triangles), 0)
+    centres = centres[chosen]
+    depth = np.where(chosen < len(inner), _to_surface(centres, triangles), 0)
     needed = np.stack([np.linalg.norm(pieces - centre, axis=-1).max(-1) for centre in centres])
     needed = np.concatenate([needed, _apart(centres, core)], 1)
-    owner, radii = (needed - depth[:, None]).argmin(0), np.zeros(len(centres))
+    owner = (needed - depth[:, None]).argmin(0)
+    radii = np.zeros(len(centres))
     np.maximum.at(radii, owner, needed.min(0, where=owner == np.arange(len(centres))[:, None], initial=np.inf))
     used = np.unique(owner)
     return np.column_stack([centres, radii])[used], float((radii - depth)[used].max())
@@ -46,7 +49,8 @@ def covering_spheres(triangles: np.ndarray, count: int, tolerance: float) -> tup
 def prism(outline: np.ndarray, height: float) -> np.ndarray:
     """The triangles (n, 3, 3) of a convex, anticlockwise `outline` (k, 2) around the origin, drawn out along z."""
     low, high = (np.column_stack([outline, np.full(len(outline), z)]) for z in (-height / 2, height / 2))
-    next_low, next_high = np.roll(low, -1, 0), np.roll(high, -1, 0)
+    next_low = np.roll(low, -1, 0)
+    next_high = np.roll(high, -1, 0)
     faces = [(low, next_low, next_high), (low, next_high, high)]
     faces += [(high * [0, 0, 1], high, next_high), (low * [0, 0, 1], next_low, low)]
     return np.concatenate([np.stack(face, 1) for face in faces])
@@ -56,13 +60,16 @@ def _fewest(excess: np.ndarray, count: int, tolerance: float) -> np.ndarray:
     """The rows of `excess` (candidates, targets) that reach every target with the least excess, by greedy set cover."""
 
     def cover(allowed: float) -> list[int] | None:
-        reaches, chosen = excess <= allowed, list[int]()
+        reaches = excess <= allowed
+        chosen = list[int]()
         while reaches.size and len(chosen) < count:
             chosen.append(int(np.count_nonzero(reaches, 1).argmax()))
             reaches = reaches[:, ~reaches[chosen[-1]]]
         return None if reaches.size else chosen
 
-    best, low, high = cover(tolerance), tolerance, float(excess.max(1).min())
+    best = cover(tolerance)
+    low = tolerance
+    high = float(excess.max(1).min())
     if best is None:
         best = [int(excess.max(1).argmin())]
         for _ in range(8):
@@ -78,7 +85,8 @@ def _fewest(excess: np.ndarray, count: int, tolerance: float) -> np.ndarray:
 
 def _inner_points(triangles: np.ndarray) -> np.ndarray:
     """The points of a lattice that lie inside: those with surface on both sides, and an odd count along most axes."""
-    low, high = triangles.min((0, 1)), triangles.max((0, 1))
+    low = triangles.min((0, 1))
+    high = triangles.max((0, 1))
     extent = np.maximum(high - low, 1e-2 * (high - low).max() + 1e-9)
     counts = (extent / (extent.prod() / _LATTICE) ** (1 / 3)).astype(int) | 1
     # The nudge keeps rays off the edges of symmetric solids.
@@ -90,7 +98,8 @@ def _inner_points(triangles: np.ndarray) -> np.ndarray:
         for (i, x), (j, y) in itertools.product(enumerate(ticks[u]), enumerate(ticks[v])):
             if j == 0:
                 strip = triangles[(triangles[..., u].min(1) <= x) & (triangles[..., u].max(1) >= x)]
-            a, b = strip[..., u] - x, strip[..., v] - y
+            a = strip[..., u] - x
+            b = strip[..., v] - y
             weights = a[:, [1, 2, 0]] * b[:, [2, 0, 1]] - a[:, [2, 0, 1]] * b[:, [1, 2, 0]]
             hit = (weights > 0).all(1) | (weights < 0).all(1)
             heights = np.sort((weights[hit] * strip[hit, :, axis]).sum(1) / weights[hit].sum(1))
@@ -107,7 +116,8 @@ def _to_surface(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
     """The distance (k,) from each point to the nearest triangle."""
     edges = np.roll(triangles, -1, 1) - triangles
     normals = np.cross(edges[:, 0], edges[:, 1])
-    inward, areas = rotations.cross(normals[:, None], edges), np.linalg.norm(normals, axis=-1)
+    inward = rotations.cross(normals[:, None], edges)
+    areas = np.linalg.norm(normals, axis=-1)
     distances = []
     for point in points:
         offsets = point - triangles

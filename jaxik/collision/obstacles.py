@@ -35,7 +35,8 @@ class Grid:
         last = np.broadcast_to(np.array(self.values.shape, cells.dtype) - 1, cells.shape)
         within = jnp.where(cells < 0, 0, jnp.where(cells > last, last, cells))
         corner = jnp.minimum(jnp.floor(within), last - 1)
-        index, share = jnp.unstack(corner.astype(jnp.int32), axis=-1), jnp.unstack(within - corner, axis=-1)
+        index = jnp.unstack(corner.astype(jnp.int32), axis=-1)
+        share = jnp.unstack(within - corner, axis=-1)
         value = jnp.zeros_like(share[0])
         for sides in itertools.product((0, 1), repeat=3):
             x, y, z = (s if side else 1 - s for s, side in zip(share, sides, strict=True))
@@ -89,7 +90,8 @@ class Scene:
             return replace(self, _grids=tuple(replace(g, pose=pose) if i == index else g for i, g in numbered))
         old = self._solids[..., index, :]
         new = joined([old[..., :1], pose.pos, pose.quat, old[..., solids.HALF.start :]])
-        xp, chosen = library(new), np.arange(self.capacity)[:, None] == index
+        xp = library(new)
+        chosen = np.arange(self.capacity)[:, None] == index
         return replace(self, _solids=xp.where(*xp.broadcast_arrays(chosen, new[..., None, :], self._solids)))
 
     def distance(self, points: Array) -> Array:

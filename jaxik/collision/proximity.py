@@ -56,7 +56,8 @@ def measure(body: Body, scene: Scene, poses: Pose, nearest: Nearest) -> Array:
     """The distances (checks,) that `search` found, as differentiable functions of the poses, the body and the scene."""
 
     def to_obstacle(capsules: bool, row: Array, other: Array, T_world_part: Pose) -> Array:
-        shape, solid = _at(body._shapes, row), _at(scene._solids, jnp.clip(other, 0, scene.capacity - 1))
+        shape = _at(body._shapes, row)
+        solid = _at(scene._solids, jnp.clip(other, 0, scene.capacity - 1))
         distance = _by_gradient(lambda shape, pose, solid: _to_solid(capsules, _moved(shape, pose), solid))(
             shape, T_world_part, solid
         )
@@ -99,7 +100,8 @@ def _alike(body: Body) -> list[tuple[np.ndarray, bool, np.ndarray]]:
 
 def _search_all(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[Nearest, Array]:
     """The nearest shapes, by trying every pair, and a sum of the scene's solids."""
-    placed, count = _placed(body, poses), len(body.checks)
+    placed = _placed(body, poses)
+    count = len(body.checks)
     found = Nearest(jnp.full(count, cutoff), jnp.zeros(count, jnp.int32), jnp.full(count, -1, jnp.int32))
     for checks, capsules, parts in _alike(body):
         rows = _rows([body._parts[i] for i in parts[0]])
@@ -111,7 +113,8 @@ def _search_all(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[N
             distances = jax.vmap(functools.partial(_to_solid, capsules, placed[rows]), out_axes=2)(scene._solids)
             distances = jnp.where(scene._solids[None, None, :, solids.KIND] == solids.EMPTY, jnp.inf, distances)
             distances = jnp.dstack([distances, *(_to_grid(capsules, placed[rows], grid) for grid in scene._grids)])
-        flat, each = distances.reshape(len(checks), -1), np.arange(len(checks))
+        flat = distances.reshape(len(checks), -1)
+        each = np.arange(len(checks))
         row, other = jnp.divmod(flat.argmin(1), others.shape[1])
         least = Nearest(flat.min(1), jnp.asarray(rows)[each, row], jnp.asarray(others)[each, other])
         least = _closer(least, Nearest(*(x[checks] for x in found)))
@@ -121,7 +124,9 @@ def _search_all(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[N
 
 def _search_near(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[Nearest, Array]:
     """The same, skipping every pair of parts, or part and solid, that a bounding sphere rules out."""
-    centres, radii, exposed = poses.apply(body._bounds[:, :3]), body._bounds[:, 3], np.array(body._exposed, int)
+    centres = poses.apply(body._bounds[:, :3])
+    radii = body._bounds[:, 3]
+    exposed = np.array(body._exposed, int)
     placed = _placed(body, poses)
     shapes = [placed[part.rows.start : part.rows.stop] for part in body._parts]
     nothing = Nearest(cutoff, jnp.int32(0), jnp.int32(-1))
@@ -135,11 +140,9 @@ def _search_near(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[
             other = _moved(_at(body._shapes, row), T_world_other)
             return row + 1, _least(_between(capsules, shapes[i], other[None]), body._parts[i].rows.start, row, best)
 
-        rows, T_world_other, capsules = (
-            body._parts[j].rows,
-            poses[j],
-            body._parts[i].capsules or body._parts[j].capsules,
-        )
+        rows = body._parts[j].rows
+        T_world_other = poses[j]
+        capsules = body._parts[i].capsules or body._parts[j].capsules
         # Unlike a scan this is never unrolled, so the code does not grow with the square of the number of shapes.
         return jax.lax.while_loop(lambda state: state[0] < rows.stop, visit, (jnp.int32(rows.start), best))[1]
 
@@ -151,7 +154,8 @@ def _search_near(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[
                 for i, bound, best in zip(exposed, bounds, found, strict=True)
             ]
 
-        (found, checksum), solid = state, _at(scene._solids, index)
+        found, checksum = state
+        solid = _at(scene._solids, index)
         found = jax.lax.cond(solid[solids.KIND] != solids.EMPTY, improve, lambda found: found, found)
         return found, checksum + solid.sum()
 
@@ -192,13 +196,17 @@ def _closer(found: Nearest, best: Nearest) -> Nearest:
 def _to_solid(capsules: bool, shapes: Array, solid: Array) -> Array:
     """The distances (...) from shapes (..., 7) in the world to a solid."""
     local = _moved(shapes, solids.pose(solid).inverse())
-    start, end, radius = local[..., START], local[..., END], local[..., RADIUS]
+    start = local[..., START]
+    end = local[..., END]
+    radius = local[..., RADIUS]
     return (solids.to_segment(solid, start, end) if capsules else solids.to_point(solid, start)) - radius
 
 
 @jit(static_argnums=0)
 def _to_grid(capsules: bool, shapes: Array, grid: Grid) -> Array:
-    start, axis, radius = shapes[..., START], shapes[..., END] - shapes[..., START], shapes[..., RADIUS]
+    start = shapes[..., START]
+    axis = shapes[..., END] - shapes[..., START]
+    radius = shapes[..., RADIUS]
     if not capsules:
         return grid.to_point(start) - radius
     # A grid is not convex, so a row of spheres covers the capsule.

@@ -109,7 +109,8 @@ def _checked(model: Model, q: Array, body: Body, scene: Obstacles) -> tuple[Mode
 
 @jit(static_argnums=0)
 def _distances(backend: str, model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Array:
-    dtype, found = float_dtype(q), nearest(model, q, body, scene, cutoff, backend)
+    dtype = float_dtype(q)
+    found = nearest(model, q, body, scene, cutoff, backend)
     return lanes.apply(
         _measure, model, jnp.asarray(q, dtype), *cast((body, scene), dtype), found, rank=1, backend=backend
     )

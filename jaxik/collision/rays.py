@@ -32,7 +32,8 @@ def slabs(lower: Array, upper: Array, origin: Array, direction: Array) -> tuple[
     """The distances (3,) at which a ray enters and leaves the space between each pair of a box's sides."""
     parallel = abs(direction) < 1e-12
     rate = 1 / jnp.where(parallel, 1, direction)
-    first, second = (lower - origin) * rate, (upper - origin) * rate
+    first = (lower - origin) * rate
+    second = (upper - origin) * rate
     between = (origin >= lower) & (origin <= upper)
     enter = jnp.where(parallel, jnp.where(between, -FAR, FAR), jnp.minimum(first, second))
     return enter, jnp.where(parallel, FAR, jnp.maximum(first, second))
@@ -41,7 +42,8 @@ def slabs(lower: Array, upper: Array, origin: Array, direction: Array) -> tuple[
 def search_box(lower: Array, upper: Array, origin: Array, direction: Array) -> Found:
     """The ray against a box, whose faces are numbered by their axis."""
     enter, leave = slabs(lower, upper, origin, direction)
-    distance, inside = enter.max(), ((origin > lower) & (origin < upper)).all()
+    distance = enter.max()
+    inside = ((origin > lower) & (origin < upper)).all()
     hit = (distance >= 0) & (distance <= leave.min())
     face = jnp.where(enter[2] == distance, 2, jnp.where(enter[1] == distance, 1, 0)).astype(jnp.int32)
     return Found(jnp.where(inside, 0, jnp.where(hit, distance, FAR)), face, inside)
@@ -49,7 +51,8 @@ def search_box(lower: Array, upper: Array, origin: Array, direction: Array) -> F
 
 def box_face(lower: Array, upper: Array, face: Array, direction: Array) -> tuple[Array, Array]:
     """A point and the outward normal of the face through which `direction` enters a box."""
-    chosen, rising = np.arange(3) == face, direction > 0
+    chosen = np.arange(3) == face
+    rising = direction > 0
     normal = jnp.where(chosen, jnp.where(rising, -1, 1), 0).astype(direction.dtype)
     return jnp.where(chosen, jnp.where(rising, lower, upper), 0), normal
 
@@ -64,9 +67,11 @@ class HeightField:
     def search(self, origin: Array, direction: Array, length: Array) -> Found:
         """Walk the cells under the ray; in each, its height over the surface is a quadratic."""
         last = np.array(self.heights.shape, origin.dtype) - 1
-        start, rate = origin[:2] / self.spacing, direction[:2] / self.spacing
+        start = origin[:2] / self.spacing
+        rate = direction[:2] / self.spacing
         enter, leave = slabs(np.zeros_like(last), last, start, rate)
-        first, end = jnp.maximum(enter.max(), 0), jnp.minimum(leave.min(), length)
+        first = jnp.maximum(enter.max(), 0)
+        end = jnp.minimum(leave.min(), length)
 
         def visit(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
             t, cell, above, _ = state
@@ -74,7 +79,8 @@ class HeightField:
             exits = jnp.where(abs(rate) < 1e-12, FAR, exits)
             span = jnp.maximum(jnp.minimum(exits.min(), end) - t, 0)
             height, slope, twist = self._patch(cell, start + t * rate)
-            a, b = -twist * rate[0] * rate[1], direction[2] - (slope * rate).sum()
+            a = -twist * rate[0] * rate[1]
+            b = direction[2] - (slope * rate).sum()
             c = origin[2] + t * direction[2] - height
             c = jnp.where(above, jnp.maximum(c, 0), c)  # so that rounding opens no gap between cells
             square = b * b - 4 * a * c
@@ -100,7 +106,8 @@ class HeightField:
 
     def _patch(self, cell: Array, place: Array) -> tuple[Array, Array, Array]:
         """The height at `place`, counted in cells, with its gradient (2,) and its mixed second derivative."""
-        (i, j), (x, y) = cell.astype(jnp.int32), place - cell
+        i, j = cell.astype(jnp.int32)
+        x, y = place - cell
         h00, h10, h01, h11 = (self.heights[i + di, j + dj] for dj in (0, 1) for di in (0, 1))
         twist = h11 - h10 - h01 + h00
         slope = jnp.stack([h10 - h00 + twist * y, h01 - h00 + twist * x])
@@ -123,7 +130,8 @@ class Mesh:
     def of(triangles: np.ndarray, solid: bool) -> Mesh:
         """Sort `triangles` (n, 3, 3) into a tree by halving each node along its longest side."""
         depth = max(int(np.ceil(np.log2(len(triangles) / _LEAF))), 0)
-        order, centres = np.arange(_LEAF << depth) * len(triangles) // (_LEAF << depth), triangles.mean(1)
+        order = np.arange(_LEAF << depth) * len(triangles) // (_LEAF << depth)
+        centres = triangles.mean(1)
         for level in range(depth):
             groups = order.reshape(1 << level, -1)
             points = centres[groups]
@@ -182,9 +190,13 @@ def _pierce(corners: Array) -> tuple[Array, Array]:
     Neighbours compute their shared edge from the same numbers, so no ray slips between them (Woop, Benthin and Wald,
     "Watertight ray/triangle intersection", 2013). The slack covers a fused multiply-add.
     """
-    (x, y, z), after, before = corners.T, np.array([1, 2, 0]), np.array([2, 0, 1])
-    first, second = x[after] * y[before], y[after] * x[before]
-    weights, slack = first - second, jnp.finfo(x.dtype).eps * (abs(first) + abs(second))
+    x, y, z = corners.T
+    after = np.array([1, 2, 0])
+    before = np.array([2, 0, 1])
+    first = x[after] * y[before]
+    second = y[after] * x[before]
+    weights = first - second
+    slack = jnp.finfo(x.dtype).eps * (abs(first) + abs(second))
     total = weights.sum()
     within = ((weights >= -slack).all() | (weights <= slack).all()) & (abs(total) > slack.sum())
     distance = (weights * z).sum() / jnp.where(within, total, 1)

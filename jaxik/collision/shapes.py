@@ -30,7 +30,8 @@ def fit(shapes: Sequence[Shape], fitting: Fitting) -> tuple[np.ndarray, float]:
     if not all(isinstance(shape, Shape) for shape in shapes):
         raise JaxikError('a link takes shapes such as jaxik.Shape("sphere", [0.05]), not obstacles')
     balls = np.array([(*s.pos, *s.pos, *s.size) for s in shapes if s.kind == "sphere"]).reshape(-1, 7)
-    rows, errors = [], [0.0]
+    rows = []
+    errors = [0.0]
     for shape in (shape for shape in shapes if shape.kind != "sphere"):
         pose = Pose(shape.pos, shape.quat)
         if shape.kind in ("capsule", "cylinder"):
@@ -57,6 +58,7 @@ def _triangles(shape: Shape, fitting: Fitting) -> np.ndarray:
     if shape.kind == "box":
         return prism(np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]]) * shape.size[:2] / 2, shape.size[2])
     if shape.kind == "cylinder":
-        angles, radius = np.arange(_SIDES) * 2 * np.pi / _SIDES, shape.size[0] / np.cos(np.pi / _SIDES)
+        angles = np.arange(_SIDES) * 2 * np.pi / _SIDES
+        radius = shape.size[0] / np.cos(np.pi / _SIDES)
         return prism(radius * np.column_stack([np.cos(angles), np.sin(angles)]), shape.size[1])
     return read_mesh(fitting.locate(shape.mesh or "")) * shape.size

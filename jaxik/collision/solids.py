@@ -11,7 +11,12 @@ from jaxik._core.arguments import Array
 from jaxik.spatial import Pose, rotations
 
 EMPTY, BOX, CYLINDER, PLANE = range(4)
-KIND, POS, QUAT, HALF, RADIUS, WIDTH = 0, slice(1, 4), slice(4, 8), slice(8, 11), 11, 12
+KIND = 0
+POS = slice(1, 4)
+QUAT = slice(4, 8)
+HALF = slice(8, 11)
+RADIUS = 11
+WIDTH = 12
 
 _FAR_INSIDE = -1e9  # [m], along an axis that does not bound the solid
 
@@ -25,7 +30,8 @@ def pose(solid: Array) -> Pose:
 def to_point(solid: Array, point: Array) -> Array:
     """The signed distance (...) from a solid to points (..., 3) in its own frame, exact inside too."""
     x, y, z = jnp.unstack(point, axis=-1)
-    kind, (half_x, half_y, half_z) = solid[KIND], solid[HALF]
+    kind = solid[KIND]
+    half_x, half_y, half_z = solid[HALF]
     beyond_x = jnp.where(kind == CYLINDER, rotations.norm(point[..., :2]), abs(x)) - half_x
     beyond = jnp.stack(
         [
@@ -54,7 +60,8 @@ def to_segment(solid: Array, start: Array, end: Array) -> Array:
         return tuple(jnp.where(slope > 0, *side) for side in sides)
 
     # The distance to a convex solid is convex along a line, so bisection finds its minimum.
-    fixed, zero = jax.lax.stop_gradient((solid, start, end)), jnp.zeros(start.shape[:-1], start.dtype)
+    fixed = jax.lax.stop_gradient((solid, start, end))
+    zero = jnp.zeros(start.shape[:-1], start.dtype)
     halvings = 20 if start.dtype == jnp.float32 else 40
     low, high, falling, rising = jax.lax.fori_loop(0, halvings, halve, (zero, zero + 1, zero, zero))
     # Inside, the minimum lies on a crease. Mixing its two sides so that their slopes cancel gives the true derivative.

@@ -18,8 +18,12 @@ from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_unit
 from jaxik.spatial.pose import ORIGIN, UNTURNED
 
-_POS, _QUAT, _LOWER, _UPPER = slice(0, 3), slice(3, 7), slice(7, 10), slice(10, 13)
-_X, _Z = (1.0, 0.0, 0.0), (0.0, 0.0, 1.0)
+_POS = slice(0, 3)
+_QUAT = slice(3, 7)
+_LOWER = slice(7, 10)
+_UPPER = slice(10, 13)
+_X = (1.0, 0.0, 0.0)
+_Z = (0.0, 0.0, 1.0)
 
 
 @pytree
@@ -86,8 +90,10 @@ class Terrain:
         """
         if steps < 1:
             raise JaxikError(f"stairs need at least one step, not {steps}")
-        rise, run = as_finite(rise, (), "the rise of stairs"), as_finite(run, (), "the run of stairs", positive=True)
-        xp, k = library(rise, run, width, landing), np.arange(steps)
+        rise = as_finite(rise, (), "the rise of stairs")
+        run = as_finite(run, (), "the run of stairs", positive=True)
+        xp = library(rise, run, width, landing)
+        k = np.arange(steps)
         near = xp.where(rise > 0, k * run, -landing)
         far = xp.where(rise > 0, (steps - 1) * run + landing, k * run)
         top = xp.where(rise > 0, k + 1, k) * rise
@@ -127,7 +133,8 @@ class Terrain:
         """
         if is_traced(vertices, faces):
             raise JaxikError("a mesh is sorted into a tree when it is built; do that outside jit, and use moved inside")
-        vertices, faces = np.asarray(as_finite(vertices, (None, 3), "vertices"), float), np.asarray(faces)
+        vertices = np.asarray(as_finite(vertices, (None, 3), "vertices"), float)
+        faces = np.asarray(faces)
         if vertices.ndim != 2 or faces.ndim != 2 or faces.shape[1] != 3 or faces.dtype.kind not in "iu":
             raise JaxikError(f"a mesh needs vertices (n, 3) and integer faces (m, 3), not {faces.dtype} {faces.shape}")
         if not len(faces) or faces.min() < 0 or faces.max() >= len(vertices):
@@ -172,7 +179,8 @@ class Terrain:
         Only parts that share a layer bit with `mask` (...) count. Derivatives are those of the face that is hit. A ray
         that is not finite, or has no direction, misses.
         """
-        origin, direction = as_array(origin, (3,), "a ray's origin"), as_array(direction, (3,), "a ray's direction")
+        origin = as_array(origin, (3,), "a ray's origin")
+        direction = as_array(direction, (3,), "a ray's direction")
         return _raycast(backend, self, _Ray(origin, direction, length, _bits(mask)))
 
 
@@ -195,7 +203,8 @@ def _raycast(backend: str, terrain: Terrain, ray: _Ray) -> Hit:
 def _first_hit(terrain: Terrain, ray: _Ray) -> Hit:
     size = rotations.norm(ray.direction)
     valid = jnp.isfinite(ray.origin).all() & jnp.isfinite(size) & (size > 0) & (ray.length >= 0)
-    origin, length = jnp.where(valid, ray.origin, 0), jnp.where(valid, jnp.minimum(ray.length, FAR / 2), 0)
+    origin = jnp.where(valid, ray.origin, 0)
+    length = jnp.where(valid, jnp.minimum(ray.length, FAR / 2), 0)
     direction = rotations.normalize(jnp.where(valid, ray.direction, -np.array(_Z, origin.dtype)))
     ray = _Ray(origin, direction, length, jnp.where(valid, ray.mask, 0))
 
@@ -238,7 +247,8 @@ def _hit_surface(terrain: Terrain, part: int, surface: HeightField | Mesh, ray: 
 
 def _measured(terrain: Terrain, part: Array, ray: _Ray, found: Found, point: Array, normal: Array) -> Hit:
     """The hit that was found, with the derivatives of its face's plane."""
-    row, layer = terrain._parts[part], terrain._layers[part]
+    row = terrain._parts[part]
+    layer = terrain._layers[part]
     hit = (found.distance <= ray.length) & (layer & ray.mask != 0)
     outside = hit & ~found.inside
     distance = _to_plane(*_local(row, ray), jnp.where(hit, found.distance, 0), point, normal)

@@ -21,7 +21,8 @@ from jaxik.model.topology import children_of
 from jaxik.spatial import Pose, rotations
 
 CHANNELS = tuple(axis + kind for kind in ("position", "rotation") for axis in "XYZ")
-POSITIONS, USUAL_ROTATIONS = (0, 1, 2), (5, 3, 4)
+POSITIONS = (0, 1, 2)
+USUAL_ROTATIONS = (5, 3, 4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,9 @@ class _Words:
     _word = re.compile(r"[{}:]|[^\s{}:]+")
 
     def __init__(self, text: str, path: files.PathLike) -> None:
-        self.text, self.path, self.position = text, path, 0
+        self.text = text
+        self.path = path
+        self.position = 0
 
     @property
     def line(self) -> int:
@@ -115,7 +118,8 @@ def read(path: files.PathLike, space: Space) -> Clip:
                 turn = rotations.about(np.eye(3)[channel % 3], np.radians(next(columns)))
                 quat[:, i] = rotations.multiply(quat[:, i], turn)
 
-    names, parents = skeleton.distinct([entry.name for entry in entries]), [entry.parent for entry in entries]
+    names = skeleton.distinct([entry.name for entry in entries])
+    parents = [entry.parent for entry in entries]
     bones = [Bone(name, entry.parent, bool(entry.channels)) for name, entry in zip(names, entries, strict=True)]
     source = BvhSource(
         tuple(zip(names, (entry.channels for entry in entries), strict=True)), space, skeleton_up=space.customary_up
@@ -162,7 +166,8 @@ def _channels(words: _Words) -> tuple[int, ...]:
 
 def _rows(words: _Words, width: int, declared: float) -> np.ndarray:
     """The motion (frames, width)."""
-    text, values = words.text[words.position :], None
+    text = words.text[words.position :]
+    values = None
     if width == 0 or not text.strip():
         values = np.zeros((0, width))
     else:
@@ -194,18 +199,21 @@ def _rows_by_line(text: str, path: files.PathLike, first: int, width: int, decla
 
 def write(clip: Clip, path: files.PathLike, space: Space) -> None:
     """Write any clip. BVH has one frame time, so uneven keys are resampled at their usual spacing."""
-    clip, tree = _even(clip), clip.model.topology
+    tree = clip.model.topology
+    clip = _even(clip)
     parents = tree.parents.tolist()
     rest, local = (space.left(poses, parents) for poses in skeleton.local_poses(clip.model, clip.q))
     # BVH has no rotations at rest, so each bone's axes become those that the world has while the rig rests.
     own = np.array([pose.quat for pose in skeleton.world_poses(rest, parents)] + [rotations.IDENTITY])
-    offsets, pos = rotations.rotate(own[parents], rest.pos), rotations.rotate(own[parents], local.pos)
+    offsets = rotations.rotate(own[parents], rest.pos)
+    pos = rotations.rotate(own[parents], local.pos)
     quat = rotations.multiply(own[parents], rotations.multiply(local.quat, rotations.inverse(own[:-1])))
     known = dict(tree.source.channels) if isinstance(tree.source, BvhSource) else {}
     names = skeleton.distinct([name if name in known else re.sub(r"[\s{}]", "_", name) for name in tree.frames])
     children = children_of(parents)
 
-    lines, columns = ["HIERARCHY"], []
+    lines = ["HIERARCHY"]
+    columns = []
     stack: list[Any] = [(root, 0) for root in children[-1][::-1]]
     while stack:
         i, depth = stack.pop()

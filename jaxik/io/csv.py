@@ -34,7 +34,8 @@ def beginning(head: Sequence[str], meaning: Callable[[str], str | None]) -> tupl
             row = [cell.strip() for cell in next(_split([line[:10_000].lstrip("#")], delimiter), [])]
             while row and not row[-1]:
                 row.pop()
-            known, numbers = len(set(map(meaning, row)) - {None}), sum(bool(NUMERIC.fullmatch(cell)) for cell in row)
+            known = len(set(map(meaning, row)) - {None})
+            numbers = sum(bool(NUMERIC.fullmatch(cell)) for cell in row)
             if known >= 3:
                 header = index, delimiter, row
                 break
@@ -53,7 +54,8 @@ def rows(
     lines: Iterator[str], delimiter: str, header: list[str], width: int, first: int, path: files.PathLike
 ) -> Iterator[tuple[int, list[str]]]:
     """The line and the `width` cells of each row that is not blank, a comment or the header again."""
-    reader, named = _split(lines, delimiter), bool(header) and header[0].lower() in NAME_HEADINGS
+    reader = _split(lines, delimiter)
+    named = bool(header) and header[0].lower() in NAME_HEADINGS
     try:
         for cells in reader:
             line = first + reader.line_num - 1
@@ -78,7 +80,8 @@ class Marks:
     """Reads cells as numbers, and keeps the evidence on whether a comma in them marks decimals."""
 
     def __init__(self, decimal: str | None, path: files.PathLike) -> None:
-        self.decimal, self.path = decimal, path
+        self.decimal = decimal
+        self.path = path
         self.seen: dict[str, tuple[int, str]] = {}  # the first "point", "comma" and "doubtful" cell, with its line
 
     def numbers(self, rows: list[tuple[int, list[str]]], columns: list[str]) -> np.ndarray:
@@ -118,7 +121,8 @@ class Marks:
 
     def check(self) -> None:
         """Refuse a table whose commas could mean either thing."""
-        comma, cure = self.seen.get("comma") or self.seen.get("doubtful"), "give the mark with --decimal or decimal="
+        comma = self.seen.get("comma") or self.seen.get("doubtful")
+        cure = "give the mark with --decimal or decimal="
         if comma and (point := self.seen.get("point")):
             raise FileError(
                 f'"{comma[1]}" has a comma, but "{point[1]}" on line {point[0]} a point; use one, or {cure}',

@@ -26,7 +26,8 @@ class Csv:
     """Rows of joint values, a status, and the largest position [m] and rotation [rad] error, after any name."""
 
     def __init__(self, model: Model, names: Sequence[str] | None, delimiter: str = ",") -> None:
-        self.names, self.delimiter = names, delimiter
+        self.names = names
+        self.delimiter = delimiter
         slots = model.topology.slots.values()
         joints = [
             f"{s.joint.name}.{part}".removesuffix(".")
@@ -52,7 +53,8 @@ class Csv:
 
     def recover(self, file: BinaryIO) -> tuple[list[int], int]:
         """The status of each whole row in a file, and where the last one ends."""
-        statuses, end = [], len(file.readline())
+        statuses = []
+        end = len(file.readline())
         with contextlib.suppress(KeyError, IndexError, ValueError):
             for line in file:
                 if not line.endswith(b"\n") or b"\0" in line:
@@ -105,7 +107,8 @@ class Draft:
     """
 
     def __init__(self, path: files.PathLike, layout: Csv | Npy, fingerprint: str) -> None:
-        self.target, self.layout = Path(os.path.realpath(path)), layout
+        self.target = Path(os.path.realpath(path))
+        self.layout = layout
         self.path = self.target.with_name(f"{self.target.stem}.partial-{fingerprint}{self.target.suffix}")
         with files.blame(path):
             if self.target.is_dir():

@@ -28,7 +28,8 @@ def read(path: files.PathLike, mimics: bool, args: Mapping[str, Any], packages: 
             f"jaxik reads models from {', '.join(XML_SUFFIXES + clips.SUFFIXES)}; convert it to one of them"
         )
     if suffix == ".xacro":
-        source, path = dataclasses.replace(source, text=xacro.expand(path, source, args)), f"{path} (expanded)"
+        source = dataclasses.replace(source, text=xacro.expand(path, source, args))
+        path = f"{path} (expanded)"
     root = xml.parse(source.text, path)
     if root.tag == "mujoco":
         return mjcf.read(root, path, mimics=mimics)

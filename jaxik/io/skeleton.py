@@ -64,7 +64,9 @@ class Space:
 
 
 def _converted(local: Pose, parents: Sequence[int], scale: float, turn: np.ndarray) -> Pose:
-    pos, quat, roots = local.pos * scale, np.array(local.quat), np.less(parents, 0)
+    pos = local.pos * scale
+    quat = np.array(local.quat)
+    roots = np.less(parents, 0)
     pos[..., roots, :] = rotations.rotate(turn, pos[..., roots, :])
     quat[..., roots, :] = rotations.multiply(turn, quat[..., roots, :])
     return Pose(pos, quat)
@@ -72,7 +74,9 @@ def _converted(local: Pose, parents: Sequence[int], scale: float, turn: np.ndarr
 
 def distinct(names: Sequence[str]) -> list[str]:
     """`names` with a number after each repeat: `hand`, `hand_2`."""
-    taken, counts, result = set(names), dict.fromkeys(names, 0), []
+    taken = set(names)
+    counts = dict.fromkeys(names, 0)
+    result = []
     for name in names:
         unique = name
         counts[name] += 1
@@ -95,16 +99,20 @@ def build(bones: Sequence[Bone], rest: Pose, local: Pose, travel: Any, source: A
     if not all(np.isfinite(x).all() and abs(x).max() < 1e100 for x in (rest.pos, rest.quat, local.pos, local.quat)):
         raise JaxikError("some positions or rotations are not finite; look for a zero quaternion or a huge number")
     offsets = local.pos.reshape(-1, len(bones), 3)
-    reach, carried = np.zeros(len(bones) + 1), np.zeros(len(bones) + 1, bool)
+    reach = np.zeros(len(bones) + 1)
+    carried = np.zeros(len(bones) + 1, bool)
     for i, bone in enumerate(bones):
         reach[i] = reach[bone.parent] + carried[bone.parent] * np.linalg.norm(offsets[0, i])
         carried[i] = carried[bone.parent] or bone.movable
     noise = RIGID * reach.max()
     slides = np.maximum(np.ptp(offsets, axis=0).max(-1), travel) > noise
 
-    links, columns = [], [np.zeros((*local.shape[:-1], 0))]
+    links = []
+    columns = [np.zeros((*local.shape[:-1], 0))]
     for i, bone in enumerate(bones):
-        parent, pos, quat = bones[bone.parent].name if bone.parent >= 0 else None, rest.pos[i], rest.quat[i]
+        parent = bones[bone.parent].name if bone.parent >= 0 else None
+        pos = rest.pos[i]
+        quat = rest.quat[i]
         if not slides[i] and abs(offsets[0, i] - pos).max() > noise and (carried[bone.parent] or not bone.movable):
             pos = offsets[0, i]
         if bone.movable and not carried[bone.parent]:
@@ -139,11 +147,14 @@ def euler_angles(quat: np.ndarray, axes: list[int]) -> np.ndarray:
     the sum and half the difference of the outer angles. Their lengths give the middle one.
     """
     handedness = 1 if (axes[1] - axes[0]) % 3 == 1 else -1
-    w, (x, y, z) = quat[:, 0], quat[:, 1:].T[axes]
-    plus, minus = (w + y) + 1j * (x + handedness * z), (w - y) + 1j * (x - handedness * z)
+    w = quat[:, 0]
+    x, y, z = quat[:, 1:].T[axes]
+    plus = (w + y) + 1j * (x + handedness * z)
+    minus = (w - y) + 1j * (x - handedness * z)
     # At gimbal lock one of the two is only rounding, and any angle will do for it.
     plus, minus = (np.where(abs(a) < 1e-15, 1e-20 * b, a) for a, b in ((plus, minus), (minus, plus)))
-    first, last = np.angle(plus) + np.angle(minus), handedness * (np.angle(plus) - np.angle(minus))
+    first = np.angle(plus) + np.angle(minus)
+    last = handedness * (np.angle(plus) - np.angle(minus))
     angles = np.array([first, 2 * np.arctan2(abs(plus), abs(minus)) - np.pi / 2, last])
     return np.unwrap((angles + np.pi) % (2 * np.pi) - np.pi)
 

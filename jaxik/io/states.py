@@ -12,7 +12,8 @@ from jaxik.io import files
 from jaxik.tracking import TrackerState
 
 _VERSION = 1
-_MARK, _FIELDS = "jaxik_tracker_state", ("q", "velocity", "memory")
+_MARK = "jaxik_tracker_state"
+_FIELDS = ("q", "velocity", "memory")
 
 
 def save_state(state: TrackerState, path: files.PathLike) -> None:

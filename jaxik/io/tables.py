@@ -15,7 +15,9 @@ from jaxik._core.errors import FileError, JaxikError, quoted, unknown
 from jaxik.io import csv, files
 from jaxik.spatial import rotations
 
-POSITION, QUATERNION, ANGLES = ("x", "y", "z"), ("qw", "qx", "qy", "qz"), ("roll", "pitch", "yaw")
+POSITION = ("x", "y", "z")
+QUATERNION = ("qw", "qx", "qy", "qz")
+ANGLES = ("roll", "pitch", "yaw")
 LENGTH_UNITS = {"m": 1.0, "metres": 1.0, "meters": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254, "inch": 0.0254}
 ANGLE_UNITS = {"rad": 1.0, "radians": 1.0} | dict.fromkeys(("deg", "degrees", "\N{DEGREE SIGN}"), math.pi / 180)
 MAX_TITLE_LINES = 100
@@ -124,7 +126,8 @@ def _from_text(lines: Iterator[str], path: files.PathLike, quat_order: str | Non
     label = next((i for i, cell in enumerate(header) if cell.lower() in csv.NAME_HEADINGS), None)
     body = itertools.chain(head[start + headed :], lines)
     rows = csv.rows(body, delimiter, header if headed else [], len(header), start + headed + 1, path)
-    (wanted, factors), marks = zip(*columns.values(), strict=True), csv.Marks(decimal, path)
+    wanted, factors = zip(*columns.values(), strict=True)
+    marks = csv.Marks(decimal, path)
     names: list[str] = []
 
     def blocks() -> Iterator[np.ndarray]:
@@ -149,10 +152,12 @@ def _from_text(lines: Iterator[str], path: files.PathLike, quat_order: str | Non
 
 def _heading(cell: str) -> tuple[str | None, str | None]:
     """What a column holds, if it is one of ours, and its unit, if it has one."""
-    name, unit = cell.lower().strip(), None
+    name = cell.lower().strip()
+    unit = None
     units = "|".join(LENGTH_UNITS | ANGLE_UNITS)
     if match := re.fullmatch(rf"(.+?)(?:[(\[]([^()\[\]]*)[)\]]|[ _/]({units}))", name[:100]):
-        name, unit = match[1], (match[2] or match[3] or "").strip() or None
+        name = match[1]
+        unit = (match[2] or match[3] or "").strip() or None
     name = re.sub(r"[\W_]", "", name)
     for form, pattern in _HEADINGS.items():
         if match := pattern.fullmatch(name):

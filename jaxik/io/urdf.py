@@ -33,7 +33,8 @@ def read(robot: Any, source: XmlSource, path: files.PathLike, *, mimics: bool = 
             raise JaxikError(f"a URDF starts with <robot> and an MJCF with <mujoco>, but this has <{robot.tag}>")
         if macro := next((child.tag for child in robot if str(child.tag).startswith("xacro:")), None):
             raise JaxikError(f"<{macro}> is an unexpanded macro; end the file's name in .xacro to have it expanded")
-        bodies, joints = _by_name(robot, "link", path), _by_name(robot, "joint", path)
+        bodies = _by_name(robot, "link", path)
+        joints = _by_name(robot, "joint", path)
         if not bodies:
             raise JaxikError("the robot has no <link>; it needs at least one")
 
@@ -54,7 +55,8 @@ def read(robot: Any, source: XmlSource, path: files.PathLike, *, mimics: bool = 
     for name in [*roots, *carriers]:
         with files.blame(path, bodies[name].line, f'link "{name}"'):
             above, joint, (pos, quat) = carriers.get(name, (None, None, _origin(None)))
-            (mass, com), shapes = _inertial(bodies[name]), tuple(_shapes(bodies[name], faults))
+            mass, com = _inertial(bodies[name])
+            shapes = tuple(_shapes(bodies[name], faults))
             links.append(Link(name, above, joint, pos, quat, mass, com, shapes))
     with files.blame(path):
         model = from_source(source, links, robot.get("name") or Path(path).stem)
@@ -137,7 +139,8 @@ def _end(joint: Any, role: str, bodies: dict[str, Any]) -> str:
 
 def _joint(element: Any, sources: dict[str, Any] | None) -> Joint:
     """The joint of a <joint>, which may mimic one of `sources`."""
-    name, kind = element.get("name"), JOINT_TYPES.get(element.get("type", "").strip())
+    name = element.get("name")
+    kind = JOINT_TYPES.get(element.get("type", "").strip())
     if kind is None:
         raise unknown("joint type", element.get("type", ""), JOINT_TYPES)
     if kind in ("fixed", "free", "ball"):

@@ -25,7 +25,9 @@ _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 def write(model: Model, path: files.PathLike) -> None:
     """Write a model. Where it came from a URDF, inertias, materials, transmissions and all the rest are kept."""
     source = model.topology.source
-    robot, before, notices = ElementTree.Element("robot"), {}, []
+    robot = ElementTree.Element("robot")
+    before = {}
+    notices = []
     if isinstance(source, XmlSource) and source.format == "urdf":
         robot = xml.parse(source.text, path)
         notices = [f"<!--{comment}-->" for comment in getattr(robot, "preamble", ())]
@@ -76,10 +78,8 @@ def _hinged(link: Link) -> list[Link]:
     x, y, z = (
         Joint(f"{link.joint.name}_{name}", "continuous", axis) for name, axis in zip("xyz", np.eye(3), strict=True)
     )
-    first, second = (
-        Link(f"{link.name}_x", link.parent, x, link.pos, link.quat),
-        Link(f"{link.name}_y", f"{link.name}_x", y),
-    )
+    first = Link(f"{link.name}_x", link.parent, x, link.pos, link.quat)
+    second = Link(f"{link.name}_y", f"{link.name}_x", y)
     return [first, second, Link(link.name, second.name, z, mass=link.mass, com=link.com, shapes=link.shapes)]
 
 
@@ -123,7 +123,8 @@ def _fill(element: Any, link: Link) -> None:
         inertial.append(ElementTree.Comment(" The inertia is not known. "))
         ElementTree.SubElement(inertial, "inertia", dict.fromkeys(("ixx", "ixy", "ixz", "iyy", "iyz", "izz"), "0"))
     for shape in (part for whole in link.shapes for part in _solids(whole)):
-        holder, sizes = ElementTree.SubElement(element, shape.role), iter(shape.size)
+        holder = ElementTree.SubElement(element, shape.role)
+        sizes = iter(shape.size)
         _place(holder, shape.pos, shape.quat)
         if shape.kind == "mesh":
             attributes = {"filename": shape.mesh or "", "scale": _text(sizes)}

@@ -18,7 +18,8 @@ _lock = threading.Lock()  # xacro keeps its state in its module
 
 def expand(path: files.PathLike, source: XmlSource, args: Mapping[str, Any]) -> str:
     """The XML that a xacro file stands for. It evaluates the file's expressions, so trust the file like code."""
-    xacro, substitutions = require("xacro", "xacro"), require("xacro.substitution_args", "xacro")
+    xacro = require("xacro", "xacro")
+    substitutions = require("xacro.substitution_args", "xacro")
     texts: list[str] = []
 
     def find(package: str) -> str:
@@ -59,7 +60,8 @@ def expand(path: files.PathLike, source: XmlSource, args: Mapping[str, Any]) -> 
 
 @contextlib.contextmanager
 def _replaced(names: dict[str, Any], name: str, value: Any) -> Iterator[None]:
-    original, names[name] = names[name], value
+    original = names[name]
+    names[name] = value
     try:
         yield
     finally:

@@ -21,7 +21,8 @@ def parse(text: str, path: files.PathLike) -> Any:
     skipped = text.count("\n", 0, len(text) - len(body))
     builder = ElementTree.TreeBuilder(Element, insert_comments=True)
     parser = expat.ParserCreate("utf-8")
-    depth, preamble = 0, []
+    depth = 0
+    preamble = []
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         nonlocal depth
@@ -40,7 +41,8 @@ def parse(text: str, path: files.PathLike) -> Any:
         raise FileError(message, path, parser.CurrentLineNumber + skipped)
 
     parser.buffer_text = True
-    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.StartElementHandler = start
+    parser.EndElementHandler = end
     parser.CharacterDataHandler = builder.data
     parser.CommentHandler = lambda comment: builder.comment(comment) if depth else preamble.append(comment)
     parser.EntityDeclHandler = lambda name, *_: refuse(f'the XML entity "{name}" is not expanded; write its text out')

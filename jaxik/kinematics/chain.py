@@ -20,7 +20,9 @@ class Chain:
     """The world poses and Jacobians of some frames, given by index, and of their ancestors, at `q` (nq,)."""
 
     def __init__(self, model: Model, q: Array, frames: Iterable[int]) -> None:
-        self.model, self.tree, self.q = model, model.topology, q
+        self.model = model
+        self.tree = model.topology
+        self.q = q
         self.frames = np.array(self.tree.lineage(frames), int)
         self.kinds = self.tree.kinds[self.frames]
         self.axes = self.tree.axes[self.frames].astype(q.dtype)
@@ -90,16 +92,22 @@ class Chain:
         laws = [self.tree.drives[frame][1] for frame in self.frames[rows]]
         degree = max(map(len, laws), default=2)
         terms = np.array([(*law, *[0] * (degree - len(law))) for law in laws], self.q.dtype).reshape(-1, degree).T
-        source, value, rate = self.q[index.reshape(-1)], terms[-1], np.zeros_like(terms[-1])
+        source = self.q[index.reshape(-1)]
+        value = terms[-1]
+        rate = np.zeros_like(terms[-1])
         for term in terms[-2::-1]:
-            value, rate = value * source + term, rate * source + value
+            following = value * source + term
+            rate = rate * source + value
+            value = following
         return rows, value, rate
 
     def _motions(self) -> Pose:
         """What each joint adds to its frame's origin."""
-        count, q = len(self.frames), self.q
+        count = len(self.frames)
+        q = self.q
         rows, values, _ = self._scalar_joints
-        value, sliding = jnp.zeros(count, q.dtype).at[rows].set(values), self.kinds == "prismatic"
+        value = jnp.zeros(count, q.dtype).at[rows].set(values)
+        sliding = self.kinds == "prismatic"
         pos = jnp.where(sliding, value, 0)[:, None] * self.axes[:, 2]
         quat = rotations.about(self.axes[:, 2], jnp.where(sliding, 0, value))
         for kind in sorted({"planar", "swing", "ball", "free"} & set(self.kinds)):
@@ -146,7 +154,8 @@ class Chain:
 
 def _ways(kind: str, axes: np.ndarray) -> list[tuple[bool, np.ndarray]]:
     """For each velocity coordinate of a joint: whether it slides, and its axis."""
-    turns, slides = [(False, axis) for axis in np.eye(3)], [(True, axis) for axis in np.eye(3)]
+    turns = [(False, axis) for axis in np.eye(3)]
+    slides = [(True, axis) for axis in np.eye(3)]
     return {
         "fixed": [],
         "prismatic": [(True, axes[2])],

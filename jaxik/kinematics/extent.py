@@ -15,7 +15,8 @@ from jaxik.spatial import rotations
 
 def size(model: Model, frames: Iterable[int], dtype: np.dtype) -> Array:
     """The longest path [m] from a first joint to one of `frames`, or 1 where there is none: the scale of a problem."""
-    tree, paths = model.topology, [np.zeros(len(model.frames), bool)]
+    tree = model.topology
+    paths = [np.zeros(len(model.frames), bool)]
     for frame in frames:
         lineage = np.array(tree.lineage([frame]))
         carried = np.cumsum(tree.kinds[lineage[:-1]] != "fixed") > 0
@@ -57,5 +58,6 @@ def outside_shell(chain: Chain, frame: int, p_world: Array, goal: Array, moving:
         if tree.kinds[joint] in ("prismatic", "planar", "free"):
             simple = len(law) == 2 and tree.sliding[slot.v[0]]
             margin = margin + (abs(float(law[1])) * ranges[np.array(slot.v)].sum() if simple else np.inf)
-    distance, outer = rotations.norm(goal - pivots[0]), lengths.sum()
+    distance = rotations.norm(goal - pivots[0])
+    outer = lengths.sum()
     return (distance > outer + margin) | (distance < 2 * lengths.max(initial=0) - outer - margin)

@@ -148,7 +148,8 @@ def _manipulability(frame: int, rows: str, model: Model, q: Array, point: Array)
     while len(vectors):
         length = rotations.norm(vectors[0])
         unit = vectors[:1] / jnp.maximum(length, jnp.finfo(q.dtype).eps)
-        volume, vectors = volume * length, vectors[1:] - unit * (vectors[1:] * unit).sum(-1, keepdims=True)
+        volume = volume * length
+        vectors = vectors[1:] - unit * (vectors[1:] * unit).sum(-1, keepdims=True)
     return volume
 
 

@@ -12,7 +12,8 @@ from jaxik.spatial import rotations
 
 def integrate(tree: Topology, q: Array, v: Array) -> Array:
     """`q` (nq,) moved by `v` (nv,) for unit time."""
-    (plain_q, plain_v), (quat_q, quat_v) = tree.plain, tree.quaternions
+    plain_q, plain_v = tree.plain
+    quat_q, quat_v = tree.quaternions
     if not len(quat_q):
         return q + v
     turned = rotations.multiply(q[quat_q], rotations.exp(v[quat_v]))
@@ -21,7 +22,8 @@ def integrate(tree: Topology, q: Array, v: Array) -> Array:
 
 def difference(tree: Topology, q0: Array, q1: Array) -> Array:
     """The velocity (nv,) that takes `q0` to `q1` in unit time."""
-    (plain_q, plain_v), (quat_q, quat_v) = tree.plain, tree.quaternions
+    plain_q, plain_v = tree.plain
+    quat_q, quat_v = tree.quaternions
     if not len(quat_q):
         return q1 - q0
     turns = rotations.log(rotations.multiply(rotations.inverse(q0[quat_q]), q1[quat_q]))
@@ -31,21 +33,24 @@ def difference(tree: Topology, q0: Array, q1: Array) -> Array:
 def velocity_index(tree: Topology) -> np.ndarray:
     """For each coordinate of `q`, the velocity coordinate that moves it; for a quaternion, the first of its three."""
     index = np.zeros(tree.nq, int)
-    index[tree.plain[0]], index[tree.quaternions[0]] = tree.plain[1], tree.quaternions[1][:, :1]
+    index[tree.plain[0]] = tree.plain[1]
+    index[tree.quaternions[0]] = tree.quaternions[1][:, :1]
     return index
 
 
 def position_index(tree: Topology) -> np.ndarray:
     """For each velocity coordinate, a coordinate of `q` that it moves, and whose bounds are its own."""
     index = np.zeros(tree.nv, int)
-    index[tree.plain[1]], index[tree.quaternions[1]] = tree.plain[0], tree.quaternions[0][:, 1:]
+    index[tree.plain[1]] = tree.plain[0]
+    index[tree.quaternions[1]] = tree.quaternions[0][:, 1:]
     return index
 
 
 def sampling_box(model: Model, lower: Array, upper: Array, centre: Array, travel: Array) -> tuple[Array, Array]:
     """Finite bounds (nq,): an open range becomes a whole turn, or `travel` [m] either way, around `centre`."""
     half = jnp.where(model.topology.sliding[velocity_index(model.topology)], travel, np.pi).astype(lower.dtype)
-    open_below, open_above = lower == -jnp.inf, upper == jnp.inf
+    open_below = lower == -jnp.inf
+    open_above = upper == jnp.inf
     low = jnp.where(open_below, jnp.minimum(centre - half, upper - 2 * half), lower)
     return low, jnp.where(open_above, jnp.maximum(centre + half, low + 2 * half), upper)
 
@@ -54,13 +59,17 @@ def from_unit_cube(tree: Topology, low: Array, high: Array, u: Array) -> Array:
     """The configuration within finite bounds that `u` (nv,) in [0, 1) stands for. Uniform `u` covers them evenly."""
     q = low + (high - low) * u[velocity_index(tree)]
     if len(tree.swings[0]):
-        index, (radius, turn) = tree.swings[0], u[tree.swings[1]].T
+        index = tree.swings[0]
+        radius, turn = u[tree.swings[1]].T
         disc = jnp.sqrt(radius)[:, None] * jnp.stack([jnp.cos(2 * np.pi * turn), jnp.sin(2 * np.pi * turn)], -1)
         q = q.at[index].set(disc * jnp.where(disc < 0, -low[index], high[index]))
     if len(tree.quaternions[0]):
         # Shoemake, "Uniform random rotations" (1992).
         split, first, second = u[tree.quaternions[1]].T
-        a, b, first, second = jnp.sqrt(1 - split), jnp.sqrt(split), 2 * np.pi * first, 2 * np.pi * second
+        a = jnp.sqrt(1 - split)
+        b = jnp.sqrt(split)
+        first = 2 * np.pi * first
+        second = 2 * np.pi * second
         quats = jnp.stack([a * jnp.cos(first), a * jnp.sin(first), b * jnp.cos(second), b * jnp.sin(second)], -1)
         q = q.at[tree.quaternions[0]].set(quats)
     return q
@@ -74,6 +83,7 @@ def bounds(model: Model, dtype: np.dtype) -> tuple[Array, Array]:
 def turned_towards(model: Model, q: Array, goal: Array) -> Array:
     """`q` with the whole turns, within the limits, that bring it nearest to `goal`."""
     turn = 2 * np.pi
-    fewest, most = jnp.ceil(jnp.minimum(model.lower - q, 0) / turn), jnp.floor(jnp.maximum(model.upper - q, 0) / turn)
+    fewest = jnp.ceil(jnp.minimum(model.lower - q, 0) / turn)
+    most = jnp.floor(jnp.maximum(model.upper - q, 0) / turn)
     turns = jnp.clip(jnp.round((goal - q) / turn), fewest, most)
     return q + turn * jax.lax.stop_gradient(jnp.where(model.topology.circular, turns, 0))

@@ -35,7 +35,8 @@ def _run(*operands: Array, forward: Any, backward: Any) -> list[Array]:
 
 
 def _jvp(operands: Sequence[Array], changes: Sequence[Any], *, forward: Any, backward: Any) -> tuple[Any, Any]:
-    count, used = len(backward.out_avals), len(forward.in_avals)
+    count = len(backward.out_avals)
+    used = len(forward.in_avals)
     given = map(ad.instantiate_zeros, changes[:count])
     moved = linear_map_p.bind(*given, *operands[count:], forward=forward, backward=backward)
     changing = [i >= count and type(change) is not ad.Zero for i, change in enumerate(changes[:used])]
@@ -51,7 +52,8 @@ def _jvp(operands: Sequence[Array], changes: Sequence[Any], *, forward: Any, bac
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, forward: Any, backward: Any) -> list[Any]:
-    count, used = len(backward.out_avals), len(forward.in_avals)
+    count = len(backward.out_avals)
+    used = len(forward.in_avals)
     given = map(ad.instantiate_zeros, cotangents)
     pulled = linear_map_p.bind(*given, *operands[used:], *operands[count:used], forward=backward, backward=forward)
     return [pulled[i] if ad.is_undefined_primal(x) else None for i, x in enumerate(operands)]

@@ -44,7 +44,8 @@ def pack(items: Sequence[Node], shape: tuple[int, ...]) -> np.ndarray:
 
 def constant(graph: Graph, array: Any, dtype: Any) -> np.ndarray:
     """The nodes of a constant array."""
-    name, array = dtype_name(dtype), np.asarray(array)
+    name = dtype_name(dtype)
+    array = np.asarray(array)
     return pack([graph.const(x, name) for x in array.ravel().tolist()], array.shape)
 
 
@@ -52,7 +53,8 @@ def nodes(graph: Graph, value: Value) -> np.ndarray:
     """`value` as nodes, read from its operand if it has not been."""
     if not isinstance(value, Stored):
         return value
-    offsets, base = value.offsets.ravel().tolist(), value.base
+    offsets = value.offsets.ravel().tolist()
+    base = value.base
     if base is None:
         return pack([graph.node("input", value.dtype, (), (value.operand, i)) for i in offsets], value.shape)
     places = [graph.add(base, graph.const(i, "int32")) for i in offsets]

@@ -88,7 +88,8 @@ def _reciprocal(graph: Graph, x: Node) -> Node:
 
 def _multiply(graph: Graph, x: Node, y: Node, *, out_dtype: Any = None) -> Node:
     if out_dtype is not None:
-        x, y = graph.convert(x, str(out_dtype)), graph.convert(y, str(out_dtype))
+        x = graph.convert(x, str(out_dtype))
+        y = graph.convert(y, str(out_dtype))
     return graph.multiply(x, y)
 
 

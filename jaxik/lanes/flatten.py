@@ -39,7 +39,9 @@ def evaluate(graph: Graph, closed: Any, *operands: Value) -> list[Value]:
         return arrays.constant(graph, atom.val, atom.aval.dtype) if literal else values[atom]
 
     for equation in _needed(jaxpr):
-        name, args, params = equation.primitive.name, map(read, equation.invars), equation.params
+        name = equation.primitive.name
+        args = map(read, equation.invars)
+        params = equation.params
         if rule := elementwise.RULES.get(name):
             results = arrays.each(functools.partial(rule, graph, **params), *[nodes(graph, arg) for arg in args])
         elif rule := structural.RULES.get(name) or RULES.get(name):
@@ -55,7 +57,8 @@ def _needed(jaxpr: Any) -> list[Any]:
     """The equations that the results depend on."""
     if jaxpr.effects:
         raise Unsupported("it has side effects, such as printing")
-    wanted, equations = {id(atom) for atom in jaxpr.outvars}, []
+    wanted = {id(atom) for atom in jaxpr.outvars}
+    equations = []
     for equation in reversed(jaxpr.eqns):
         if any(id(variable) in wanted for variable in equation.outvars):
             wanted.update(map(id, equation.invars))
@@ -95,7 +98,9 @@ def _while(
 
 def _scan(graph: Graph, out: Any, *args: Value, jaxpr: Any, length: int, reverse: bool, **p: Any) -> list[Value]:
     fixed, carried = (p["num_consts"], p["num_carry"]) if "num_consts" in p else map(len, p["ft_in"].unpack()[:2])
-    consts, carry, rows = args[:fixed], args[fixed : fixed + carried], args[fixed + carried :]
+    consts = args[:fixed]
+    carry = args[fixed : fixed + carried]
+    rows = args[fixed + carried :]
 
     def step(done: Node, *carry: Value) -> list[Value]:
         index = graph.subtract(graph.const(length - 1, "int32"), done) if reverse else done
@@ -108,7 +113,8 @@ def _scan(graph: Graph, out: Any, *args: Value, jaxpr: Any, length: int, reverse
     def unfinished(done: np.ndarray, *_: Value) -> Node:
         return graph.apply("less", done.item(), graph.const(length, "int32"))
 
-    may_loop, outputs = len(jaxpr.out_avals) == carried and not _updates_in_place(jaxpr.jaxpr), []
+    may_loop = len(jaxpr.out_avals) == carried and not _updates_in_place(jaxpr.jaxpr)
+    outputs = []
     for done in range(length):
         size = graph.size
         results = step(graph.const(done, "int32"), *carry)
@@ -137,12 +143,15 @@ def _updates_in_place(jaxpr: Any) -> bool:
 
 
 def _cond(graph: Graph, out: Any, index: Value, *args: Value, branches: Sequence[Any], **p: Any) -> list[Value]:
-    which, avals = arrays.scalar(graph, index), branches[0].out_avals
+    which = arrays.scalar(graph, index)
+    avals = branches[0].out_avals
     if which.op == "const":
         return evaluate(graph, branches[min(max(int(which.value), 0), len(branches) - 1)], *args)
-    small, large = [], []
+    small = []
+    large = []
     for i, branch in enumerate(branches):
-        taken, size = graph.apply("equal", which, graph.const(i, which.dtype)), graph.size
+        taken = graph.apply("equal", which, graph.const(i, which.dtype))
+        size = graph.size
         with graph.inside((), repeats=False) as region:
             region.next = [graph.const(False, "bool"), *_scalars(graph, evaluate(graph, branch, *args))]
         if graph.size - size < _UNBRANCHED + len(region.next) // 2:
@@ -153,7 +162,8 @@ def _cond(graph: Graph, out: Any, index: Value, *args: Value, branches: Sequence
     for taken, scalars in small[1:]:
         results = [graph.where(taken, new, old) for new, old in zip(scalars, results, strict=True)]
     for taken, region in large:
-        region.first, region.id = [taken, *results], graph.size + 1
+        region.first = [taken, *results]
+        region.id = graph.size + 1
         graph.size += 1
         results = graph.results(region)[1:]
     return _shaped(results, avals)
@@ -173,7 +183,8 @@ def _linear_solve(graph: Graph, out: Any, *args: Value, const_lengths: Any, jaxp
 
 def _lanes(graph: Graph, out: Any, *args: Value, program: Any, **_: Any) -> list[Value]:
     """A batch inside one problem is unrolled."""
-    cores, avals = [aval.shape for aval in program.jaxpr.in_avals], program.jaxpr.out_avals
+    cores = [aval.shape for aval in program.jaxpr.in_avals]
+    avals = program.jaxpr.out_avals
     batch = out.shape[: out.ndim - avals[0].ndim]
 
     def item(position: tuple[int, ...], value: Value, core: tuple[int, ...]) -> Value:

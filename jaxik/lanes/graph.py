@@ -35,7 +35,12 @@ class Node:
     __slots__ = ("args", "dtype", "id", "op", "region", "value")
 
     def __init__(self, id: int, op: str, dtype: str, args: tuple[Node, ...], value: Any, region: Region) -> None:
-        self.id, self.op, self.dtype, self.args, self.value, self.region = id, op, dtype, args, value, region
+        self.id = id
+        self.op = op
+        self.dtype = dtype
+        self.args = args
+        self.value = value
+        self.region = region
 
 
 class Region:
@@ -45,7 +50,10 @@ class Region:
     """
 
     def __init__(self, parent: Region | None, *, repeats: bool) -> None:
-        self.parent, self.repeats, self.open, self.id = parent, repeats, True, 0
+        self.parent = parent
+        self.repeats = repeats
+        self.open = True
+        self.id = 0
         self.depth: int = parent.depth + 1 if parent else 0
         # Work moves out of loops that it does not depend on, but stays in a branch, which exists to skip it.
         self.floor: Region = parent.floor if parent and repeats else self
@@ -131,7 +139,7 @@ class Graph:
     def multiply(self, a: Node, b: Node) -> Node:
         """a * b."""
         if b.op == "const":
-            a, b = b, a
+            a, b = reversed((a, b))
         if a.op == "const":
             if a.value == 0:
                 return a
@@ -199,13 +207,17 @@ class Graph:
     @contextlib.contextmanager
     def inside(self, first: Sequence[Node], *, repeats: bool) -> Iterator[Region]:
         """Build the body of a region. The caller sets its `next`, and then asks for its `results`."""
-        outer, region = self.region, Region(self.region, repeats=repeats)
-        self.region, region.first = region, first
+        outer = self.region
+        region = Region(self.region, repeats=repeats)
+        self.region = region
+        region.first = first
         try:
             yield region
         finally:
             self.size += 1
-            self.region, region.open, region.id = outer, False, self.size
+            self.region = outer
+            region.open = False
+            region.id = self.size
 
     def state(self, region: Region) -> list[Node]:
         """The state as the body of `region` finds it."""

@@ -24,7 +24,8 @@ def solve_positive(matrix: Array, b: Array) -> Array:
     if not b.shape[-1]:
         return b
     batch = np.broadcast_shapes(matrix.shape[:-2], b.shape[:-1])
-    matrix, b = jnp.broadcast_to(matrix, batch + matrix.shape[-2:]), jnp.broadcast_to(b, batch + b.shape[-1:])
+    matrix = jnp.broadcast_to(matrix, batch + matrix.shape[-2:])
+    b = jnp.broadcast_to(b, batch + b.shape[-1:])
     return solve_positive_p.bind(matrix, b.astype(matrix.dtype))
 
 
@@ -42,15 +43,18 @@ def svd(matrix: Array) -> tuple[Array, Array, Array]:
         return right.T, values, left.T
     if not count:
         return jnp.zeros((0, 0), matrix.dtype), jnp.zeros(0, matrix.dtype), matrix
-    half, eps = (count + 1) // 2, jnp.finfo(matrix.dtype).eps
+    half = (count + 1) // 2
+    eps = jnp.finfo(matrix.dtype).eps
     size = jnp.maximum(abs(matrix).max(), jnp.finfo(matrix.dtype).tiny)
     # Beside each row stands its share of each original one.
     rows = jnp.pad(jnp.concatenate([matrix / size, jnp.eye(count, dtype=matrix.dtype)], 1), ((0, count % 2), (0, 0)))
-    seats, cycle = np.r_[0, 2 * half - 1, 1 : 2 * half - 1], 2 * half - 1
+    seats = np.r_[0, 2 * half - 1, 1 : 2 * half - 1]
+    cycle = 2 * half - 1
 
     def turn(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         rows, calm, passes = state
-        a, b = rows[:half], rows[half:][::-1]
+        a = rows[:half]
+        b = rows[half:][::-1]
         aa, ab, bb = ((x[:, :length] * y[:, :length]).sum(-1, keepdims=True) for x, y in ((a, a), (a, b), (b, b)))
         askew = (abs(ab) > 4 * eps * jnp.sqrt(aa * bb)) & (jnp.minimum(aa, bb) > eps**2)
         gap = (bb - aa) / 2
@@ -101,10 +105,12 @@ ad.primitive_transposes[solve_positive_p] = lambda cotangent, matrix, b: [
 
 def flatten_solve(graph: Graph, out: Any, matrix: arrays.Value, b: arrays.Value) -> np.ndarray:
     """`solve_positive` on nodes, by an unrolled L D Lt factorisation."""
-    matrix, result = arrays.nodes(graph, matrix), arrays.nodes(graph, b).copy()
+    matrix = arrays.nodes(graph, matrix)
+    result = arrays.nodes(graph, b).copy()
     factor = functools.cache(functools.partial(_factor, graph))
     for position in np.ndindex(result.shape[:-1]):
-        x, steps = result[position], factor(tuple(map(tuple, matrix[position])))
+        x = result[position]
+        steps = factor(tuple(map(tuple, matrix[position])))
         for pivot, _, column in steps:
             for row, ratio in column.items():
                 x[row] = graph.subtract(x[row], graph.multiply(ratio, x[pivot]))
@@ -117,7 +123,8 @@ def flatten_solve(graph: Graph, out: Any, matrix: arrays.Value, b: arrays.Value)
 
 def _factor(graph: Graph, matrix: tuple[tuple[Node, ...], ...]) -> list[tuple[int, Node, dict[int, Node]]]:
     """Each pivot, its inverse, and its column of L. The sparsest row goes first, so that a tree does not fill in."""
-    size, steps = len(matrix), []
+    size = len(matrix)
+    steps = []
     zero, one = (graph.const(k, matrix[0][0].dtype) for k in (0, 1))
     lower = [{j: matrix[max(i, j)][min(i, j)] for j in range(size)} for i in range(size)]
     rows = {i: {j: node for j, node in row.items() if node is not zero} for i, row in enumerate(lower)}

@@ -30,13 +30,15 @@ Runner = Callable[[Sequence[Array], int], Sequence[Array]]
 
 def _lower(context: Any, *args: Any, program: Program, backend: str, cpu: bool) -> Any:
     shapes = batch_shapes(program, context.avals_in)
-    batch, mapped = np.broadcast_shapes(*shapes), tuple(map(bool, shapes))
+    batch = np.broadcast_shapes(*shapes)
+    mapped = tuple(map(bool, shapes))
     filled = [aval.size > 0 for aval in context.avals_out]
     exported = context.module_context.lowering_parameters.for_export
     runner = _choose(program, mapped, backend, cpu, exported) if any(filled) else lambda operands, count: []
 
     def run(*operands: Array) -> list[Array]:
-        count, cores = math.prod(batch), program.jaxpr.in_avals
+        count = math.prod(batch)
+        cores = program.jaxpr.in_avals
         flat = [
             jnp.broadcast_to(x, batch + core.shape).reshape(count, core.size) if own else x.reshape(core.size)
             for x, core, own in zip(operands, cores, mapped, strict=True)

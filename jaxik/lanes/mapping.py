@@ -103,7 +103,8 @@ def _program(
 
     def flat_tangent(operands: Sequence[Array], results: Sequence[Array], changes: Sequence[Array]) -> list[Array]:
         # A change that is known to be zero is a constant here, so all that it feeds folds away.
-        operands, moving = operands[: len(cores)], [change is not None for change in changes[: len(cores)]]
+        operands = operands[: len(cores)]
+        moving = [change is not None for change in changes[: len(cores)]]
         zeros = [np.zeros(x.shape, x.dtype) for x in select(moving, operands, False)]
         filled = structure.unflatten(merge(moving, select(moving, changes[: len(cores)]), zeros))
         moved = tangent(*static, structure.unflatten(operands), outputs.unflatten(results), filled)

@@ -24,7 +24,10 @@ class Program:
     """
 
     def __init__(self, jaxpr: Any, name: str, tangent: Any = None, together: Any = None) -> None:
-        self.jaxpr, self.name, self.tangent, self.together = jaxpr, name, tangent, together
+        self.jaxpr = jaxpr
+        self.name = name
+        self.tangent = tangent
+        self.together = together
         self.derived: dict[Any, Any] = {}
 
     def __repr__(self) -> str:
@@ -40,14 +43,13 @@ class Program:
 
     def linearized(self, changing: tuple[bool, ...]) -> tuple[Program, list[Array]]:
         """The program from operands, results and the changes of the `changing` operands to those of the results."""
-        inputs, outputs = self.jaxpr.in_avals, self.jaxpr.out_avals
+        inputs = self.jaxpr.in_avals
+        outputs = self.jaxpr.out_avals
 
         def changes(*args: Array) -> list[Array]:
-            operands, results, given = (
-                args[: len(inputs)],
-                args[len(inputs) :][: len(outputs)],
-                args[len(inputs) + len(outputs) :],
-            )
+            operands = args[: len(inputs)]
+            results = args[len(inputs) :][: len(outputs)]
+            given = args[len(inputs) + len(outputs) :]
             if self.tangent:
                 return self.tangent(operands, results, merge(changing, given, [None] * changing.count(False)))
 
@@ -60,7 +62,8 @@ class Program:
 
     def transposed(self, linear: tuple[bool, ...], present: tuple[bool, ...]) -> tuple[Program, list[Array]]:
         """The program from the other operands and the `present` cotangents to those of the `linear` operands."""
-        inputs, outputs = self.jaxpr.in_avals, self.jaxpr.out_avals
+        inputs = self.jaxpr.in_avals
+        outputs = self.jaxpr.out_avals
         count = linear.count(False)
 
         def pull_back(*args: Array) -> list[Array]:
@@ -90,7 +93,8 @@ def trace(function: Callable[..., Any], avals: Sequence[Any]) -> tuple[Any, list
     lifted = [isinstance(x, jax.core.Tracer) or _is_table(x) for x in closed.consts]
     constants = select(lifted, closed.consts)
     if constants:
-        opened, inside = closed.jaxpr, select(lifted, closed.consts, False)
+        opened = closed.jaxpr
+        inside = select(lifted, closed.consts, False)
 
         def with_constants(*args: Array) -> list[Array]:
             return jax.core.eval_jaxpr(opened, merge(lifted, args[len(specs) :], inside), *args[: len(specs)])

@@ -48,7 +48,8 @@ class Schedule:
         """
         operations = {item for item in body if isinstance(item, Node)}
         late = {arg for node in operations for arg in node.args if self.uses[arg] == 1 and arg in operations}
-        backwards, pending = [], [item for item in body if item not in late]
+        backwards = []
+        pending = [item for item in body if item not in late]
         while pending:
             backwards.append(item := pending.pop())
             if isinstance(item, Node):

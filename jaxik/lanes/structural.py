@@ -85,7 +85,8 @@ def _split(graph: Graph, out: Any, x: Value, *, sizes: Sequence[int], axis: int)
 
 @_rule("pad")
 def _pad(graph: Graph, out: Any, x: Value, fill: Value, *, padding_config: Any) -> np.ndarray:
-    result, x = np.full(out.shape, nodes(graph, fill)[()], object), nodes(graph, x)
+    result = np.full(out.shape, nodes(graph, fill)[()], object)
+    x = nodes(graph, x)
     places = [low + np.arange(n) * (1 + gap) for n, (low, _, gap) in zip(x.shape, padding_config, strict=True)]
     kept = [(place >= 0) & (place < n) for place, n in zip(places, out.shape, strict=True)]
     result[np.ix_(*(place[keep] for place, keep in zip(places, kept, strict=True)))] = x[np.ix_(*kept)]
@@ -118,13 +119,16 @@ for _kind in "sum", "prod", "max", "min", "and", "or":
 @_rule("argmax", sign=-1)
 def _position(graph: Graph, out: Any, x: Value, *, sign: int, axes: Sequence[int], **_: Any) -> np.ndarray:
     def first_extreme(row: list[Node]) -> Node:
-        best, where = row[0], graph.const(0, str(out.dtype))
+        best = row[0]
+        where = graph.const(0, str(out.dtype))
         for i, node in enumerate(row[1:], 1):
             if node.dtype == "bool":
-                node, best = graph.convert(node, "int32"), graph.convert(best, "int32")
+                node = graph.convert(node, "int32")
+                best = graph.convert(best, "int32")
             keeps = graph.apply("less_equal", *(best, node)[::sign])
             keeps = graph.either(keeps, graph.apply("not_equal", best, best))  # the first NaN wins
-            best, where = graph.where(keeps, best, node), graph.where(keeps, where, graph.const(i, where.dtype))
+            best = graph.where(keeps, best, node)
+            where = graph.where(keeps, where, graph.const(i, where.dtype))
         return where
 
     array = np.moveaxis(nodes(graph, x), axes[0], -1)
@@ -133,7 +137,8 @@ def _position(graph: Graph, out: Any, x: Value, *, sign: int, axes: Sequence[int
 
 @_rule("dot_general")
 def _dot(graph: Graph, out: Any, *operands: Value, dimension_numbers: Any, **_: Any) -> np.ndarray:
-    dtype, sides = arrays.dtype_name(out.dtype), []
+    dtype = arrays.dtype_name(out.dtype)
+    sides = []
     for value, summed, batch in zip(operands, *dimension_numbers, strict=True):
         array = each(lambda node: graph.convert(node, dtype), nodes(graph, value))
         free = [axis for axis in range(array.ndim) if axis not in (*summed, *batch)]
@@ -184,7 +189,8 @@ def _corners(
             starts[axis] = graph.convert(node, "int32")
         for axis, index_axis in batched:
             starts[axis] = graph.const(position[index_axis], "int32")
-        corner, counts = arrays.clamped(graph, starts, shape, sizes), graph.const(True, "bool")
+        corner = arrays.clamped(graph, starts, shape, sizes)
+        counts = graph.const(True, "bool")
         if mode.name == "FILL_OR_DROP":
             for asked, fitting in zip(starts, corner, strict=True):
                 counts = graph.both(counts, graph.apply("equal", asked, fitting))

@@ -48,7 +48,8 @@ class Clip:
 
     def _check(self) -> None:
         """Refuse keys that do not fit together."""
-        keys, wanted = self.times.shape[-1], self.model.nq
+        keys = self.times.shape[-1]
+        wanted = self.model.nq
         if keys == 0 or self.q.shape[-2:] != (keys, wanted):
             raise JaxikError(f"a clip needs a time, and a q of shape (times, nq) = {keys, wanted}, not {self.q.shape}")
         if isinstance(self.times, np.ndarray) and not (
@@ -89,7 +90,9 @@ class Clip:
             raise JaxikError("this is a batch of clips; sample it under jax.vmap")
         time = as_array(time, (), "time")
         xp = library(time, self.times, self.q)
-        time, times, q = xp.asarray(time), xp.asarray(self.times), xp.asarray(self.q)
+        time = xp.asarray(time)
+        times = xp.asarray(self.times)
+        q = xp.asarray(self.q)
         if len(times) == 1:
             return xp.broadcast_to(q[0], (*time.shape, self.model.nq))
         if loop:
@@ -97,7 +100,8 @@ class Clip:
         key = xp.clip(xp.searchsorted(times, time, side="right") - 1, 0, len(times) - 2)
         u = ((time - times[key]) / (times[key + 1] - times[key]))[..., None]
         u = xp.where(u < 0, 0, xp.where(u > 1, 1, u))  # clip would halve the derivative at a key
-        start, end = q[key], q[key + 1]
+        start = q[key]
+        end = q[key + 1]
         quats = self.model.topology.quaternions[0]
         result = self._with_quats(xp, start + u * (end - start), rotations.slerp(start[..., quats], end[..., quats], u))
         if self._curves is None:
@@ -106,8 +110,10 @@ class Clip:
         kinds = xp.broadcast_to(self._curves.kinds, result.shape)
         if self._curves.handles is not None:
             handles = xp.asarray(self._curves.handles)
-            a, b = start + handles[key, 1], start + handles[key, 2]
-            c, d = end + handles[key + 1, 0], end + handles[key + 1, 1]
+            a = start + handles[key, 1]
+            b = start + handles[key, 2]
+            c = end + handles[key + 1, 0]
+            d = end + handles[key + 1, 1]
             cubic = (1 - u) ** 3 * a + 3 * (1 - u) ** 2 * u * b + 3 * (1 - u) * u**2 * c + u**3 * d
             cubic = xp.where(kinds == CUBIC, cubic, result)
             result = self._with_quats(xp, cubic, rotations.normalize(cubic[..., quats]))

@@ -78,7 +78,8 @@ def from_dh(columns: Mapping[str, object], kinds: str | None, modified: bool) ->
     kinds = "R" * len(table[0]) if kinds is None else kinds.upper()
     if len(kinds) != len(table[0]) or set(kinds) - set("RP"):
         raise JaxikError(f'kinds needs an "R" or a "P" for each of the {len(table[0])} joints, not "{kinds}"')
-    links, behind = [Link("base")], Pose()
+    links = [Link("base")]
+    behind = Pose()
     for i, (kind, a, alpha, d, theta, *limits) in enumerate(zip(kinds, *table, strict=True), 1):
         along_x = Pose([a, 0, 0], rotations.about([1, 0, 0], alpha))
         along_z = Pose([0, 0, d], rotations.about([0, 0, 1], theta))

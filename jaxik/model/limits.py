@@ -26,17 +26,23 @@ def tabulate(tree: Topology, links: Sequence[Link]) -> np.ndarray:
     for slot in tree.slots.values():
         joint = joints[slot.frame]
         plain = slot.q[: KINDS[joint.kind][0]]
-        table[LOWER, plain], table[UPPER, plain] = joint.lower, joint.upper
-        table[VELOCITY, slot.v], table[MOBILITY, slot.v] = joint.max_velocity, joint.mobility
+        table[LOWER, plain] = joint.lower
+        table[UPPER, plain] = joint.upper
+        table[VELOCITY, slot.v] = joint.max_velocity
+        table[MOBILITY, slot.v] = joint.mobility
     for frame, (slot, (offset, multiplier, *higher)) in tree.drives.items():
         if frame == slot.frame or higher or multiplier == 0:
             continue
-        joint, q, v = joints[frame], slot.q[0], slot.v[0]
+        joint = joints[frame]
+        q = slot.q[0]
+        v = slot.v[0]
         table[VELOCITY, v] = min(table[VELOCITY, v], joint.max_velocity[0] / abs(multiplier))
         low, high = sorted((bound[0] - offset) / multiplier for bound in (joint.lower, joint.upper))
-        low, high = max(low, table[LOWER, q]), min(high, table[UPPER, q])
+        low = max(low, table[LOWER, q])
+        high = min(high, table[UPPER, q])
         if low < high:
-            table[LOWER, q], table[UPPER, q] = low, high
+            table[LOWER, q] = low
+            table[UPPER, q] = high
         elif table[LOWER, q] < table[UPPER, q]:
             message = (
                 f'the limits of mimic joint "{joint.name}" leave "{slot.joint.name}" no room to move, so they are '
@@ -49,7 +55,8 @@ def tabulate(tree: Topology, links: Sequence[Link]) -> np.ndarray:
         if home is not None:
             table[HOME, slot.q] = home
         for q in slot.q if home is None else ():
-            low, high = table[LOWER, q], table[UPPER, q]
+            low = table[LOWER, q]
+            high = table[UPPER, q]
             if not low <= 0 <= high and math.isfinite(high - low):
                 table[HOME, q] = (low + high) / 2
     table[HOME] = project(np, tree, table[LOWER], table[UPPER], table[HOME])
@@ -66,7 +73,8 @@ def cone_axes(xp: Any, tree: Topology, lower: Array, upper: Array, q: Array) -> 
 def project(xp: Any, tree: Topology, lower: Array, upper: Array, q: Array) -> Array:
     """`q` clipped to the box, with swings drawn back to their cones along the line to rest, and unit quaternions."""
     lower, upper, q = xp.broadcast_arrays(lower, upper, q)
-    swings, quaternions = tree.swings[0], tree.quaternions[0]
+    swings = tree.swings[0]
+    quaternions = tree.quaternions[0]
     if len(swings):
         extent = ((q[..., swings] * cone_axes(xp, tree, lower, upper, q)) ** 2).sum(-1, keepdims=True)
         q = _put(xp, q, swings, q[..., swings] / xp.sqrt(xp.where(extent > 1, extent, 1)))
@@ -78,7 +86,8 @@ def project(xp: Any, tree: Topology, lower: Array, upper: Array, q: Array) -> Ar
 def inward(lower: Array, upper: Array) -> tuple[Array, Array]:
     """Bounds moved inward by more than their rounding, so that what respects them does so in float64 too."""
     margin = 2 * jnp.finfo(lower.dtype).eps
-    low, high = lower * (1 + margin * jnp.sign(lower)), upper * (1 - margin * jnp.sign(upper))
+    low = lower * (1 + margin * jnp.sign(lower))
+    high = upper * (1 - margin * jnp.sign(upper))
     return jnp.where(low <= high, low, lower), jnp.where(low <= high, high, upper)
 
 

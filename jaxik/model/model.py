@@ -160,7 +160,8 @@ class Model:
             raise JaxikError("a model's structure cannot be read or changed while it is traced; do that outside jit")
         if self._table.ndim > 2 or len(self.geometry.shape) > 1:
             raise JaxikError("this is a batch of models; take one with jax.tree.map before reading its structure")
-        links, table = list(self.topology.links), np.asarray(self._table, float)
+        links = list(self.topology.links)
+        table = np.asarray(self._table, float)
         if self._geometry is not None:
             origins = jax.tree.map(np.asarray, self._geometry)
             links = [editing.placed(link, origin) for link, origin in zip(links, origins, strict=True)]
@@ -225,7 +226,8 @@ class Model:
 
     def _row(self, xp: Any, row: int, value: Any) -> Array:
         """One row of the table, changed as `with_limits` was told."""
-        result, rate = self._table[..., row, :], row in (VELOCITY, MOBILITY)
+        result = self._table[..., row, :]
+        rate = row in (VELOCITY, MOBILITY)
         if value is None:
             return result
         if isinstance(value, Mapping):
@@ -291,7 +293,8 @@ class Model:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Model):
             return NotImplemented
-        (mine, structure), (theirs, their_structure) = jax.tree.flatten(self), jax.tree.flatten(other)
+        mine, structure = jax.tree.flatten(self)
+        theirs, their_structure = jax.tree.flatten(other)
         return structure == their_structure and all(map(np.array_equal, mine, theirs))  # type: ignore[operator]
 
     def __hash__(self) -> int:

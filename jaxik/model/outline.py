@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from jaxik._core import display
 from jaxik._core.display import plain
-from jaxik.model.topology import Topology
 from jaxik.model.parts import Joint, Link
+from jaxik.model.topology import Topology
 
 HEADER = ("frame", "joint", "kind", "limits [rad or m]", "speed")
 

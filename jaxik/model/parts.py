@@ -103,7 +103,8 @@ class Joint:
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise JaxikError(f'joint "{self.name}": {unknown("joint kind", self.kind, KINDS)}')
-        of, plain = f'of joint "{self.name}"', KINDS[self.kind][0]
+        of = f'of joint "{self.name}"'
+        plain = KINDS[self.kind][0]
         bounds = (-math.inf, math.inf) if self.kind in ("continuous", "fixed", "ball") else (self.lower, self.upper)
         lower, upper = (_numbers(bound, plain, f"a limit {of}", finite=False, spread=True) for bound in bounds)
         velocity = _numbers(self.max_velocity, self.nv, f"the velocity limit {of}", finite=False, spread=True)
@@ -155,7 +156,8 @@ class Shape:
         if self.role not in ("collision", "visual"):
             raise unknown("role", self.role, ("collision", "visual"))
         size = _numbers(self.size, SHAPE_SIZES[self.kind], f"the size of a {self.kind}")
-        pos, quat = _numbers(self.pos, 3, "a shape's position"), _unit(self.quat, 4, "a shape's quaternion")
+        pos = _numbers(self.pos, 3, "a shape's position")
+        quat = _unit(self.quat, 4, "a shape's quaternion")
         _settle(self, size=size, pos=pos, quat=quat)
 
 
@@ -184,7 +186,8 @@ class Link:
         (mass,) = _numbers(self.mass, 1, f"the mass {of}")
         if mass < 0:
             raise JaxikError(f"the mass {of} is negative; use 0 for a link without mass")
-        pos, quat = _numbers(self.pos, 3, f"the position {of}"), _unit(self.quat, 4, f"the quaternion {of}")
+        pos = _numbers(self.pos, 3, f"the position {of}")
+        quat = _unit(self.quat, 4, f"the quaternion {of}")
         com = _numbers(self.com, 3, f"the centre of mass {of}")
         _settle(self, pos=pos, quat=quat, mass=mass, com=com, shapes=tuple(self.shapes))
 

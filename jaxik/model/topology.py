@@ -33,7 +33,9 @@ class Topology:
 
     def __init__(self, links: Sequence[Link], loops: Sequence[Loop], name: str, source: Source) -> None:
         self.links = tuple(dataclasses.replace(link, joint=_bare(link.joint)) if link.joint else link for link in links)
-        self.loops, self.name, self.source = tuple(loops), name, source
+        self.loops = tuple(loops)
+        self.name = name
+        self.source = source
         self.frames = tuple(link.name for link in links)
         self._index = {frame: i for i, frame in enumerate(self.frames)}
         self.parents = np.array([-1 if link.parent is None else self._index[link.parent] for link in links], np.int32)
@@ -42,8 +44,11 @@ class Topology:
         self.nq = self.nv = 0
         for i, joint in enumerate(link.joint for link in self.links):
             if joint and joint.kind != "fixed" and not joint.mimic:
-                q, v = range(self.nq, self.nq + joint.nq), range(self.nv, self.nv + joint.nv)
-                self.slots[joint.name], self.nq, self.nv = Slot(joint, i, q, v), q.stop, v.stop
+                q = range(self.nq, self.nq + joint.nq)
+                v = range(self.nv, self.nv + joint.nv)
+                self.slots[joint.name] = Slot(joint, i, q, v)
+                self.nq = q.stop
+                self.nv = v.stop
         self.drives = self._drives()
         for loop in loops:
             self.index(loop.frame), self.index(loop.other)
@@ -133,14 +138,16 @@ class Topology:
     def quaternions(self) -> tuple[np.ndarray, np.ndarray]:
         """The indices of each quaternion in `q` (k, 4), and of its angular velocity (k, 3)."""
         slots = [slot for slot in self.slots.values() if KINDS[slot.joint.kind][1]]
-        q, v = [slot.q[-4:] for slot in slots], [slot.v[-3:] for slot in slots]
+        q = [slot.q[-4:] for slot in slots]
+        v = [slot.v[-3:] for slot in slots]
         return np.array(q, np.int32).reshape(-1, 4), np.array(v, np.int32).reshape(-1, 3)
 
     @cached_property
     def swings(self) -> tuple[np.ndarray, np.ndarray]:
         """The indices (k, 2) of each swing in `q`, and in a velocity."""
         slots = [slot for slot in self.slots.values() if slot.joint.kind == "swing"]
-        q, v = [slot.q for slot in slots], [slot.v for slot in slots]
+        q = [slot.q for slot in slots]
+        v = [slot.v for slot in slots]
         return np.array(q, np.int32).reshape(-1, 2), np.array(v, np.int32).reshape(-1, 2)
 
     @cached_property
@@ -210,7 +217,8 @@ def parents_first(links: Sequence[Link]) -> list[Link]:
         children.setdefault(link.parent, []).append(link)
     if all(link.parent is None or position[link.parent] < i for i, link in enumerate(links)):
         return list(links)
-    ordered, stack = [], children.get(None, [])[::-1]
+    ordered = []
+    stack = children.get(None, [])[::-1]
     while stack:
         ordered.append(stack.pop())
         stack += children.get(ordered[-1].name, [])[::-1]

@@ -58,7 +58,9 @@ class Bone:
 
     def __post_init__(self, tail: Any, roll: float) -> None:
         of = f'of bone "{self.name}"'
-        head, quat, length = _numbers(self.head, 3, f"the head {of}"), self.quat, self.length
+        head = _numbers(self.head, 3, f"the head {of}")
+        quat = self.quat
+        length = self.length
         if (tail is None) == (length is None) or (tail is not None and quat is not None):
             raise JaxikError(f'bone "{self.name}" needs either tail=, or length= and quat=')
         if tail is not None:

@@ -63,7 +63,8 @@ class Rig:
         joints = bone.joints
         if len(joints) == 2:
             yield Link(f"{bone.name}.swing", parent, joints[0], origin.pos, origin.quat)
-            parent, origin = f"{bone.name}.swing", Pose()
+            parent = f"{bone.name}.swing"
+            origin = Pose()
         yield Link(bone.name, parent, joints[-1] if joints else None, origin.pos, origin.quat)
         yield Link(f"{bone.name}.tail", bone.name, bone._slide, (0.0, bone.length, 0.0))
 
@@ -163,7 +164,8 @@ class RigChain:
         if influence is not None:
             if options.keys() & {"pose", "relative_to", "point"}:
                 raise JaxikError("influence needs the tail's target in the world, as pos= and quat=")
-            rest, share = self._rest(q), as_array(influence, (), "influence")
+            rest = self._rest(q)
+            share = as_array(influence, (), "influence")
             if pos is not None:
                 way = rotations.add(as_array(pos, (3,), "pos"), -rest.pos)
                 xp = library(way, share)
@@ -184,8 +186,10 @@ class RigChain:
         """`q` (..., nq) with the chain turned rigidly to point at `pos` and face `pole` (..., 3) [m], as far as its
         root's locks allow. A solve that starts there keeps a nearly straight knee bending the way it did.
         """
-        model, root = self.rig.model, self.rig.bones[self.bones[0]]
-        base, tip = fk(model, q, root.name), fk(model, q, self.tip)
+        model = self.rig.model
+        root = self.rig.bones[self.bones[0]]
+        base = fk(model, q, root.name)
+        tip = fk(model, q, self.tip)
         back = base.inverse()
         line, wanted = (rotations.normalize(back.apply(x)) for x in (tip.pos, pos))
         swing = rotations.between(line, wanted)
@@ -202,7 +206,8 @@ class RigChain:
         return jnp.where(mask & jnp.isfinite(turned), turned, q)
 
     def _rest(self, q: Array) -> Pose:
-        rest, above = self.rig.bones[self.bones[-1]]._rest_tail, self.rig.bones[self.bones[0]].parent
+        rest = self.rig.bones[self.bones[-1]]._rest_tail
+        above = self.rig.bones[self.bones[0]].parent
         if q is None or above is None:
             return rest
         return fk(self.rig.model, q, f"{above}.tail") @ (self.rig.bones[above]._rest_tail.inverse() @ rest)
@@ -221,7 +226,8 @@ def _coordinates(bone: Bone, quat: Array) -> dict[str, Any]:
     xp = library(quat)
 
     def angle_about(axis: tuple[float, ...]) -> Array:
-        w, along = quat[..., 0], quat[..., 1 + axis.index(1)]
+        w = quat[..., 0]
+        along = quat[..., 1 + axis.index(1)]
         return 2 * xp.arctan2(xp.where(w < 0, -along, along), abs(w))
 
     swing = rotations.log(rotations.multiply(quat, rotations.about(AXES["y"], -angle_about(AXES["y"]))))

@@ -7,7 +7,9 @@ from jaxik.model import Joint, Link, Model, Shape
 from jaxik.robots.capsules import capsule
 from jaxik.spatial import rotations
 
-X, Y, Z = (1, 0, 0), (0, 1, 0), (0, 0, 1)
+X = (1, 0, 0)
+Y = (0, 1, 0)
+Z = (0, 0, 1)
 
 
 @functools.cache
@@ -49,10 +51,8 @@ def panda() -> Model:
     for i, ((pos, twist, lower, upper, velocity, home), (mass, com, shapes)) in enumerate(
         zip(joints, bodies, strict=True), 1
     ):
-        joint, quat = (
-            Joint(f"panda_joint{i}", "revolute", Z, lower, upper, velocity, home=home),
-            rotations.about(X, twist),
-        )
+        joint = Joint(f"panda_joint{i}", "revolute", Z, lower, upper, velocity, home=home)
+        quat = rotations.about(X, twist)
         links.append(Link(f"panda_link{i}", links[-1].name, joint, pos, quat, mass, com, tuple(shapes)))
     hand = capsule((0, -0.07, 0.03), (0, 0.07, 0.03), 0.035), capsule((0, -0.02, 0.085), (0, 0.02, 0.085), 0.015)
     links += [
@@ -97,10 +97,8 @@ def ur5() -> Model:
     ]
     links = [Link("base_link", mass=4.0, shapes=(Shape("sphere", (0.06,), (0, 0, 0.06)),))]
     for (name, pos, pitch, axis, bound, velocity, home), (body, mass, z, shape) in zip(joints, bodies, strict=True):
-        joint, quat = (
-            Joint(f"{name}_joint", "revolute", axis, -bound, bound, velocity, home=home),
-            rotations.about(Y, pitch),
-        )
+        joint = Joint(f"{name}_joint", "revolute", axis, -bound, bound, velocity, home=home)
+        quat = rotations.about(Y, pitch)
         links.append(Link(f"{body}_link", links[-1].name, joint, pos, quat, mass, (0, 0, z), (shape,)))
     links += [
         Link("ee_link", "wrist_3_link", pos=(0, 0.0823, 0), quat=rotations.about(Z, pi / 2)),

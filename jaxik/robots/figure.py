@@ -7,7 +7,11 @@ from typing import Any
 from jaxik.model import Joint, Link, Model, Shape
 from jaxik.robots.capsules import capsule
 
-THIGH, SHIN, ANKLE_HEIGHT, HIP_DROP, KNEE_BEND = 0.42, 0.42, 0.08, 0.08, 0.3
+THIGH = 0.42
+SHIN = 0.42
+ANKLE_HEIGHT = 0.08
+HIP_DROP = 0.08
+KNEE_BEND = 0.3
 AXES = {"roll": (1, 0, 0), "pitch": (0, 1, 0), "yaw": (0, 0, 1)}
 SPEED = 20.0  # [rad/s]
 
@@ -44,7 +48,8 @@ def humanoid() -> Model:
 def _leg(side: str, sign: int) -> list[Link]:
     thigh, shin, foot, toe = (f"{side}_{name}" for name in ("thigh", "shin", "foot", "toe"))
     ball = (0.14, 0, 0.03 - ANKLE_HEIGHT)
-    calf, toes = _limb(0.05, SHIN - 0.07, 0.045), capsule((0.04, -0.02, -0.01), (0.04, 0.02, -0.01), 0.02)
+    calf = _limb(0.05, SHIN - 0.07, 0.045)
+    toes = capsule((0.04, -0.02, -0.01), (0.04, 0.02, -0.01), 0.02)
     return [
         *_part(
             thigh, "pelvis", (0, 0.09 * sign, -HIP_DROP), f"{side}_hip", 7.0, [_limb(0.1, THIGH - 0.06, 0.06)],
@@ -91,5 +96,6 @@ def _part(name: str, parent: str, pos: Any, joint: str, mass: float, shapes: Any
             links.append(Link(f"{label}_link", parent, hinge, pos))
         else:
             links.append(Link(name, parent, hinge, pos, mass=mass, com=shapes[0].pos, shapes=tuple(shapes)))
-        parent, pos = links[-1].name, (0, 0, 0)
+        parent = links[-1].name
+        pos = (0, 0, 0)
     return links

@@ -8,7 +8,8 @@ from jaxik._core.arguments import Array
 from jaxik._core.pytrees import data, pytree
 from jaxik.solver.problem import Problem
 
-GAIN, _CAP = 0.8, 0.52  # iTaSC takes this share of the error in a step, and at most so many radians in any direction
+GAIN = 0.8
+_CAP = 0.52  # iTaSC takes this share of the error in a step, and at most so many radians in any direction
 
 
 def damped_step(matrix: Array, residual: Array, damping: Array, *, by_rows: bool) -> Array:
@@ -63,7 +64,8 @@ class SDLS:
                 jnp.zeros((len(problem.tasks), columns.shape[1]), columns.dtype).at[tasks].add(columns**2)
             ).sum(0)
 
-        wanted, swept = summed_by_task(left) * values, lanes.dot(abs(right), summed_by_task(matrix))
+        wanted = summed_by_task(left) * values
+        swept = lanes.dot(abs(right), summed_by_task(matrix))
         caps = _CAP * jnp.where(wanted < swept, wanted / swept, 1)
         return _capped_sum(left, values / (values**2 + damping), right, residual, caps)
 

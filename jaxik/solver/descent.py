@@ -65,7 +65,8 @@ class _State(NamedTuple):
 
 def descend(problem: Problem, walls: Walls, q: Array, options: Options, reserve: Array = False) -> Descent:
     """Descend from `q`, which is within the limits. With `reserve`, levels that have a tolerance move those joints."""
-    rows, terms = jnp.zeros(len(problem.term), q.dtype), jnp.full(len(problem.task), jnp.nan, q.dtype)
+    rows = jnp.zeros(len(problem.term), q.dtype)
+    terms = jnp.full(len(problem.task), jnp.nan, q.dtype)
     begun = Descent(q, rows + jnp.nan, terms, terms, jnp.bool_(True), jnp.int32(0))
     if problem.levels <= 1:
         return _Level(problem, walls, options, np.int32(0), begun, reserve, released=False).run()
@@ -93,10 +94,15 @@ class _Level:
         reserve: Array,
         released: Array,
     ) -> None:
-        self.problem, self.walls, self.options = problem, walls, options
-        self.level, self.above, self.released = level, above, released
+        self.problem = problem
+        self.walls = walls
+        self.options = options
+        self.level = level
+        self.above = above
+        self.released = released
         self.eps = float(jnp.finfo(problem.dtype).eps)
-        self.weight, self.held = jnp.where(problem.level == level, abs(problem.weight), 0), problem.level < level
+        self.weight = jnp.where(problem.level == level, abs(problem.weight), 0)
+        self.held = problem.level < level
         self.scale = jnp.where(problem.angular, 0.3, 1 / problem.size)[problem.term]
 
         # A level that was met is held at zero, and any other at its compromise.
@@ -110,26 +116,35 @@ class _Level:
         self.unit = jnp.where(self.frozen, 0, jnp.where(reserve & bounded, walls.reserve_unit, walls.unit))
 
     def run(self) -> Descent:
-        rows, zero, big = jnp.zeros_like(self.weight), jnp.int32(0), jnp.asarray(jnp.inf, self.problem.dtype)
-        step, pinned = jnp.zeros_like(self.unit), jnp.zeros(self.walls.count, bool)
+        rows = jnp.zeros_like(self.weight)
+        zero = jnp.int32(0)
+        big = jnp.asarray(jnp.inf, self.problem.dtype)
+        step = jnp.zeros_like(self.unit)
+        pinned = jnp.zeros(self.walls.count, bool)
         scalars = big, big, big, big, big, zero, zero, zero
         state = _State(self.above.q, step, rows, rows, pinned, *scalars, self.above, jnp.bool_(True))
         return jax.lax.while_loop(lambda state: state.running, self._advance, state).best
 
     def _advance(self, state: _State) -> _State:
-        problem, walls, q, closing = self.problem, self.walls, state.q, state.closing > 0
+        problem = self.problem
+        walls = self.walls
+        q = state.q
+        closing = state.closing > 0
         point = problem.at(q)
         jacobian = point.jacobian * self.unit[None]
         sliding = walls.along_cones(q, jacobian, state.pinned, self.unit)
-        own, drift = self.weight * problem.violation(point.value), jnp.where(self.held, point.value - self.goal, 0)
-        cost, pull = (own * own).sum(), self.weight * own + state.multipliers
+        own = self.weight * problem.violation(point.value)
+        drift = jnp.where(self.held, point.value - self.goal, 0)
+        cost = (own * own).sum()
+        pull = self.weight * own + state.multipliers
         merit = cost + 2 * (state.multipliers * drift).sum()  # to first order, the cost once the drift is undone
         noise = (abs(pull) * point.rounding[problem.term]).sum() / 3
 
         stiffness = (self.weight[:, None] ** 2 * jacobian**2).sum(0).max(initial=0)
         damping = self._damping(state, cost, merit - state.merit > noise, stiffness, pull, sliding)
         # Near a singular pose the held rows answer weakly, so a descent that drags on weights them more.
-        holds, penalty = self._holds(point), (stiffness + damping) * (1e4 if self.eps > 1e-10 else 1e6)
+        holds = self._holds(point)
+        penalty = (stiffness + damping) * (1e4 if self.eps > 1e-10 else 1e6)
         growth = jnp.where(~holds & (state.age >= 20) & (state.age < 40), 1.25, 1)
         penalty = jnp.where(state.age == 0, penalty, state.penalty * growth)
         heavy = self.scale * jnp.sqrt(penalty)
@@ -137,7 +152,8 @@ class _Level:
         weight = jnp.where(self.held, heavy, jnp.where(closing, 0, self.weight))
         # A step along a curved boundary leaves it, so an inequality stays in for as long as it pushes.
         slack = problem.inequality & (shifted <= 0) & (state.multipliers == 0)
-        weight, residual = jnp.where(slack, 0, weight), jnp.where(slack, 0, weight * shifted)
+        weight = jnp.where(slack, 0, weight)
+        residual = jnp.where(slack, 0, weight * shifted)
         step = self._step(weight[:, None] * walls.along_box(sliding, state.pinned), residual, damping)
         after = residual + weight * lanes.dot(sliding, step)
         longest = jnp.where(problem.tree.sliding[problem.active], 0, abs(step)).max(initial=0)
@@ -193,7 +209,8 @@ class _Level:
 
     def _holds(self, point: Point) -> Array:
         """Whether the higher levels' errors are as they were, and those that were within tolerance still are."""
-        problem, before = self.problem, self.above.errors
+        problem = self.problem
+        before = self.above.errors
         allowed = before + jnp.maximum(point.rounding, 1e-12)
         still_within = jnp.maximum(before, jnp.minimum(allowed, problem.tolerance - point.rounding))
         allowed = jnp.where(problem.within(self.above.point()), still_within, allowed)

@@ -73,7 +73,8 @@ def _defused(task: Task) -> Task:
 
 def _errors(near: Neighbourhood, change: Array) -> Array:
     """The change (tasks, 2) of the errors, given that of the rows."""
-    problem, value = near.problem, near.here.value
+    problem = near.problem
+    value = near.here.value
     squares = problem.sum_by_term(value * value)
     slopes = problem.sum_by_term(value * change) * jnp.where(squares > 0, jnp.where(squares > 0, squares, 1) ** -0.5, 0)
     # A task reports the largest of its terms of each unit.
@@ -85,7 +86,8 @@ def _errors(near: Neighbourhood, change: Array) -> Array:
 
 def _step(near: Neighbourhood, changes: list[Array]) -> Array:
     """The step (n,) that keeps the solution one."""
-    problem, general = near.problem, jax.checkpoint(functools.partial(_level_by_level, near))
+    problem = near.problem
+    general = jax.checkpoint(functools.partial(_level_by_level, near))
     if not len(problem.term) or not len(problem.active):
         return near.zero
     if problem.levels > 1 or len(problem.term) > len(problem.active) or not problem.bounded.all():
@@ -142,7 +144,9 @@ class _Settled(NamedTuple):
 
 def _level_by_level(near: Neighbourhood, changes: list[Array]) -> Array:
     """The step (n,) for any problem: with conflicts, priorities, and rows that depend on one another."""
-    step, freedom, here = near.zero, near.freedom, near.here
+    step = near.zero
+    freedom = near.freedom
+    here = near.here
     above: list[_Settled] = []
     for rows in map(near.level, range(near.problem.levels)):
         work, multipliers = _lagrangian(near, rows, above)
@@ -166,7 +170,8 @@ def _lagrangian(near: Neighbourhood, rows: np.ndarray, above: list[_Settled]) ->
     """
     here = near.here
     pull = jnp.zeros_like(here.value).at[rows].set((here.stiffness * here.value)[rows])
-    slope, multipliers = lanes.dot(pull, near.jacobian), jnp.zeros_like(pull)
+    slope = lanes.dot(pull, near.jacobian)
+    multipliers = jnp.zeros_like(pull)
     constraints = []
     for level in reversed(above):
         way = level.basis.newton(lanes.dot(slope, level.basis.directions))
@@ -196,7 +201,9 @@ def _curvatures(near: Neighbourhood, rows: np.ndarray, freedom: Array, bend: Cal
         return jnp.where(chosen[None], bent[:, None], bends)
 
     bends = _for_each_column(add_column, jnp.zeros_like(freedom), len(freedom))
-    stiffness, jacobian, eps = near.here.stiffness[rows], near.jacobian[rows], jnp.finfo(freedom.dtype).eps
+    stiffness = near.here.stiffness[rows]
+    jacobian = near.jacobian[rows]
+    eps = jnp.finfo(freedom.dtype).eps
     images = lanes.dot(jacobian, freedom)
     # Curvature counts as none if rounding, or the solution's own error, could account for it.
     floor = eps * (stiffness[:, None] * jacobian**2).sum(0).max()
@@ -223,7 +230,8 @@ def _conjugate(columns: Columns, product: Callable[[Columns, Columns], Array], f
         firm = (compliance == 0) & (curvature > floor * jnp.maximum((columns[0] ** 2).sum(0), 1))
         chosen = firm & (np.arange(len(firm)) == jnp.argmax(jnp.where(firm, curvature, 0)))
         inverse = jnp.where(firm.any(), 1 / jnp.where(firm.any(), _column(curvature, chosen), 1), 0)
-        pivot, compliance = tuple(_column(x, chosen)[:, None] for x in columns), jnp.where(chosen, inverse, compliance)
+        pivot = tuple(_column(x, chosen)[:, None] for x in columns)
+        compliance = jnp.where(chosen, inverse, compliance)
         overlap = jnp.where(compliance == 0, inverse * product(pivot, columns), 0)
         return tuple(x - own * overlap[None] for x, own in zip(columns, pivot, strict=True)), compliance
 

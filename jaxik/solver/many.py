@@ -79,7 +79,8 @@ def _many(
     seed: Array,
 ) -> Solution:
     dtype = float_dtype(tasks, near)
-    model, start = cast(model, dtype), jnp.asarray(model.home if near is None else near, dtype)
+    start = jnp.asarray(model.home if near is None else near, dtype)
+    model = cast(model, dtype)
     inputs = (model, prepared(model, tasks, dtype), start, seed)
     ranks = (None, None, 1, 0)
     batch = batch_shape(
@@ -99,7 +100,8 @@ def _many(
         )
         preference = Posture(start, priority=max((task.priority for task in tasks), default=0) + 1)
         found = _solve(model, (*tasks, preference), q0, options, backend)
-        found, distances = replace(found, errors=found.errors[..., :-1, :]), (found.errors[..., -1, :] ** 2).sum(-1)
+        distances = (found.errors[..., -1, :] ** 2).sum(-1)
+        found = replace(found, errors=found.errors[..., :-1, :])
     found, distances = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, len(batch)), (found, distances))
     return lanes.apply(
         _distinct,
@@ -120,7 +122,9 @@ def _start(joints: Any, model: Model, tasks: Sequence[Task], start: Array, seed:
 
 def _distinct(k: int, model: Model, *arrays: Array) -> Solution:
     """The `k` best of one problem's solutions that are apart from one another."""
-    found, (distances, separation), tree = Solution(*arrays[:5]), arrays[5:], model.topology
+    found = Solution(*arrays[:5])
+    distances, separation = arrays[5:]
+    tree = model.topology
     circular = tree.circular[space.position_index(tree)]
 
     def take(left: Array, _: None) -> tuple[Array, tuple[Array, Array]]:

@@ -43,7 +43,9 @@ class Neighbourhood:
     def __init__(
         self, build: Callable[..., tuple[Problem, Array]], inputs: list[Array], q: Array, precision: Array
     ) -> None:
-        self._build, self.inputs, self._q = build, inputs, q
+        self._build = build
+        self.inputs = inputs
+        self._q = q
         self.problem, self._start = problem, start = build(inputs)
         self.walls = walls = Walls(problem)
         point = problem.at(q)

@@ -66,7 +66,10 @@ class Problem:
     """
 
     def __init__(self, model: Model, tasks: Sequence[Task], q: Array, joints: Sequence[str] | None = None) -> None:
-        self.model, self.tree, self.dtype, self.count = model, model.topology, q.dtype, len(tasks)
+        self.model = model
+        self.tree = model.topology
+        self.dtype = q.dtype
+        self.count = len(tasks)
         closing = [
             Reach(
                 loop.frame, np.zeros(3), np.eye(4)[0] if loop.weld else None, relative_to=loop.other, priority=-math.inf
@@ -81,7 +84,8 @@ class Problem:
         terms = [(i, term) for i, reader in enumerate(self.readers) for term in reader.terms]
         priorities = sorted({self.tasks[i].priority for i, _ in terms})
         self.levels = len(priorities)
-        self.task, self.angular = np.array([i for i, _ in terms], int), np.array([t.angular for _, t in terms], bool)
+        self.task = np.array([i for i, _ in terms], int)
+        self.angular = np.array([t.angular for _, t in terms], bool)
         self.term = np.repeat(np.arange(len(terms)), [len(term.value) for _, term in terms]).astype(int)
         self.term_level = np.array([priorities.index(self.tasks[i].priority) for i, _ in terms], np.int32)
         self.level = self.term_level[self.term]
@@ -163,7 +167,8 @@ class Problem:
 
     def beyond_reach(self, q: Array) -> Array:
         """Whether some task with a tolerance certainly cannot be met."""
-        chain, moving = Chain(self.model, q, self.frames), np.isin(range(self.tree.nv), self.active)
+        chain = Chain(self.model, q, self.frames)
+        moving = np.isin(range(self.tree.nv), self.active)
 
         def outside(margin: Array, frame: str, point: Array, goal: Array) -> Array:
             pose = chain.pose(index := self.tree.index(frame))

@@ -26,9 +26,13 @@ class Reader:
     """
 
     def __init__(self, model: Model, task: Task, q: Array) -> None:
-        self.model, self.task, self.q, self._survey = model, task, q, Survey(model, q)
+        self.model = model
+        self.task = task
+        self.q = q
+        self._survey = Survey(model, q)
         self.terms = task._terms(self._survey)
-        self.frames, self.massive = self._survey.frames, self._survey.massive
+        self.frames = self._survey.frames
+        self.massive = self._survey.massive
 
     def value(self, chain: Chain) -> Array:
         """The rows (k,) at the chain's configuration."""
@@ -40,7 +44,8 @@ class Reader:
         Autodiff sees only the residual, as a function of the twists of its frames. Chaining that with the joints'
         twists takes far fewer operations than differentiating through the tree.
         """
-        (q, pos, quat, center), tree = self._inputs(chain), chain.tree
+        q, pos, quat, center = self._inputs(chain)
+        tree = chain.tree
         parts = [chain.jacobian(frame, pos[i]) for i, frame in enumerate(self.frames)]
         parts += [chain.center_of_mass_jacobian()] if self.massive else []
         direct = np.flatnonzero(self._direct)
@@ -63,10 +68,8 @@ class Reader:
     @functools.cached_property
     def coordinates(self) -> np.ndarray:
         """A mask (nv,) of the velocity coordinates that the rows depend on."""
-        tree, mask = (
-            self.model.topology,
-            self._direct | self.model.topology.coordinates(self.model.topology.lineage(self.massive)),
-        )
+        tree = self.model.topology
+        mask = self._direct | self.model.topology.coordinates(self.model.topology.lineage(self.massive))
         for frame, base in self._survey.asked:
             # Joints that carry both frames leave the one as it is seen from the other.
             joints = set(tree.lineage([frame])) ^ set(tree.lineage([] if base is None else [base]))
@@ -77,8 +80,10 @@ class Reader:
 
     def _irrelevant(self, frame: int) -> set[int]:
         """The joints above a frame that cannot change what is read of it."""
-        tree, (_, pos, quat, _) = self.model.topology, self._reads
-        lineage, row = tree.lineage([frame])[::-1], self.frames.index(frame)
+        tree = self.model.topology
+        _, pos, quat, _ = self._reads
+        lineage = tree.lineage([frame])[::-1]
+        row = self.frames.index(frame)
         if not pos[row].any():
             return {joint for joint in lineage if tree.kinds[joint] == "prismatic" or not quat[row].any()}
         pivots: set[int] = set()
@@ -92,7 +97,8 @@ class Reader:
 
     @functools.cached_property
     def _reads(self) -> list[np.ndarray]:
-        count, dtype = len(self.frames), self.q.dtype
+        count = len(self.frames)
+        dtype = self.q.dtype
         return lanes.dependence(self._rows, self.q, *(np.zeros(shape, dtype) for shape in ((count, 3), (count, 4), 3)))
 
     @functools.cached_property

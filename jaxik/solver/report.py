@@ -33,7 +33,8 @@ class Outcome(NamedTuple):
 
 def explained(solution: Outcome, model: Model, tasks: Task | Iterable[Task], limit: int) -> str:
     """See `Solution.report`."""
-    status, problem = np.asarray(solution.status), (model, checked(model, tasks))
+    status = np.asarray(solution.status)
+    problem = (model, checked(model, tasks))
     if status.ndim == 0:
         return "\n".join(_explain(solution, *problem))
     lines = [f"{status.size:,} problems: {tally(status)}"]
@@ -44,7 +45,9 @@ def explained(solution: Outcome, model: Model, tasks: Task | Iterable[Task], lim
 
 
 def _explain(solution: Outcome, model: Model, tasks: tuple[Task, ...]) -> list[str]:
-    status, q, attempts = Status(int(solution.status)), np.asarray(solution.q), int(solution.attempts)
+    status = Status(int(solution.status))
+    q = np.asarray(solution.q)
+    attempts = int(solution.attempts)
     lines = [f"{in_words(status)}, after {int(solution.iterations)} steps from {attempts} start{'s' * (attempts != 1)}"]
     for i, (task, errors) in enumerate(zip(tasks, np.asarray(solution.errors), strict=True)):
         parts = [
@@ -71,7 +74,9 @@ def _explain(solution: Outcome, model: Model, tasks: tuple[Task, ...]) -> list[s
 
 
 def _at_limits(model: Model, q: np.ndarray) -> list[str]:
-    tree, lower, upper = model.topology, np.asarray(model.lower), np.asarray(model.upper)
+    tree = model.topology
+    lower = np.asarray(model.lower)
+    upper = np.asarray(model.upper)
     sides = np.where(q <= lower + 1e-5, "lower", np.where(q >= upper - 1e-5, "upper", "")).astype(object)
     extent = ((q[tree.swings[0]] * limits.cone_axes(np, tree, lower, upper, q)) ** 2).sum(-1)
     sides[tree.swings[0][extent > 1 - 1e-4]] = "cone"

@@ -19,9 +19,12 @@ from jaxik.solver.problem import Problem
 from jaxik.solver.walls import Walls
 
 _RADIAN = 0.3  # of the rig's size
-_DAMPING, _WARM_DAMPING, _LEAST_DAMPING = 0.03, 0.5, 2e-6  # the first two are factors on the cost
+_DAMPING = 0.03
+_WARM_DAMPING = 0.5
+_LEAST_DAMPING = 2e-6  # the first two are factors on the cost
 _PROGRESS = 0.85  # a step is slow if it leaves more than this share of the cost
-_PATIENCE, _WARM_PATIENCE = 3, 10  # slow steps that end an attempt
+_PATIENCE = 3
+_WARM_PATIENCE = 10  # slow steps that end an attempt
 
 
 class Found(NamedTuple):
@@ -52,16 +55,20 @@ def search(problem: Problem, start: Array, options: Options, only: Array = None)
 
     Each attempt is a pure function of the problem, the seed and its number, so one may also be run alone, as `only`.
     """
-    walls, rows = Walls(problem), np.flatnonzero(problem.bounded[problem.term])
+    walls = Walls(problem)
+    rows = np.flatnonzero(problem.bounded[problem.term])
     scale = jnp.where(problem.angular, _RADIAN, 1 / problem.size)
     scale = jnp.where(problem.tolerance < jnp.inf, scale, 0)[problem.term[rows]]
 
     last = 1 + (options.most_restarts if only is None else only)
 
     def advance(state: Progress) -> Progress:
-        q, found, point = state.q, state.found, problem.at(state.q)
+        q = state.q
+        found = state.found
+        point = problem.at(state.q)
         residual = scale * problem.violation(point.value)[rows]
-        cost, met = (residual * residual).sum(), problem.nearly_within(point).all()
+        cost = (residual * residual).sum()
+        met = problem.nearly_within(point).all()
         met = met & (cost >= _PROGRESS * state.cost) if options.thorough else met
         # From the user's own start, go gently and persist, so as to stay on its branch.
         warm = options.warm & (found.attempts == 1)
@@ -99,7 +106,8 @@ def search(problem: Problem, start: Array, options: Options, only: Array = None)
             running=running,
         )
 
-    zero, infinity = jnp.int32(0), jnp.asarray(jnp.inf, start.dtype)
+    zero = jnp.int32(0)
+    infinity = jnp.asarray(jnp.inf, start.dtype)
     first = zero if only is None else only
     q = jnp.where(first == 0, start, starts.restart(walls, start, options.seed, first))
     found = Found(start, jnp.bool_(False), jnp.zeros(len(problem.task), start.dtype), zero, first + 1)

@@ -39,7 +39,8 @@ def sharded(function: Callable[..., Any], mesh: jax.sharding.Mesh | None = None)
 
 @jit(static_argnums=(0, 1, 2, 3, 4))
 def _run(function: Any, mesh: Any, structure: Any, others: tuple[Any, ...], ranks: tuple[int, ...], arrays: Any) -> Any:
-    cut, split = leading(arrays, list(ranks)), jax.P(mesh.axis_names)
+    cut = leading(arrays, list(ranks))
+    split = jax.P(mesh.axis_names)
     count = len(arrays[cut.index(True)])
     spare = math.ceil(count / mesh.size) * mesh.size - count
 

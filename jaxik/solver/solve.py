@@ -96,8 +96,10 @@ def _solve(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options, b
 
 def _begin(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options) -> tuple[Problem, Array, Array]:
     """The problem, a start within its limits, and whether `q0` was one that could be used."""
-    home, bounds = model.home, space.bounds(model, model.home.dtype)
-    start, valid = home, jnp.bool_(True)
+    home = model.home
+    bounds = space.bounds(model, model.home.dtype)
+    start = home
+    valid = jnp.bool_(True)
     if q0 is not None:
         valid = jnp.isfinite(q0).all() & (q0[model.topology.quaternions[0]] != 0).any(-1).all()
         start = jnp.where(valid, q0, home)
@@ -132,6 +134,8 @@ def _finish(
 
 
 def _tangent(args: tuple[Any, ...], result: tuple[Solution, Array], changes: tuple[Any, ...]) -> tuple[Solution, Array]:
-    (solution, settled), options = result, args[3]
-    begin, precision = functools.partial(_begin, options=options), options.least_step(solution.q.dtype)
+    solution, settled = result
+    options = args[3]
+    begin = functools.partial(_begin, options=options)
+    precision = options.least_step(solution.q.dtype)
     return implicit.tangent(begin, args[:3], changes[:3], solution, settled | solution.success, precision), settled

@@ -15,8 +15,10 @@ def restart(walls: Walls, start: Array, seed: Array, attempt: Array) -> Array:
 
     The sequence is Roberts's, `attempt * alpha` modulo 1 in fixed point, shifted by a hash of the seed.
     """
-    problem, tree = walls.problem, walls.tree
-    count, ratio = len(problem.active), 2.0
+    problem = walls.problem
+    tree = walls.tree
+    count = len(problem.active)
+    ratio = 2.0
     for _ in range(64):
         ratio = (1 + ratio) ** (1 / (count + 1))
     alpha = (ratio ** -np.arange(1.0, count + 1) * 2**32).astype(np.uint32)
@@ -35,14 +37,17 @@ def restart(walls: Walls, start: Array, seed: Array, attempt: Array) -> Array:
 
 def nudged(walls: Walls, q: Array) -> Array:
     """`q` moved a little, unevenly, and away from its nearer limits. That frees a straight chain."""
-    x, lower, upper = q[walls.places], walls.lower[walls.places], walls.upper[walls.places]
+    x = q[walls.places]
+    lower = walls.lower[walls.places]
+    upper = walls.upper[walls.places]
     sizes = (0.02 + 0.03 * (np.arange(len(x)) * 0.618 % 1)).astype(q.dtype)
     return walls.project(walls.problem.moved(q, walls.unit * jnp.where(upper - x < x - lower, -sizes, sizes)))
 
 
 def _ranged(walls: Walls) -> Array:
     """Which active coordinates (n,) have ends to their range: all but swings and full circles."""
-    tree, active = walls.tree, walls.problem.active
+    tree = walls.tree
+    active = walls.problem.active
     ends = (walls.upper - walls.lower)[walls.places] < 2 * np.pi
     return (ends & ~np.isin(active, tree.swings[1])) | tree.sliding[active]
 

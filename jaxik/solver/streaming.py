@@ -43,7 +43,8 @@ def solve_in_chunks(
     >>> [int(part.success.sum()) for part in solve_in_chunks(jk.robots.ur5(), goals, chunk=4)]
     [4, 4, 2]
     """
-    tasks, q0 = checked(model, tasks), None if q0 is None else as_configuration(model, q0, "q0")
+    tasks = checked(model, tasks)
+    q0 = None if q0 is None else as_configuration(model, q0, "q0")
     leaves, structure = jax.tree.flatten((model, tasks, q0))
     cut = leading(leaves, core_ranks((model, tasks)) + core_ranks(q0, 1))
     total = len(leaves[cut.index(True)])
@@ -63,7 +64,8 @@ def solve_in_chunks(
             coming = launched(skip) if skip < total else None
             for first in range(skip, total, chunk):
                 # The next chunk runs while the caller deals with this one.
-                result, coming = jax.device_get(coming), launched(first + chunk) if first + chunk < total else None
+                result = jax.device_get(coming)
+                coming = launched(first + chunk) if first + chunk < total else None
                 bar.update(count := min(chunk, total - first))
                 yield result[:count]
 

@@ -9,7 +9,8 @@ from jaxik.solver.status import Status, in_words
 
 def as_html(solution: Outcome) -> str:
     """Its statuses and errors."""
-    status, errors = np.asarray(solution.status), 1e3 * np.asarray(solution.errors)
+    status = np.asarray(solution.status)
+    errors = 1e3 * np.asarray(solution.errors)
     names = {int(s): in_words(s) for s in Status}
     if status.ndim == 0:
         caption = f"Solution: {names.get(int(status))}; {solution.iterations} steps from {solution.attempts} start(s)"

@@ -41,7 +41,8 @@ def finish(problem: Problem, start: Array, found: Found, options: Options, valid
     patient = jnp.minimum(options.most_restarts, _PATIENT_RESTARTS)
 
     def attempt(state: _State) -> _State:
-        turn, old = state.turn, state.best
+        turn = state.turn
+        old = state.best
         q = jnp.where((turn == 0) == found.met, found.q, start)
         q = jnp.where(turn >= _RESTARTS, walls.project(starts.restart(walls, start, options.seed, turn - 1)), q)
         q = jnp.where(turn == _NUDGE, starts.nudged(walls, old.q), jnp.where(turn >= _SQUASH, old.q, q))
@@ -98,7 +99,8 @@ def _better(problem: Problem, new: Descent, old: Descent) -> Array:
 
 def _status(problem: Problem, walls: Walls, best: Descent, options: Options) -> Array:
     point = best.point()
-    within, x = problem.within(point), best.q[walls.places]
+    within = problem.within(point)
+    x = best.q[walls.places]
     relaxed = as_pair(options.relaxed)
     near = (
         False

@@ -18,8 +18,11 @@ class Walls:
     """
 
     def __init__(self, problem: Problem) -> None:
-        tree, active, dtype = problem.tree, problem.active, problem.dtype
-        self.problem, self.tree = problem, tree
+        tree = problem.tree
+        active = problem.active
+        dtype = problem.dtype
+        self.problem = problem
+        self.tree = tree
         self.lower, self.upper = space.bounds(problem.model, dtype)
         self.places = space.position_index(tree)[active]
         self.cones = np.flatnonzero(np.isin(tree.swings[1], active).all(-1))
@@ -39,7 +42,9 @@ class Walls:
 
     def pressed(self, q: Array, direction: Array, unit: Array) -> Array:
         """The walls that `q` touches and that a step along `direction` (n,) would cross."""
-        x, lower, upper = q[self.places], self.lower[self.places], self.upper[self.places]
+        x = q[self.places]
+        lower = self.lower[self.places]
+        upper = self.upper[self.places]
         box = ((x <= lower) & (direction < 0)) | ((x >= upper) & (direction > 0))
         if not len(self.cones):
             return box
@@ -52,7 +57,10 @@ class Walls:
 
     def follow(self, q: Array, pinned: Array) -> Array:
         """`q` put on the `pinned` walls, which it is next to. Unlike `project`, this is smooth."""
-        x, lower, upper, count = q[self.places], self.lower[self.places], self.upper[self.places], len(self.places)
+        x = q[self.places]
+        lower = self.lower[self.places]
+        upper = self.upper[self.places]
+        count = len(self.places)
         if len(self.cones):
             index = self.tree.swings[0][self.cones]
             extent = ((q[index] * limits.cone_axes(jnp, self.tree, self.lower, self.upper, q)[self.cones]) ** 2).sum(-1)

@@ -12,7 +12,8 @@ from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree
 from jaxik.spatial import rotations
 
-ORIGIN, UNTURNED = (0.0, 0.0, 0.0), (1.0, 0.0, 0.0, 0.0)
+ORIGIN = (0.0, 0.0, 0.0)
+UNTURNED = (1.0, 0.0, 0.0, 0.0)
 
 
 @pytree
@@ -51,7 +52,8 @@ class Pose(Record):
 
     def matrix(self) -> Array:
         """The homogeneous matrix (..., 4, 4)."""
-        full, xp = self._expanded(), library(self)
+        full = self._expanded()
+        xp = library(self)
         top = xp.concatenate([rotations.to_matrix(full.quat), full.pos[..., None]], -1)
         return xp.concatenate([top, xp.broadcast_to(xp.asarray([0, 0, 0, 1], top.dtype), (*self.shape, 1, 4))], -2)
 
@@ -73,7 +75,8 @@ class Pose(Record):
         """Index the batch axes."""
         if isinstance(index, str):
             raise JaxikError(f'poses are indexed by number; for one frame, call fk(model, q, "{index}")')
-        full, index = self._expanded(), (*(index if isinstance(index, tuple) else (index,)), slice(None))
+        full = self._expanded()
+        index = (*(index if isinstance(index, tuple) else (index,)), slice(None))
         return Pose(full.pos[index], full.quat[index])
 
     def _expanded(self) -> Pose:

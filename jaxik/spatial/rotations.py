@@ -37,7 +37,8 @@ def _numpy_or_jax(*cores: tuple[int | None, ...]) -> Callable[[Callable[..., Arr
     """Give a function arrays of these core shapes and of one kind: NumPy's, or if any is JAX's, all JAX's."""
 
     def decorate(function: Callable[..., Array]) -> Callable[..., Array]:
-        compiled, signature = jax.jit(function), inspect.signature(function)
+        compiled = jax.jit(function)
+        signature = inspect.signature(function)
         labels = [f"{function.__name__}'s {name}" for name in signature.parameters]
 
         @functools.wraps(function)
@@ -126,7 +127,9 @@ def inverse(quat: Array) -> Array:
 
 
 def _matrix_rows(w: Array, x: Array, y: Array, z: Array) -> list[list[Array]]:
-    x2, y2, z2 = x + x, y + y, z + z
+    x2 = x + x
+    y2 = y + y
+    z2 = z + z
     return [
         [1 - y2 * y - z2 * z, x2 * y - z2 * w, x2 * z + y2 * w],
         [x2 * y + z2 * w, 1 - x2 * x - z2 * z, y2 * z - x2 * w],
@@ -196,9 +199,11 @@ def exp(rotvec: Array) -> Array:
 def log(quat: Array) -> Array:
     """The rotation vector (..., 3) [rad], at most pi long, of a quaternion of any non-zero length."""
     xp = library(quat)
-    w, v = quat[..., :1], quat[..., 1:]
+    w = quat[..., :1]
+    v = quat[..., 1:]
     sign = xp.where(w < 0, -xp.ones_like(w), 1)
-    w, square = w * sign, (v * v).sum(-1, keepdims=True)
+    w = w * sign
+    square = (v * v).sum(-1, keepdims=True)
     small = square < _series_limit(w) * w * w
     length = xp.sqrt(xp.where(small, 1, square))
     scale = 1 / xp.where(small, w, length)

@@ -20,7 +20,8 @@ from jaxik.tasks.task import Task, Term
 def _joint_terms(kin: Kin, goal: Array, joints: Any, weights: Array = None) -> list[Term]:
     """The way from `goal` (nq,) to the configuration in these joints, with lengths and angles apart."""
     tree = kin.model.topology
-    error, chosen = space.difference(tree, goal, kin.q), tree.coordinates(tree.slot(name).frame for name in joints)
+    error = space.difference(tree, goal, kin.q)
+    chosen = tree.coordinates(tree.slot(name).frame for name in joints)
     rows = {False: np.flatnonzero(chosen & tree.sliding), True: np.flatnonzero(chosen & ~tree.sliding)}
     return [Term(error[i], None if weights is None else weights[i], angular) for angular, i in rows.items() if len(i)]
 

@@ -20,7 +20,10 @@ class Kin:
     """
 
     def __init__(self, model: Model, q: Array, poses: Mapping[int, Pose], center: Array) -> None:
-        self.model, self.q, self._poses, self._center = model, q, poses, center
+        self.model = model
+        self.q = q
+        self._poses = poses
+        self._center = center
 
     def pose(self, frame: str, relative_to: str | None = None) -> Pose:
         """The pose of a frame: in the world, or seen from the frame `relative_to`."""
@@ -37,7 +40,8 @@ class Survey(Kin):
     """Stands in for a `Kin`, to learn what a task reads."""
 
     def __init__(self, model: Model, q: Array) -> None:
-        self.model, self.q = model, q
+        self.model = model
+        self.q = q
         self.asked: dict[tuple[int, int | None], None] = {}
         self.massive: list[int] = []
 

@@ -32,7 +32,8 @@ class Pole(Task):
         root = kin.pose(self.frame)
         line = located(kin, self.tip, self.point) - root.pos
         local = jnp.stack([jnp.cos(self.angle), 0 * self.angle, jnp.sin(self.angle)]).astype(line.dtype)
-        facing, to_pole = rotations.rotate(root.quat, local), self.pos - root.pos
+        facing = rotations.rotate(root.quat, local)
+        to_pole = self.pos - root.pos
         cosine = (rotations.cross(line, to_pole) * rotations.cross(line, facing)).sum(keepdims=True)
         sine = (line * rotations.cross(to_pole, facing)).sum(keepdims=True) * rotations.norm(line)
         noise = 1e-5 * (line * line).sum() * rotations.norm(to_pole)

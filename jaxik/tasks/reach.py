@@ -71,7 +71,8 @@ class Reach(Task):
         return {"pos_weight": 1, "rot_weight": 1}
 
     def _terms(self, kin: Kin) -> list[Term]:
-        turn, terms = kin.pose(self.frame, self.relative_to).quat, []
+        turn = kin.pose(self.frame, self.relative_to).quat
+        terms = []
         if self.pos is not None and any(self.pos_mask):
             error = located(kin, self.frame, self.point, self.relative_to) - self.pos
             if self.axes == "frame":

@@ -67,7 +67,8 @@ class Velocity(Command):
         return {"pos_weight": 1, "rot_weight": 1}
 
     def _after(self, kin: Kin, dt: Array) -> Task:
-        pos, quat = located(kin, self.frame, self.point, self.relative_to), kin.pose(self.frame, self.relative_to).quat
+        pos = located(kin, self.frame, self.point, self.relative_to)
+        quat = kin.pose(self.frame, self.relative_to).quat
         shift, turn = (jnp.zeros_like(pos) if rate is None else rate * dt for rate in (self.linear, self.angular))
         if self.axes == "frame":
             # The axes turn along the way, so the frame follows an arc, whose chord this is.

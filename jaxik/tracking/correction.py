@@ -43,7 +43,8 @@ class Level(NamedTuple):
     @staticmethod
     def first(walls: Walls, q: Array) -> "Level":
         """The joints that are at a position limit start pinned, so that a pose that has settled there stays still."""
-        touched, count = walls.touched(q, walls.unit), len(walls.unit)
+        touched = walls.touched(q, walls.unit)
+        count = len(walls.unit)
         sides = jnp.where(touched[:count], jnp.where((q >= walls.upper)[walls.places], 1, -1), 0)
         return Level(sides.astype(q.dtype), touched[count:], jnp.zeros(len(walls.problem.term), bool))
 
@@ -70,22 +71,33 @@ class Correction:
     def __init__(
         self, walls: Walls, method: Any, q: Array, point: Point, goal: Array, pace: Array, low: Array, high: Array
     ) -> None:
-        self.problem, self.walls, self.method, self.q = walls.problem, walls, method, q
-        self.miss, self.jacobian, self.low, self.high = point.value - goal, point.jacobian * walls.unit[None], low, high
-        self.value, self.pace = point.value, pace
+        self.problem = walls.problem
+        self.walls = walls
+        self.method = method
+        self.q = q
+        self.miss = point.value - goal
+        self.jacobian = point.jacobian * walls.unit[None]
+        self.low = low
+        self.high = high
+        self.value = point.value
+        self.pace = pace
         self.errors = lengths(self.problem, self.problem.violation(point.value))
         self.needed = jnp.zeros(len(walls.unit), bool)
-        self.total, self.eps = jnp.zeros_like(walls.unit), float(jnp.finfo(q.dtype).eps)
+        self.total = jnp.zeros_like(walls.unit)
+        self.eps = float(jnp.finfo(q.dtype).eps)
 
     def add(self, index: int, level: Level, shortfall: Array, caution: Array = 1, share: Array = 1) -> Level:
         """Add a `share` of a level's step.
 
         `shortfall` (terms,) is how much of each error is likely to remain, and `caution` a factor on the damping.
         """
-        problem, walls = self.problem, self.walls
-        own, held = problem.level == index, problem.level < index
+        problem = self.problem
+        walls = self.walls
+        own = problem.level == index
+        held = problem.level < index
         weight = jnp.where(own & ~(problem.inequality & (self.miss <= 0)), abs(problem.weight), 0)
-        residual, sizes = jnp.where(own, weight * self.miss, 0), lengths(problem, weight[:, None] * self.jacobian)
+        residual = jnp.where(own, weight * self.miss, 0)
+        sizes = lengths(problem, weight[:, None] * self.jacobian)
         damping = caution * self._damping(residual, sizes, shortfall)
         stiffness = (sizes * sizes).sum()
         # Solved by columns, rounding would otherwise stir the directions that no row feels.
@@ -109,14 +121,16 @@ class Correction:
 
         if problem.bounded[(problem.term_level == index) & ~problem.inequalities].any():
             missed = jnp.where(own, residual, 0)
-            error, slope = rotations.norm(missed), rotations.norm(lanes.dot(weight * missed, free))
+            error = rotations.norm(missed)
+            slope = rotations.norm(lanes.dot(weight * missed, free))
             stalled = (slope**2 < (_FLAT * error) ** 2 * stiffness) & (error**2 > _MET**2 * stiffness)
             bend = functools.partial(self._bend, weight, free, own, stiffness)
             step = step + jax.lax.stop_gradient(jax.lax.cond(stalled, bend, lambda: jnp.zeros_like(step)))
         longest = jnp.where(problem.tree.sliding[problem.active], 0, abs(step)).max(initial=0)
         step = step * (share * _LONGEST_STEP / jnp.maximum(longest, _LONGEST_STEP))
         taken, hit, blocking = self._clipped(step) if index == 0 else self._shortened(step, held & ~level.engaged)
-        self.total, self.miss = self.total + walls.unit * taken, self.miss + lanes.dot(self.jacobian, taken)
+        self.total = self.total + walls.unit * taken
+        self.miss = self.miss + lanes.dot(self.jacobian, taken)
 
         self.needed |= level.sides * wish > _MET * self.pace * stiffness
         stays = (level.sides * wish > 0) | (self.high <= self.low)
@@ -147,7 +161,8 @@ class Correction:
         A `shortfall` is only the `pace` of that error. Damping for all of it makes a chain straighten at the rate of
         the feedback, where it would otherwise snap to the least miss in every step.
         """
-        problem, miss = self.problem, lengths(self.problem, self.problem.violation(self.miss))
+        problem = self.problem
+        miss = lengths(self.problem, self.problem.violation(self.miss))
         curved = np.array(
             [bool(problem.readers[task].frames or problem.readers[task].massive) for task in problem.task]
         )
@@ -162,16 +177,19 @@ class Correction:
         An arm stretched towards a far goal can bend at no cost to first order, and would shake between a level that
         bends it and one that stretches it again. So where a higher level misses its goal, its curvature counts too.
         """
-        problem, held = self.problem, self.problem.level < index
+        problem = self.problem
+        held = self.problem.level < index
 
         def solved(damping: Array) -> tuple[Array, Array]:
-            shifted, rows = residual, problem.level <= index
+            shifted = residual
+            rows = problem.level <= index
             for _ in range(2):
                 shifted += jnp.where(held, lanes.dot(matrix, self._solved(matrix, shifted, damping[None], rows)), 0)
             return self._solved(matrix, shifted, damping[None], rows), shifted
 
         pulling = held & ~problem.inequality
-        weight, left = jnp.where(pulling, problem.weight**2, 0), problem.violation(self.miss)
+        weight = jnp.where(pulling, problem.weight**2, 0)
+        left = problem.violation(self.miss)
         force = weight / jnp.maximum(weight.max(), 1 / HUGE**2) * left / problem.size**2
         force = force * self._lasting(lengths(problem, left))[problem.term]
         depends = np.array([problem.readers[task].coordinates[problem.active] for task in problem.task])
@@ -182,7 +200,9 @@ class Correction:
             return plain
 
         def stiffened() -> tuple[Array, Array]:
-            step, zero, one = plain[0], jnp.zeros_like(damping), jnp.ones_like(damping)
+            step = plain[0]
+            zero = jnp.zeros_like(damping)
+            one = jnp.ones_like(damping)
 
             def work(t: Array) -> Array:
                 return (force * self._rows_at(problem.moved(self.q, t * self.walls.unit * step), pulling)).sum()
@@ -195,7 +215,8 @@ class Correction:
 
     def _bend(self, weight: Array, free: Array, own: np.ndarray, stiffness: Array) -> Array:
         """A small step that no row feels to first order, if it helps: a straight chain has no slope towards bending."""
-        problem, matrix = self.problem, weight[:, None] * free
+        problem = self.problem
+        matrix = weight[:, None] * free
         skew = jnp.where((matrix != 0).any(0), np.arange(1, 1 + matrix.shape[1]) * 0.618 % 1 - 0.5, 0)
         skew = skew.astype(matrix.dtype)
         step = skew + damped_step(matrix, lanes.dot(matrix, skew), 1e-4 * stiffness, by_rows=False)
@@ -209,8 +230,10 @@ class Correction:
 
     def _rows_at(self, q: Array, wanted: np.ndarray) -> Array:
         """The `wanted` rows (m,) at `q`. Tasks that have none are left out of the program."""
-        problem, owners = self.problem, self.problem.task[self.problem.term]
-        chain, rows = Chain(problem.model, q, problem.frames), jnp.zeros_like(self.miss)
+        problem = self.problem
+        owners = self.problem.task[self.problem.term]
+        chain = Chain(problem.model, q, problem.frames)
+        rows = jnp.zeros_like(self.miss)
         for task in np.unique(owners[wanted]):
             rows = rows.at[np.flatnonzero(owners == task)].set(problem.readers[task].value(chain))
         return jnp.where(problem.weight != 0, rows, 0)
@@ -242,7 +265,8 @@ class Correction:
         """
         rise = jnp.where(watched & self.problem.inequality, lanes.dot(self.jacobian, step), 0)
         down, up = self._gaps()
-        gaps, needs = jnp.concatenate([jnp.where(step < 0, -down, up), -self.miss]), jnp.concatenate([abs(step), rise])
+        gaps = jnp.concatenate([jnp.where(step < 0, -down, up), -self.miss])
+        needs = jnp.concatenate([abs(step), rise])
         gaps = jnp.maximum(gaps, 0)
         blocks = needs > gaps + 1 / HUGE
         shares = jnp.where(blocks, gaps / jnp.where(blocks, needs, 1), 1)

@@ -25,7 +25,8 @@ def repeat(body: Callable[[State], State], state: State) -> State:
     jaxpr, constants, _ = trace(lambda *flat: body(structure.unflatten(flat)), leaves)
     # What the body closes over rides along unchanged, so that it has derivatives too.
     floating = [jnp.issubdtype(aval.dtype, jnp.floating) for aval in jaxpr.in_avals]
-    count, varying = len(leaves), floating[: len(leaves)]
+    count = len(leaves)
+    varying = floating[: len(leaves)]
 
     def run(start: Arrays, most: Array = None) -> tuple[Array, Arrays]:
         def more(carry: tuple[Array, Arrays]) -> Array:
@@ -43,7 +44,8 @@ def repeat(body: Callable[[State], State], state: State) -> State:
         return jax.jvp(in_floats(lambda x: run(x, turns)[1], start), (select(floating, start),), (changes,))[1]
 
     def pull_back(saved: tuple[Arrays, Array], cotangents: Arrays) -> tuple[None, None, Arrays]:
-        (start, turns), split = saved, sum(varying)
+        start, turns = saved
+        split = sum(varying)
 
         def turn_back(carry: tuple[Array, Arrays, Arrays]) -> tuple[Array, Arrays, Arrays]:
             left, of_state, of_constants = carry

@@ -38,11 +38,20 @@ class Room:
         self, problem: Problem, q: Array, velocity: Array, dt: Array, speed: Array, acceleration: Array, free: Array
     ) -> None:
         """`speed` and `acceleration` (nv,) are the limits, of which the second may be None. `free` lifts both."""
-        self.walls, self.tree, self.start = Walls(problem), problem.tree, q
+        self.walls = Walls(problem)
+        self.tree = problem.tree
+        self.start = q
         self.walls.unit = self.walls.reserve_unit  # a task of their own keeps those joints in reserve
-        self.dt, self.velocity, self.speed, self.acceleration, self.free = dt, velocity, speed, acceleration, free
-        lower, upper, places = self.walls.lower, self.walls.upper, space.position_index(self.tree)
-        self.floor, self.ceiling = jnp.minimum(lower, q), jnp.maximum(upper, q)
+        self.dt = dt
+        self.velocity = velocity
+        self.speed = speed
+        self.acceleration = acceleration
+        self.free = free
+        lower = self.walls.lower
+        upper = self.walls.upper
+        places = space.position_index(self.tree)
+        self.floor = jnp.minimum(lower, q)
+        self.ceiling = jnp.maximum(upper, q)
         self.below, self.above = (clip(gap[places], -HUGE, HUGE) for gap in (q - lower, upper - q))
         # Leave room for the rounding of q, so that the bound holds for differences of configurations too.
         farthest = jnp.maximum(speed * dt - jnp.finfo(q.dtype).eps * (abs(q[places]) + 4 * speed * dt), 0)
@@ -54,19 +63,24 @@ class Room:
     def slow_to(self, speed: Array) -> None:
         """Keep below `speed` (nv,) too, as far as the limits allow."""
         bound = jnp.where(self.free, HUGE, speed * self.dt)
-        self.low, self.high = clip(-bound, self.low, self.high), clip(bound, self.low, self.high)
+        self.low, self.high = (clip(x, self.low, self.high) for x in (-bound, bound))
 
     def _box(self, farthest: Array) -> tuple[Array, Array]:
-        down, up, low, high = self.below, self.above, -farthest, farthest
+        down = self.below
+        up = self.above
+        low = -farthest
+        high = farthest
         if self.acceleration is not None:
-            coasting, change = self.velocity * self.dt, self.acceleration * self.dt**2
+            coasting = self.velocity * self.dt
+            change = self.acceleration * self.dt**2
             low, high = (
                 jnp.where(self.free, x, clip(coasting + s * change, low, high)) for x, s in [(low, -1), (high, 1)]
             )
             down, up = (jnp.where(self.free, gap, self._braking(gap)) for gap in (down, up))
         # Each bound gives way to the next: braking, then the rates, then going no further than a position limit.
-        low, high = clip(-down, low, high), clip(up, low, high)
-        least, most = -jnp.maximum(self.below, 0), jnp.maximum(self.above, 0)
+        low, high = (clip(x, low, high) for x in (-down, up))
+        least = -jnp.maximum(self.below, 0)
+        most = jnp.maximum(self.above, 0)
         return clip(low, least, most), clip(high, least, most)
 
     def _braking(self, gap: Array) -> Array:
@@ -75,7 +89,8 @@ class Room:
         return sign * stopping_speed(sign * gap, self.acceleration, self.dt) * self.dt
 
     def _draw_in_cones(self) -> None:
-        (index, columns), walls = self.tree.swings, self.walls
+        index, columns = self.tree.swings
+        walls = self.walls
         inverse = limits.cone_axes(jnp, self.tree, walls.lower, walls.upper, self.start)
         extent = jnp.minimum(rotations.norm(self.start[index] * inverse), 1)
         # Half the acceleration is left for following the rim.
@@ -111,7 +126,8 @@ class Room:
 
     def configuration(self, travel: Array) -> Array:
         """Where `travel` leads."""
-        q, quaternions = space.integrate(self.tree, self.start, travel), self.tree.quaternions[0]
+        q = space.integrate(self.tree, self.start, travel)
+        quaternions = self.tree.quaternions[0]
         if len(quaternions):
             q = q.at[quaternions].set(rotations.normalize(q[quaternions]))
         # The box has seen to the limits, so this corrects only rounding, and must not cut a derivative.

@@ -96,8 +96,12 @@ class _Step:
     def __init__(
         self, tracker: Settings, state: TrackerState, targets: Targets, dt: Array, reset: Array, valid: Array
     ) -> None:
-        model, q = tracker.model, state.q
-        self.tracker, self.targets, self.dt, self.valid = tracker, targets, dt, valid
+        model = tracker.model
+        q = state.q
+        self.tracker = tracker
+        self.targets = targets
+        self.dt = dt
+        self.valid = valid
         self.problem = problem = pose_problem(model, targets, q, dt, tracker.joints)
         self.memory = Memory.unpacked(problem, state.memory)
         reiterate = {"never": jnp.bool_(False), "initial": self.memory.fresh[0] > 0, "always": jnp.bool_(True)}
@@ -130,13 +134,17 @@ class _Step:
 
     def _brake_for_targets(self, acceleration: Array) -> None:
         """Approach no faster than the joints can stop, since they would overshoot and swing at a high gain."""
-        problem, walls, q = self.problem, self.room.walls, self.room.start
-        point, far = problem.at(q), jnp.full_like(walls.unit, HUGE)
+        problem = self.problem
+        walls = self.room.walls
+        q = self.room.start
+        point = problem.at(q)
+        far = jnp.full_like(walls.unit, HUGE)
 
         def totals(rows: Array, shortfall: Array) -> Array:
             """The travel (levels, n) that would remove `rows`, for each level with those above it."""
             miss = jnp.where(problem.inequality & (self.value <= 0), self.value, rows)
-            correction, found = Correction(walls, None, q, point, point.value - miss, 1, -far, far), []
+            correction = Correction(walls, None, q, point, point.value - miss, 1, -far, far)
+            found = []
             for index in range(problem.levels):
                 correction.add(index, Level.first(walls, q)._replace(sides=0 * far), shortfall)
                 found.append(correction.total)
@@ -153,23 +161,28 @@ class _Step:
         self.room.slow_to(jnp.full_like(acceleration, HUGE).at[problem.active].set(speed))
 
     def _substeps(self) -> Array:
-        tracker, problem = self.tracker, self.problem
+        tracker = self.tracker
+        problem = self.problem
         if tracker.substeps != "auto":
             return jnp.int32(tracker.substeps)
         way = lengths(problem, problem.violation(self.value) - self.goal(1.0))
         wanted = jnp.ceil((way * jnp.where(problem.angular, 1, 1 / problem.size)).max() / _STRIDE)
         # The slack keeps a rounded `dt` from counting as longer or shorter than the bound that it equals.
-        most, least = jnp.floor(self.dt / tracker.min_substep + 1e-4), jnp.ceil(self.dt / tracker.max_substep - 1e-4)
+        most = jnp.floor(self.dt / tracker.min_substep + 1e-4)
+        least = jnp.ceil(self.dt / tracker.max_substep - 1e-4)
         return jnp.where(self.valid, jnp.clip(jnp.maximum(jnp.minimum(wanted, most), least), 1, MOST_SUBSTEPS), 1)
 
     def run(self) -> tuple[TrackerState, TrackerInfo]:
-        problem, room = self.problem, self.room
-        still, shortfall = _Trial(jnp.zeros_like(room.low), self.value), self.memory.shortfall
+        problem = self.problem
+        room = self.room
+        still = _Trial(jnp.zeros_like(room.low), self.value)
+        shortfall = self.memory.shortfall
         start = _Progress(
             still.travel, shortfall, still, self._begun(room.start), jnp.int32(1), jnp.bool_(False), self.valid
         )
         end = repeat(self._correct, start)
-        q, errors = room.configuration(end.travel), lengths(problem, problem.violation(end.best.value))
+        q = room.configuration(end.travel)
+        errors = lengths(problem, problem.violation(end.best.value))
         exceeded = self.reiterating & room.exceeded_by(end.travel)
         memory = Memory.of(problem, q, self.targets.base, end.best.value, end.shortfall, fresh=False)
         velocity = jnp.where(exceeded, 0, end.travel / self.dt)
@@ -182,10 +195,14 @@ class _Step:
         return _Substep(levels, jnp.zeros_like(self.room.low), jnp.ones((), q.dtype), jnp.int32(0))
 
     def _correct(self, now: _Progress) -> _Progress:
-        problem, room, tracker, learnt = self.problem, self.room, self.tracker, now.learnt
+        problem = self.problem
+        room = self.room
+        tracker = self.tracker
+        learnt = now.learnt
         count = now.substep.astype(problem.dtype)
         fraction = count / self.substeps.astype(problem.dtype)
-        goal, travel = self.goal(fraction), room.confined(now.travel, fraction)
+        goal = self.goal(fraction)
+        travel = room.confined(now.travel, fraction)
         point = problem.at(q := room.configuration(travel))
         start = _Trial(travel, point.value)
 
@@ -255,5 +272,6 @@ class _Step:
 
 def _adapted(last: Array, step: Array, gaining: Array) -> Array:
     """The damping rises if corrections swing to and fro, and falls if they crawl while `gaining` on a goal."""
-    turn, slow = (step * last).sum(), 4 * (step * step).sum() > (last * last).sum()
+    turn = (step * last).sum()
+    slow = 4 * (step * step).sum() > (last * last).sum()
     return jnp.where(slow & (turn < 0), 3, jnp.where(slow & (turn > 0) & gaining, 0.5, 1)).astype(step.dtype)

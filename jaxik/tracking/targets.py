@@ -37,7 +37,8 @@ class Targets:
 
 def pose_problem(model: Model, targets: Targets, q: Array, dt: Array, joints: Any) -> Problem:
     """The problem at the step's end, in which each velocity command has become the goal that it leads to from `q`."""
-    model, tasks = _mounted(model, targets.base, q.dtype), targets.tasks
+    model = _mounted(model, targets.base, q.dtype)
+    tasks = targets.tasks
     if any(isinstance(task, Command) for task in tasks):
         named = {getattr(task, field, None) for task in tasks for field in ("frame", "relative_to")}
         frames = sorted(model.topology.index(name) for name in named if name is not None)
@@ -58,9 +59,11 @@ def _mounted(model: Model, base: Pose | None, dtype: np.dtype) -> Model:
     """The model with its roots carried by `base`."""
     if base is None:
         return model
-    origins, roots = chain.origins(model, dtype), np.flatnonzero(model.topology.parents < 0)
+    origins = chain.origins(model, dtype)
+    roots = np.flatnonzero(model.topology.parents < 0)
     placed = Pose(base.pos, rotations.normalize(base.quat)) @ origins[roots]
-    pos, quat = jnp.asarray(origins.pos).at[roots].set(placed.pos), jnp.asarray(origins.quat).at[roots].set(placed.quat)
+    pos = jnp.asarray(origins.pos).at[roots].set(placed.pos)
+    quat = jnp.asarray(origins.quat).at[roots].set(placed.quat)
     return model.with_geometry(Pose(pos, quat))
 
 
@@ -76,11 +79,13 @@ def motion(
     reset: Array,
 ) -> Array:
     """How much of the rows' `value` (m,) at `q` is due to the motion of the targets and the base in this step."""
-    value, owner = problem.violation(value), problem.task[problem.term]
+    value = problem.violation(value)
+    owner = problem.task[problem.term]
     moved = jnp.zeros_like(value)
     if estimate:
         known = (memory.rows < jnp.inf) & ~reset
-        before, undisturbed = jnp.where(known, memory.rows, 0), _interchangeable(q, memory.q) > 0
+        before = jnp.where(known, memory.rows, 0)
+        undisturbed = _interchangeable(q, memory.q) > 0
         now = jax.lax.cond(undisturbed, lambda: value, lambda: problem.violation(problem.kept(memory.q)))
         moved = jnp.where(known & (problem.weight != 0), _change(problem, before, now), 0)
 

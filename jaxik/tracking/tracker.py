@@ -207,7 +207,8 @@ def _run(*arguments: Any) -> tuple[TrackerState, TrackerInfo]:
 
 def _timed(targets: Targets, *timing: Array) -> list[bool]:
     """For each leaf, whether its first axis is time."""
-    leaves, ranks = jax.tree.leaves(targets), core_ranks(targets)
+    leaves = jax.tree.leaves(targets)
+    ranks = core_ranks(targets)
     axes = len(batch_shape(leaves, ranks))
     own = [np.ndim(leaf) - rank for leaf, rank in zip(leaves, ranks, strict=True)]
     return [count == axes > 0 for count in own] + [x.ndim > 0 for x in jax.tree.leaves(timing)]

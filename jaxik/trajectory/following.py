@@ -55,14 +55,13 @@ def follow(
         deviation: How far, in (metres, radians), the tasks may pass their tolerances between waypoints.
         spans: Of the spline, at least. More keep closer to sharp corners. The rest is as in `plan`.
     """
-    tasks, rules = checked(model, tasks), problems.rules(model, body, scene, margin, ())
+    tasks = checked(model, tasks)
+    rules = problems.rules(model, body, scene, margin, ())
     shape = shape_of(tasks)
     if len(shape) != 1 or shape[0] < 2:
         raise JaxikError(f"the tasks need one batch axis, of two or more waypoints, but their batch shape is {shape}")
-    start, pace = (
-        None if start is None else as_configuration(model, start, "start"),
-        Pace.of(model, max_velocity, max_acceleration),
-    )
+    start = None if start is None else as_configuration(model, start, "start")
+    pace = Pace.of(model, max_velocity, max_acceleration)
     if np.ndim(start) > 1 or shape_of((rules, pace)):
         raise JaxikError("follow takes one start, model and scene; for a batch, use jax.vmap")
     deviation = as_array(deviation, (2,), "deviation, in metres and radians,")
@@ -74,22 +73,26 @@ def follow(
 def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any) -> Plan:
     start, tasks, rules, pace, deviation, seed = cast(jax.lax.stop_gradient(arguments), float_dtype(arguments[:2]))
     near = rules.model.home if start is None else snapped(rules.model, start[None])[0]
-    rules, spans = rules.pinned(moving, near), (count - 1) * per_leg
-    firsts, reached = near[None], jnp.bool_(True)
+    rules = rules.pinned(moving, near)
+    spans = (count - 1) * per_leg
+    firsts = near[None]
+    reached = jnp.bool_(True)
     if start is None:
         firsts, reached = goals.meeting(rules, _between(tasks, count, 0.0), near, 4 * _SPARE, seed)
     branches, steps = _track(rules, tasks, count, per_leg, firsts)
 
     def faults(knots: Array) -> tuple[Array, Array, Array]:
         """A branch's control points, and at four samples to a span, what is wrong there and what is to blame."""
-        points, ticks = spline.through(knots), np.arange(4 * spans + 1)
+        points = spline.through(knots)
+        ticks = np.arange(4 * spans + 1)
         slack = jnp.where((ticks % (4 * per_leg) == 0)[:, None], 0, deviation[None])
         along = _between(tasks, count, ticks / (4 * per_leg))
         missed = holding.excess(rules.model, spline.evaluate(points, ticks / (4 * spans)), along, slack)
         # A spline rings ahead of a jump, so the misses just before one are put down to it.
         moves = jnp.pad(abs(jnp.diff(knots, axis=0)), ((0, 8), (0, 0)))
         moves = jnp.stack([moves[ticks // 4 + ahead] for ahead in range(8)]).max(0)
-        jumps, misses = moves.max(1) > _JUMP, ~(missed.max(1) <= 0)
+        jumps = moves.max(1) > _JUMP
+        misses = ~(missed.max(1) <= 0)
         fault = jnp.where(jumps & (ticks > 0), Status.JUMP.value, Status.TASK_MISSED.value) * misses
         return points, fault, jnp.where(fault == Status.JUMP.value, moves.argmax(1), missed.argmax(1))
 
@@ -97,7 +100,8 @@ def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any)
     lasts = jnp.where(fault.any(1), (fault != 0).argmax(1), fault.shape[1])
     lengths = jnp.linalg.norm(jnp.diff(branches, axis=1), axis=-1).sum(1)
     best = jnp.lexsort((lengths, ~rules.free(branches, _SPARE / 2).all(1), -lasts))[0]
-    verdict, at = judge(rules, points[best]), (fault[best] != 0).argmax()
+    verdict = judge(rules, points[best])
+    at = (fault[best] != 0).argmax()
     valid = (verdict.status != Status.INVALID.value) & problems.finite(tasks)
     # A miss is blamed on the obstacle that caused it, if the path touches one.
     blamed = fault[best].any() & (verdict.status != Status.COLLISION.value)
@@ -129,7 +133,9 @@ def _between(tasks: tuple[Task, ...], count: int, place: Array) -> tuple[Task, .
         if np.ndim(leaf) == rank:
             return leaf
         leaf = jnp.broadcast_to(leaf, (count, *leaf.shape[1:]))
-        a, b, share = leaf[before], leaf[before + 1], jnp.asarray(place - before, float_dtype(leaf))
+        a = leaf[before]
+        b = leaf[before + 1]
+        share = jnp.asarray(place - before, float_dtype(leaf))
         if getattr(path[-1], "name", None) == "quat":
             return rotations.slerp(a, b, share.reshape(share.shape + (1,) * (rank - 1)))
         share = share.reshape(share.shape + (1,) * rank)

@@ -24,7 +24,9 @@ def meeting(rules: Rules, tasks: tuple[Task, ...], near: Array, comfort: Array, 
 
     Those near `near` (nq,) and with room around them come first. The first also stands in for each failed attempt.
     """
-    model, tasks, room = rules.model, (*tasks, *rules.hold), _ROOM.astype(near.dtype)
+    model = rules.model
+    tasks = (*tasks, *rules.hold)
+    room = _ROOM.astype(near.dtype)
     scattered = (np.arange(len(room)) % 8 > 0)[:, None] & holding.driving(model, tasks, near)[None]
     low, high = (x[None] for x in space.sampling_box(model, model.lower, model.upper, near, 1.0))
     anywhere = low + (high - low) * random.uniform(random.mixed(0, seed), scattered.shape, near.dtype)

@@ -46,12 +46,15 @@ def _excess(model: Model, q: Array, tasks: tuple[Task, ...], slack: Array) -> Ar
 
 
 def _project(model: Model, q: Array, tasks: tuple[Task, ...]) -> tuple[Array, Array]:
-    problem, bounds = Problem(model, tasks, q), space.bounds(model, q.dtype)
+    problem = Problem(model, tasks, q)
+    bounds = space.bounds(model, q.dtype)
     # A loose tolerance is freedom that the path may use.
-    band, active = jnp.maximum(problem.tolerance / 2 - _INTERPOLATION, 0), problem.active
+    band = jnp.maximum(problem.tolerance / 2 - _INTERPOLATION, 0)
+    active = problem.active
 
     def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        q, point = state[0], problem.at(state[0])
+        q = state[0]
+        point = problem.at(state[0])
         share = jnp.where(point.errors > band, 1 - band / jnp.where(point.errors > band, point.errors, 1), 0)
         residual = share[problem.term] * problem.violation(point.value)
         binding = (point.errors >= 0.99 * band)[problem.term] & ~(problem.inequality & (point.value < 0))

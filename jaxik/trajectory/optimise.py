@@ -10,7 +10,8 @@ import numpy as np
 from jaxik._core.arguments import Array
 from jaxik._core.pytrees import choose
 
-_PATIENCE, _PROGRESS = 12, 0.01  # stop once this many steps have cut the best acceptable cost by less than this share
+_PATIENCE = 12
+_PROGRESS = 0.01  # stop once this many steps have cut the best acceptable cost by less than this share
 
 
 class Candidate(NamedTuple):
@@ -46,8 +47,10 @@ def optimise(
     """
     import optax
 
-    optimizer, modes = optax.with_extra_args_support(optimizer), _modes(spans).astype(seeds.dtype)
-    legs, nq = seeds.shape[1] // spans, seeds.shape[2]
+    optimizer = optax.with_extra_args_support(optimizer)
+    modes = _modes(spans).astype(seeds.dtype)
+    legs = seeds.shape[1] // spans
+    nq = seeds.shape[2]
 
     def bent(seed: Array, amounts: Array) -> Array:
         # The shorter a leg, the more sharply its length grows with a bend.
@@ -77,7 +80,8 @@ def optimise(
         return (state.steps < steps) & ((state.record == jnp.inf) | (state.steps - state.record_step <= _PATIENCE))
 
     amounts = jnp.zeros((len(seeds), legs, spans - 1, nq), seeds.dtype)
-    unknown, zero = jnp.full(len(seeds), jnp.inf, seeds.dtype), jnp.int32(0)
+    unknown = jnp.full(len(seeds), jnp.inf, seeds.dtype)
+    zero = jnp.int32(0)
     best = Candidate(seeds, unknown, jnp.zeros(len(seeds), bool))
     state = _State(zero, amounts, jax.vmap(optimizer.init)(amounts), best, unknown[0], zero)
     state = jax.lax.while_loop(going, step, state)

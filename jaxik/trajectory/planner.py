@@ -155,7 +155,8 @@ def plan(
     extra = tuple(cost if isinstance(cost, jax.tree_util.Partial) else jax.tree_util.Partial(cost) for cost in costs)
     stops = (*(_stop(model, place, "each via point") for place in via), _stop(model, goal, "goal"))
     request = _Request(as_configuration(model, start, "start"), stops, comfort, extra)
-    rules, pace = problems.rules(model, body, scene, margin, hold), Pace.of(model, max_velocity, max_acceleration)
+    rules = problems.rules(model, body, scene, margin, hold)
+    pace = Pace.of(model, max_velocity, max_acceleration)
     effort = Effort(optimizer, starts, iterations, rounds, spans)
     solver = functools.partial(_plan, effort, problems.moving(model, joints), problems.one_seed(seed))
     return problems.in_turn(solver, request, rules, pace)
@@ -178,13 +179,16 @@ def _plan(effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Reque
 def _plan_one(
     effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, pace: Pace
 ) -> Plan:
-    rules, legs = rules.pinned(moving, request.start), len(request.stops)
-    options, reached = [request.start[None]], [jnp.bool_(True)]
+    rules = rules.pinned(moving, request.start)
+    legs = len(request.stops)
+    options = [request.start[None]]
+    reached = [jnp.bool_(True)]
     for stop in request.stops:
         if stop.q is None:
             choices, found = meeting(rules, stop.tasks, options[-1][0], request.comfort, seed)
         else:
-            choices, found = stop.q[None], jnp.bool_(True)
+            choices = stop.q[None]
+            found = jnp.bool_(True)
         options.append(choices)
         reached.append(found)
     # One row for the start and for each via point, then all the choices for the goal.
@@ -200,7 +204,8 @@ def _plan_one(
 
 def _at_places(rules: Rules, places: Array, reached: Array) -> tuple[Verdict, Array]:
     """The first fault at a place that must be visited, which no path can mend, and the least clearance at any."""
-    model, count = rules.model, len(reached)
+    model = rules.model
+    count = len(reached)
     nearest = no_contact(len(places), places.dtype)
     if rules.body is not None:
         nearest = contact(model, places, rules.body, rules.scene)

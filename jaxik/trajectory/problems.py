@@ -88,7 +88,8 @@ def each(function: Callable[..., Any], like: Array, *trees: Any) -> Any:
 
     The problems run one after another, so that each stops as early as it can; each is a wide batch in itself.
     """
-    ranks, (leaves, structure) = core_ranks(trees), jax.tree.flatten(cast(trees, float_dtype(like)))
+    ranks = core_ranks(trees)
+    leaves, structure = jax.tree.flatten(cast(trees, float_dtype(like)))
     shape = batch_shape(leaves, ranks)
     if not shape:
         return function(*jax.tree.unflatten(structure, leaves))

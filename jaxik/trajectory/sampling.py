@@ -15,12 +15,16 @@ from jaxik._core import random
 from jaxik._core.arguments import Array
 from jaxik.trajectory import spline
 
-_NODES, _BLOCK = 4096, 128  # in a tree, and searched at once
-_EDGES, _ALONG, _RANGE = 32, 16, 0.9  # edges grown at once, the samples on each, and its greatest length [rad]
+_NODES = 4096
+_BLOCK = 128  # in a tree, and searched at once
+_EDGES = 32
+_ALONG = 16
+_RANGE = 0.9  # edges grown at once, the samples on each, and its greatest length [rad]
 _JOINING = 8  # of those edges, the ones aimed at the other tree
 _GROWTHS = 400  # at most
 _DEPTH = 128  # of the nodes that are traced back from where the trees meet
-_CORNERS, _ACROSS = 14, 48  # of a path that is shortened, and the samples on each short cut
+_CORNERS = 14
+_ACROSS = 48  # of a path that is shortened, and the samples on each short cut
 
 
 class Space(NamedTuple):
@@ -49,14 +53,19 @@ class _Forest(NamedTuple):
 
 def connect(space: Space, start: Array, goals: Array, key: Array) -> Array:
     """A polyline (m, nq) from `start` (nq,) to one of `goals` (k, nq). If the trees never meet, it jumps the gap."""
-    dtype, along = start.dtype, np.linspace(0, 1, _ALONG + 1, dtype=start.dtype)[1:]
+    dtype = start.dtype
+    along = np.linspace(0, 1, _ALONG + 1, dtype=start.dtype)[1:]
 
     def grow(forest: _Forest) -> _Forest:
         nodes, parents, counts, meeting, gap, growths = forest
         # Three turns in four go to the smaller tree, which is the one that is boxed in.
         own = jnp.where(growths % 4 == 0, counts.argmax(), counts.argmin()).astype(jnp.int32)
         u = random.uniform(random.mixed(key, growths), (_EDGES, len(start) + 2), dtype)
-        low, high, pick, spread, u = space.low[None], space.high[None], u[:, 0], u[:, 1:2], u[:, 2:]
+        low = space.low[None]
+        high = space.high[None]
+        pick = u[:, 0]
+        spread = u[:, 1:2]
+        u = u[:, 2:]
         # Aim at the other tree's latest nodes, anywhere at all, and near a node of this one.
         theirs = jnp.maximum(counts[1 - own] - 1 - np.arange(_JOINING, dtype=np.int32), 0)
         local = nodes[own, (pick * counts[own]).astype(jnp.int32)] + (2 * u - 1) * spread * _RANGE
@@ -79,16 +88,19 @@ def connect(space: Space, start: Array, goals: Array, key: Array) -> Array:
         gaps = jnp.where((steps == _ALONG) & (lengths <= _RANGE), 0, lengths)[:_JOINING]
         best = gaps.argmin()
         pair = jnp.roll(jnp.stack([nearest[best], theirs[best]]), own)
-        meeting, gap = jnp.where(gaps[best] < gap, pair, meeting), jnp.minimum(gaps[best], gap)
+        meeting = jnp.where(gaps[best] < gap, pair, meeting)
+        gap = jnp.minimum(gaps[best], gap)
         return _Forest(nodes, parents, counts.at[own].add(added.sum(dtype=jnp.int32)), meeting, gap, growths + 1)
 
     def apart(forest: _Forest) -> Array:
         return (forest.gap > 0) & (forest.growths < _GROWTHS) & (forest.counts.max() <= _NODES - _EDGES)
 
     nodes = jnp.zeros((2, _NODES, len(start)), dtype).at[0, 0].set(start).at[1, : len(goals)].set(goals)
-    parents, counts = jnp.tile(jnp.arange(_NODES, dtype=jnp.int32), (2, 1)), jnp.array([1, len(goals)], jnp.int32)
+    parents = jnp.tile(jnp.arange(_NODES, dtype=jnp.int32), (2, 1))
+    counts = jnp.array([1, len(goals)], jnp.int32)
     forest = _Forest(nodes, parents, counts, jnp.zeros(2, jnp.int32), jnp.asarray(jnp.inf, dtype), jnp.int32(0))
-    forest, both = jax.lax.while_loop(apart, grow, forest), np.arange(2)
+    forest = jax.lax.while_loop(apart, grow, forest)
+    both = np.arange(2)
     _, back = jax.lax.scan(lambda at, _: (forest.parents[both, at], at), forest.meeting, length=_DEPTH)
     root = jax.lax.while_loop(lambda at: forest.parents[1, at] != at, lambda at: forest.parents[1, at], back[-1, 1])
     return jnp.concatenate(
@@ -98,7 +110,8 @@ def connect(space: Space, start: Array, goals: Array, key: Array) -> Array:
 
 def shorten(space: Space, polyline: Array) -> Array:
     """The shortest way (_CORNERS, nq) along a polyline (m, nq) that takes free short cuts between points of it."""
-    corners, (first, last) = spline.resample(polyline, _CORNERS), np.triu_indices(_CORNERS, 2)
+    corners = spline.resample(polyline, _CORNERS)
+    first, last = np.triu_indices(_CORNERS, 2)
     across = np.linspace(0, 1, _ACROSS + 2, dtype=polyline.dtype)[None, 1:-1, None]
     free = space.free(corners[first, None] + across * (corners[last] - corners[first])[:, None]).all(1)
     allowed = jnp.asarray(np.eye(_CORNERS, k=1, dtype=bool)).at[first, last].set(free)
@@ -118,7 +131,8 @@ def _nearest(nodes: Array, tree: Array, count: Array, targets: Array) -> Array:
         some = jax.lax.dynamic_slice(nodes, (tree, first, jnp.int32(0)), (1, _BLOCK, nodes.shape[-1]))[0]
         squares = sum((targets[:, k, None] - some[None, :, k]) ** 2 for k in range(nodes.shape[-1]))
         squares = jnp.where(first + np.arange(_BLOCK, dtype=np.int32)[None] < count, squares, jnp.inf)
-        least, index = squares.min(1), first + jax.lax.argmin(squares, 1, np.int32)
+        least = squares.min(1)
+        index = first + jax.lax.argmin(squares, 1, np.int32)
         return jnp.minimum(least, best[0]), jnp.where(least < best[0], index, best[1])
 
     start = jnp.full(len(targets), jnp.inf, targets.dtype), jnp.zeros(len(targets), jnp.int32)

@@ -20,7 +20,9 @@ from jaxik.trajectory.trajectory import Trajectory
 from jaxik.trajectory.verdict import Verdict, judge
 
 # Weights, against a path's length. Those of distances are for lengths in units of the comfort.
-_BENDING, _INTRUSION, _CONTACT = 0.002, 2.4, 4.0
+_BENDING = 0.002
+_INTRUSION = 2.4
+_CONTACT = 4.0
 _SPARE = 0.1  # of the comfort, which samples keep beyond the margin so that the path between them is likely to be free
 _ROUGHLY = (0.03, 0.1)  # [m], [rad], by which a sampled path may miss the tasks that are held
 
@@ -63,14 +65,12 @@ class Search:
         extra: tuple[Callable[[Trajectory], Array], ...],
         effort: Effort,
     ) -> None:
-        self.rules, self.stops, self.goals, self.comfort, self.extra, self.effort = (
-            rules,
-            stops,
-            goals,
-            comfort,
-            extra,
-            effort,
-        )
+        self.rules = rules
+        self.stops = stops
+        self.goals = goals
+        self.comfort = comfort
+        self.extra = extra
+        self.effort = effort
         self.lower, self.upper = space.bounds(rules.model, stops.dtype)
         self.spare = jnp.minimum(_SPARE * comfort, (room - rules.margin) / 2)
         # An open range is sampled around all the places that the path must visit.
@@ -114,11 +114,13 @@ class Search:
 
     def _assess(self, number: Array, points: Array) -> Candidate:
         """A path's cost in the round of this `number`. The later that is, the more clearance counts against length."""
-        rules, path = self.rules, Trajectory(self._held(self._constrained(points)))
+        rules = self.rules
+        path = Trajectory(self._held(self._constrained(points)))
         # Each leg is costed by itself: their lengths differ, and so must the spacing of their control points.
         spans = self.effort.spans
         legs = Trajectory(path.points[spans * np.arange(len(self.stops))[:, None] + np.arange(spans + 1)])
-        lengths, acceptable = costs.stretching(legs), jnp.bool_(True)
+        lengths = costs.stretching(legs)
+        acceptable = jnp.bool_(True)
         cost = (lengths + _BENDING * costs.bending(legs) / (lengths + 0.1)).sum()
         if rules.body is not None:
             within = rules.margin + self.comfort
@@ -126,10 +128,8 @@ class Search:
             # The first term keeps a comfortable distance where there is room. The second stays steep down to contact.
             contact = jnp.maximum(rules.margin + 1.5 * _SPARE * self.comfort - found, 0).sum(-1).mean()
             near = _INTRUSION * costs.intrusion(found, within) / self.comfort**2 + _CONTACT * contact / self.comfort
-            cost, acceptable = (
-                cost + len(self.stops) * near * jnp.maximum(number, 1),
-                found.min() >= rules.margin + self.spare,
-            )
+            cost = cost + len(self.stops) * near * jnp.maximum(number, 1)
+            acceptable = found.min() >= rules.margin + self.spare
         if rules.holds:
             acceptable &= (holding.excess(rules.model, costs.samples(path), rules.hold) <= 0).all()
         for extra in self.extra:
@@ -138,18 +138,22 @@ class Search:
 
     def _samples(self, number: Array) -> Array:
         """The progress at which distances are taken. Rounds 2, 4 and so on look closer at the ends of each leg."""
-        count, turns = len(self.stops) * self.effort.spans * costs.PER_SPAN, 2 * np.pi * len(self.stops)
+        count = len(self.stops) * self.effort.spans * costs.PER_SPAN
+        turns = 2 * np.pi * len(self.stops)
         even = ((np.arange(count) + 0.5) / count).astype(self.stops.dtype)
         return jnp.where((number > 0) & (number % 2 == 0), even - 0.7 * np.sin(turns * even) / turns, even)
 
     def _constrained(self, points: Array) -> Array:
         """`points` within the limits, and such that the path passes exactly through each via point."""
-        lower, upper, vias = self.lower[None], self.upper[None], self.stops[1:]
+        lower = self.lower[None]
+        upper = self.upper[None]
+        vias = self.stops[1:]
         points = points.at[1:-1].set(jnp.clip(points[1:-1], lower, upper))
         if not len(vias):
             return points
         # A spline passes a control point that lies midway between its neighbours. The shorter leg sets their distance.
-        at, room = self.effort.spans * np.arange(1, len(self.stops)), jnp.minimum(vias - lower, upper - vias)
+        at = self.effort.spans * np.arange(1, len(self.stops))
+        room = jnp.minimum(vias - lower, upper - vias)
         sides = jnp.stack([vias - points[at - 2], points[at + 2] - vias])
         reach = rotations.norm(sides)[..., None] + 1e-9
         heading = jnp.clip((sides / reach).sum(0) * reach.min(0) / 4, -room, room)
@@ -171,12 +175,14 @@ class Search:
 
     def _free(self, q: Array) -> Array:
         """Whether (...) a rough path may pass `q` (..., nq)."""
-        rules, free = self.rules, self.rules.free(q, self.spare)
+        rules = self.rules
+        free = self.rules.free(q, self.spare)
         return free & (holding.excess(rules.model, q, rules.hold, _ROUGHLY) <= 0).all(-1) if rules.holds else free
 
     def _seeds(self, number: Array, key: Array) -> Array:
         """Paths (starts, n, nq) to optimise. After the first round, they come from sampling."""
-        starts, spans = self.effort.starts, self.effort.spans
+        starts = self.effort.starts
+        spans = self.effort.spans
         ends = jnp.concatenate([jnp.repeat(self.stops[1:, None], len(self.goals), 1), self.goals[None]])
 
         def direct() -> tuple[Array, Array]:

@@ -13,13 +13,19 @@ from jaxik._core.arguments import Array, library
 
 def evaluate(points: Array, s: Array, order: int = 0) -> Array:
     """The path (m, nq) at `s` (m,), or its first or second derivative by `s`."""
-    xp, spans = library(s), len(points) - 1
+    xp = library(s)
+    spans = len(points) - 1
     span = xp.clip(xp.floor(s * spans), 0, spans - 1)
-    u, span = (s * spans - span)[:, None].astype(points.dtype), span.astype(np.int32)
+    u = (s * spans - span)[:, None].astype(points.dtype)
+    span = span.astype(np.int32)
     # Differences keep a joint that does not move exactly still.
     steps = jnp.diff(points, axis=0)
-    before, own, after = steps[xp.maximum(span - 1, 0)], steps[span], steps[xp.minimum(span + 1, spans - 1)]
-    bend_in, bend_out, v = own - before, after - own, 1 - u
+    before = steps[xp.maximum(span - 1, 0)]
+    own = steps[span]
+    after = steps[xp.minimum(span + 1, spans - 1)]
+    bend_in = own - before
+    bend_out = after - own
+    v = 1 - u
     if order == 0:
         line = xp.where(u < 0.5, u, -v) * own + points[span + (u[:, 0] >= 0.5)]
         return line + (v**3 * bend_in + u**3 * bend_out) / 6
@@ -36,14 +42,16 @@ def grid(points: Array, per_span: int) -> np.ndarray:
 def slopes(points: Array, per_span: int) -> Array:
     """The Bernstein coefficients (cells, 3, nq) of the first derivative on each cell, which bound it there."""
     s = grid(points, per_span)
-    first, second = evaluate(points, s, 1), evaluate(points, s[:-1], 2)
+    first = evaluate(points, s, 1)
+    second = evaluate(points, s[:-1], 2)
     return jnp.stack([first[:-1], first[:-1] + second / (2 * len(second)), first[1:]], 1)
 
 
 def cells(points: Array, per_span: int) -> Array:
     """The Bezier points (cells, 4, nq) of each cell, whose convex hull contains it."""
     s = grid(points, per_span)
-    q, handle = evaluate(points, s), evaluate(points, s, 1) / (3 * (len(s) - 1))
+    q = evaluate(points, s)
+    handle = evaluate(points, s, 1) / (3 * (len(s) - 1))
     return jnp.stack([q[:-1], q[:-1] + handle[:-1], q[1:] - handle[1:], q[1:]], 1)
 
 

@@ -52,7 +52,8 @@ def least_clearance(
 
 
 def _sweep(model: Model, body: Body, scene: Scene, cell: Array, levels: Array) -> _Progress:
-    (known, margin), zero = levels[0], jnp.zeros((), cell.dtype)
+    known, margin = levels[0]
+    zero = jnp.zeros((), cell.dtype)
     speeds = jnp.maximum(_speeds(model, body, scene, cell), 1e-9)
 
     def advance(state: _Progress) -> _Progress:
@@ -72,8 +73,11 @@ def _sweep(model: Model, body: Body, scene: Scene, cell: Array, levels: Array) -
 
 def _speeds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
     """Bounds (checks,) on how fast each distance changes along a cell (4, nq), in metres per cell."""
-    tree, size, pace = model.topology, abs(cell).max(0), 3 * abs(jnp.diff(cell, axis=0)).max(0)
-    offsets, zero = rotations.norm(origins(model, cell.dtype).pos), jnp.zeros((), cell.dtype)
+    tree = model.topology
+    size = abs(cell).max(0)
+    pace = 3 * abs(jnp.diff(cell, axis=0)).max(0)
+    offsets = rotations.norm(origins(model, cell.dtype).pos)
+    zero = jnp.zeros((), cell.dtype)
 
     def motion(frame: int) -> tuple[Array, Array, Array]:
         """Bounds on how fast the frame's joint turns, how fast it slides, and how far it has slid."""
@@ -81,9 +85,11 @@ def _speeds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
         first = slot.q.start
         if tree.kinds[frame] == "planar":
             return pace[first + 2], rotations.norm(pace[first : first + 2]), rotations.norm(size[first : first + 2])
-        value, gain = zero, zero
+        value = zero
+        gain = zero
         for term in law[::-1]:
-            value, gain = value * size[first] + abs(float(term)), gain * size[first] + value
+            gain = gain * size[first] + value
+            value = value * size[first] + abs(float(term))
         return (
             (zero, gain * pace[first], value) if tree.kinds[frame] == "prismatic" else (gain * pace[first], zero, zero)
         )
@@ -91,11 +97,13 @@ def _speeds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
     motions = {frame: motion(frame) for frame in tree.drives}
     shares: list[dict[int, Array]] = []  # for each part, the speed that each joint above it can give it
     for part, bound in zip(body._parts, body._bounds, strict=True):
-        lever, share = rotations.norm(bound[:3]) + bound[3], {}
+        lever = rotations.norm(bound[:3]) + bound[3]
+        share = {}
         for frame in reversed(tree.lineage([tree.index(part.frame)])):
             if frame in motions:
                 turning, sliding, slid = motions[frame]
-                share[frame], lever = turning * lever + sliding, lever + slid
+                share[frame] = turning * lever + sliding
+                lever = lever + slid
             lever += offsets[frame]
         shares.append(share)
     slope = jnp.stack([zero + 1, *(grid.slope for grid in scene._grids)]).max()

@@ -18,9 +18,11 @@ _FASTEST = 1e12  # [1/s^2], the x of a path that goes nowhere
 def fastest_rates(points: Array, max_velocity: Array, max_acceleration: Array) -> Array:
     """The rates of progress (cells + 1,) [1/s] for the control points (n, nq) and limits (nq,)."""
     per_span = max(4, -(-_CELLS // (len(points) - 1)))
-    slope, bend = spline.slopes(points, per_span), spline.evaluate(points, spline.grid(points, per_span), 2)
+    slope = spline.slopes(points, per_span)
+    bend = spline.evaluate(points, spline.grid(points, per_span), 2)
     # Acceleration's coefficients on a cell are entering * x[k] + leaving * x[k + 1].
-    push, zero = slope * len(slope) / 2, jnp.zeros_like(bend[1:])
+    push = slope * len(slope) / 2
+    zero = jnp.zeros_like(bend[1:])
     entering = jnp.stack([bend[:-1], bend[1:] / 2, zero], 1) - push
     leaving = jnp.stack([zero, bend[:-1] / 2, bend[1:]], 1) + push
     allowed = max_acceleration[None]

@@ -151,9 +151,11 @@ def _path(points: Array, s: Array) -> Array:
 
 
 def _at(points: Array, rates: Array, t: Array) -> tuple[Array, Array, Array]:
-    times, cells = _times(rates), len(rates) - 1
+    times = _times(rates)
+    cells = len(rates) - 1
     k = jnp.clip(jnp.searchsorted(times, t, side="right") - 1, 0, cells - 1)
-    elapsed, change = t - times[k], (rates[k + 1] - rates[k]) * (rates[k + 1] + rates[k]) * cells / 2
+    elapsed = t - times[k]
+    change = (rates[k + 1] - rates[k]) * (rates[k + 1] + rates[k]) * cells / 2
     rate = jnp.clip(
         rates[k] + change * elapsed, jnp.minimum(rates[k], rates[k + 1]), jnp.maximum(rates[k], rates[k + 1])
     )

@@ -107,8 +107,10 @@ def _verify(trajectory: Trajectory, rules: problems.Rules) -> Verdict:
 @jit
 def judge(rules: problems.Rules, points: Array) -> Verdict:
     """The verdict on one path (n, nq), whose time is still its progress."""
-    model, progress = rules.model, jnp.zeros((), points.dtype)
-    contact, finished = no_contact((), points.dtype), jnp.bool_(True)
+    model = rules.model
+    progress = jnp.zeros((), points.dtype)
+    contact = no_contact((), points.dtype)
+    finished = jnp.bool_(True)
     if rules.body is not None:
         contact, progress, finished = least_clearance(model, points, rules.body, rules.scene, rules.margin)
     verdict = passed(model, contact, progress)

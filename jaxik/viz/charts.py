@@ -28,7 +28,8 @@ def plot_joints(
     if not slots:
         raise JaxikError("there is no joint to plot")
     columns = min(len(slots), 4)
-    axes, (x, label) = _panels(ax, len(slots), columns, (2.6, 1.7)), _abscissa(times, len(q))
+    axes = _panels(ax, len(slots), columns, (2.6, 1.7))
+    x, label = _abscissa(times, len(q))
     for panel, (joint, _, own, _) in zip(axes, slots, strict=True):
         panel.plot(x, q[:, own])
         limits = np.stack([model.lower, model.upper])[:, own]
@@ -63,7 +64,8 @@ def plot_errors(
         labels = [task._label() for task in (tasks if isinstance(tasks, Iterable) else [tasks])]
     if len(labels) != errors.shape[1]:
         raise JaxikError(f"these are the errors of {errors.shape[1]} tasks, not {len(labels)}")
-    axes, (x, label) = _panels(ax, 2, 2, (4, 3)), _abscissa(times, len(errors))
+    axes = _panels(ax, 2, 2, (4, 3))
+    x, label = _abscissa(times, len(errors))
     for panel, values, name in zip(axes, 1e3 * errors.T, ("position [mm]", "rotation [mrad]"), strict=True):
         lines = panel.plot(x, values.T)
         panel.set_yscale("symlog", linthresh=0.01)
@@ -118,10 +120,12 @@ def plot_reach(
 
 def plot_contacts(feet: FeetInfo, times: Array = None, *, legs: Sequence[Leg] | None = None, ax: Any = None) -> Any:
     """When each foot is in contact, and where it missed its goal, over `times` (keys,) [s]; `legs` name the rows."""
-    contact, missed = np.asarray(feet.contact, bool), np.asarray(feet.status) != 0
+    contact = np.asarray(feet.contact, bool)
+    missed = np.asarray(feet.status) != 0
     if contact.ndim != 2:
         raise JaxikError(f"contacts must have the shape (keys, legs), not {contact.shape}; pass one character's clip")
-    (ax,), (x, label) = _panels(ax, 1, 1, (7, 1 + 0.45 * contact.shape[1])), _abscissa(times, len(contact))
+    (ax,) = _panels(ax, 1, 1, (7, 1 + 0.45 * contact.shape[1]))
+    x, label = _abscissa(times, len(contact))
     for leg in range(contact.shape[1]):
         for flags, half, colour, name in (contact, 0.35, CONTACT, "contact"), (missed, 0.12, TARGET, "goal missed"):
             style = {"color": colour, "linewidth": 0, "label": None if leg else name}

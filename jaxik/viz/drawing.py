@@ -21,7 +21,11 @@ from jaxik.spatial.directions import as_axis
 from jaxik.tasks import Task
 from jaxik.viz import surfaces
 
-ROBOT, OBSTACLE, GROUND, TARGET, CONTACT = "#5b9bd5", "#e8a060", "#d5d2c8", "#c2185b", "#2e9e4f"
+ROBOT = "#5b9bd5"
+OBSTACLE = "#e8a060"
+GROUND = "#d5d2c8"
+TARGET = "#c2185b"
+CONTACT = "#2e9e4f"
 _LIGHT = np.array([0.45, -0.4, 0.8])
 
 
@@ -88,9 +92,12 @@ class Picture:
         shapes: bool = True,
         up: Array = "z",
     ) -> None:
-        self.art, listed = require("mpl_toolkits.mplot3d.art3d", "viz"), checked(model, tasks)
+        self.art = require("mpl_toolkits.mplot3d.art3d", "viz")
+        listed = checked(model, tasks)
         q = configurations(model, model.home if q is None else q)
-        self.model, self.count, self.up = model, len(q), Pose(quat=rotations.between(as_axis(up, "up axis"), [0, 0, 1]))
+        self.model = model
+        self.count = len(q)
+        self.up = Pose(quat=rotations.between(as_axis(up, "up axis"), [0, 0, 1]))
         placed = self.up @ jax.device_get(placement or Pose())
         self.poses = (placed[..., None] @ jax.device_get(fk(model, q, backend="vmap")))[...]
         self.frames, self.trace = ([model.topology.index(name) for name in as_names(x)] for x in (frames, trace))
@@ -100,7 +107,8 @@ class Picture:
         if self.feet and len(self.feet.contact) != self.count:
             raise JaxikError(f"feet has {len(self.feet.contact)} frames but q has {self.count}; index both alike")
 
-        scene, everywhere = Scene.of(scene), np.array([[-1e3] * 3, [1e3] * 3])
+        scene = Scene.of(scene)
+        everywhere = np.array([[-1e3] * 3, [1e3] * 3])
         self.bounds = self._bounds(self.up.apply(surfaces.of_scene(scene, everywhere)[1]))
         self.size = float(np.ptp(self.bounds, axis=0).max())
         around = self.up.inverse().apply(self.bounds.mean(0)) + np.array([[-1], [1]]) * self.size
@@ -110,17 +118,20 @@ class Picture:
         walls, self.obstacles, floors, self.ground = (
             surfaces.cut(self.up.apply(x), self.bounds) for x in (*surfaces.of_scene(scene, around), *grounds)
         )
-        self.planes, self.obstacles = np.concatenate([walls, floors]), subdivided(self.obstacles, self.size / 20)
+        self.planes = np.concatenate([walls, floors])
+        self.obstacles = subdivided(self.obstacles, self.size / 20)
 
     def _bounds(self, obstacles: np.ndarray) -> np.ndarray:
         points = np.concatenate([x.reshape(-1, 3) for x in (self.poses.pos, *(goal.pos for goal, _ in self.goals))])
         radii = [np.linalg.norm(part, axis=-1).max() for part in self.skin.parts.values()]
         reach = max([np.ptp(self.poses.pos[0], axis=0).max(), *radii]) or 1.0
         points = points[np.isfinite(points).all(-1)]
-        lower, upper = points.min(0), points.max(0)
+        lower = points.min(0)
+        upper = points.max(0)
         near = surfaces.cut(obstacles, np.stack([lower - reach / 2, upper + reach / 2])).reshape(-1, 3)
         points = np.concatenate([points, near])
-        middle, half = (points.min(0) + points.max(0)) / 2, np.maximum(np.ptp(points, axis=0) / 2, reach / 4)
+        middle = (points.min(0) + points.max(0)) / 2
+        half = np.maximum(np.ptp(points, axis=0) / 2, reach / 4)
         return middle + np.array([[-1], [1]]) * (half + reach / 8)
 
     def set_stage(self, ax: Any) -> None:
@@ -140,9 +151,11 @@ class Picture:
         """The robot at these keys. Goals that have one entry for each key show that of the key `goals`, or all."""
         solid = [(self.obstacles, OBSTACLE)]
         for rank, key in enumerate(keys, 1):
-            poses, colour = self.poses[key], 1 - (1 - _rgb(ROBOT)) * (0.35 + 0.65 * rank / len(keys))
+            poses = self.poses[key]
+            colour = 1 - (1 - _rgb(ROBOT)) * (0.35 + 0.65 * rank / len(keys))
             for frame, part in self.skin.parts.items():
-                placed, last = poses[frame].apply(part), self.poses[keys[-1], frame].apply(part)
+                placed = poses[frame].apply(part)
+                last = self.poses[keys[-1], frame].apply(part)
                 # Surfaces that coincide would be speckled, so only the last of them is drawn.
                 if key == keys[-1] or abs(_extent(placed) - _extent(last)).max() > self.size / 200:
                     solid.append((placed, colour))
@@ -191,7 +204,8 @@ class Picture:
 
 def sole_rays(feet: FeetInfo) -> np.ndarray:
     """The rays (legs, 3, 2, 3) under heel, ball and tip in one frame, each as far as its hit."""
-    starts, ends = feet.rays[:, :3, 0], np.where(feet.found[:, :3, None], feet.hits[:, :3], feet.rays[:, :3, 1])
+    starts = feet.rays[:, :3, 0]
+    ends = np.where(feet.found[:, :3, None], feet.hits[:, :3], feet.rays[:, :3, 1])
     return np.stack([starts, ends], -2)
 
 
@@ -207,7 +221,8 @@ def configurations(model: Model, q: Array) -> np.ndarray:
 def _goals(tasks: Iterable[Task]) -> Iterable[tuple[Pose, bool]]:
     """The goals (n,) of each task that has a place in the world, and whether they have an orientation."""
     for task in tasks:
-        pos, quat = getattr(task, "pos", None), getattr(task, "quat", None)
+        pos = getattr(task, "pos", None)
+        quat = getattr(task, "quat", None)
         if pos is not None and getattr(task, "relative_to", None) is None:
             goal = jax.device_get(Pose(pos) if quat is None else Pose(pos, rotations.normalize(quat)))[...]
             yield Pose(goal.pos.reshape(-1, 3), goal.quat.reshape(-1, 4)), quat is not None

@@ -52,16 +52,19 @@ def animate(
     """
     if not 0 < rate < np.inf:
         raise JaxikError(f"the rate must be a positive number of configurations a second, not {rate}")
-    picture, image = Picture(model, q, **options), require("PIL.Image", "viz")
+    picture = Picture(model, q, **options)
+    image = require("PIL.Image", "viz")
     figure = require("matplotlib.figure", "viz").Figure((size[0] / 80, size[1] / 80), dpi=80)
     canvas = require("matplotlib.backends.backend_agg", "viz").FigureCanvasAgg(figure)
     ax = figure.add_axes((0, 0.05, 0.95, 0.95), projection="3d")
     picture.set_stage(ax)
     ax.view_init(*view)
     canvas.draw()
-    stage, backdrop = set(ax.get_children()), canvas.copy_from_bbox(figure.bbox)
+    stage = set(ax.get_children())
+    backdrop = canvas.copy_from_bbox(figure.bbox)
 
-    hundredths, pictures = round(100 / min(rate, _FASTEST)) or 1, []  # a GIF counts time in those
+    hundredths = round(100 / min(rate, _FASTEST)) or 1
+    pictures = []  # a GIF counts time in those
     keys = np.arange(0, picture.count - 0.5, rate * hundredths / 100).round().astype(int)
     for key in progress.bar(keys, label="drawing", unit="picture"):
         canvas.restore_region(backdrop)

@@ -24,20 +24,28 @@ class Playback:
     """
 
     def __init__(self, stage: Stage, listen: Listen, clip: Clip, terrain: Terrain | str | None) -> None:
-        self.stage, self.clip, self.q, self.terrain = stage, jax.device_get(clip), np.asarray(clip.q[0]), None
-        self._planted, self._feet, self._velocity = self.clip, None, np.zeros(3)
+        self.stage = stage
+        self.clip = jax.device_get(clip)
+        self.q = np.asarray(clip.q[0])
+        self.terrain = None
+        self._planted = self.clip
+        self._feet = None
+        self._velocity = np.zeros(3)
         self.points = stage.poses(clip.q).pos
-        self.up, gui = find_up(clip.model, self.points), stage.server.gui
+        self.up = find_up(clip.model, self.points)
+        gui = stage.server.gui
         if terrain is not None:
             feet = Feet.of(clip)
             self.terrain = course(terrain, feet, float(feet.size)) if isinstance(terrain, str) else terrain
             q, self._feet = jax.device_get(feet.plant(self.terrain))
-            self._planted, self._velocity = self.clip.with_motion(q), np.asarray(feet.velocity)
+            self._planted = self.clip.with_motion(q)
+            self._velocity = np.asarray(feet.velocity)
             self.points = stage.poses(q).pos + np.asarray(feet.travel(clip.times).pos)[:, None]
             self._rays = stage.server.scene.add_line_segments(
                 "/rays", *self._ray_lines(0), thickness=1.5, thickness_units="screen"
             )
-        self._time, self._shown = 0.0, (-1.0, False)
+        self._time = 0.0
+        self._shown = (-1.0, False)
         with gui.add_folder("Clip"):
             self._playing = gui.add_checkbox("Play", True)
             self._slider = gui.add_slider("Time [s]", 0, max(float(clip.duration), 0.01), 0.01, 0, marks=())
@@ -52,7 +60,8 @@ class Playback:
             self._slider.value = min(round(self._time, 2), self._slider.max)
         if self._shown == (self._time, self._placing.value):
             return
-        self._shown, time = (self._time, self._placing.value), self.clip.times[0] + self._time
+        self._shown = (self._time, self._placing.value)
+        time = self.clip.times[0] + self._time
         self.q = (self._planted if self._placing.value else self.clip).sample(time)
         self.stage.show(Pose(self._velocity * self._time) @ self.stage.poses(self.q))
         if self._feet is not None:
@@ -60,10 +69,12 @@ class Playback:
             self._rays.visible = self._placing.value
 
     def _scrub(self) -> None:
-        self._time, self._playing.value = self._slider.value, False
+        self._time = self._slider.value
+        self._playing.value = False
 
     def _ray_lines(self, key: int) -> tuple[np.ndarray, np.ndarray]:
         assert self._feet is not None
-        rays, contact = sole_rays(self._feet[key]), self._feet.contact[key]
+        rays = sole_rays(self._feet[key])
+        contact = self._feet.contact[key]
         colours = np.where(contact[:, None, None, None], colour(CONTACT), colour(TARGET)) + np.zeros(rays.shape)
         return rays.reshape(-1, 2, 3).astype(np.float32), colours.reshape(-1, 2, 3).astype(np.uint8)

@@ -19,7 +19,8 @@ from jaxik.tracking import Tracker
 from jaxik.viz.stage import Stage
 
 Listen = Callable[[Callable[[], None]], Callable[[Any], Any]]
-_LIMB, _POSABLE = 3, 6  # the coordinates that make a branch a limb, and that let it hold an orientation too
+_LIMB = 3
+_POSABLE = 6  # the coordinates that make a branch a limb, and that let it hold an orientation too
 _RESTING = 1e-3  # [rad/s]
 
 
@@ -31,7 +32,8 @@ def limb_ends(model: Model) -> list[str]:
     for frame in reversed(range(len(tree.frames))):
         freedom[frame] = tree.coordinates([frame]).sum() + freedom[children[frame]].max(initial=0)
         depth[frame] = 1 + depth[children[frame]].max(initial=0)
-    ends, stack = [], [-1]
+    ends = []
+    stack = [-1]
     while stack:
         frame = stack.pop()
         moving = [child for child in children[frame] if freedom[child]]
@@ -47,9 +49,12 @@ def limb_ends(model: Model) -> list[str]:
 
 def holding(stage: Stage, frames: Sequence[str], q: Array) -> list[Task]:
     """Tasks that keep `frames` where they are at `q`: in orientation too, if they have the joints for it."""
-    tree, poses, tasks = stage.model.topology, stage.poses(q), []
+    tree = stage.model.topology
+    poses = stage.poses(q)
+    tasks = []
     for name in frames:
-        pose, freedom = poses[tree.index(name)], tree.coordinates(tree.lineage([tree.index(name)])).sum()
+        pose = poses[tree.index(name)]
+        freedom = tree.coordinates(tree.lineage([tree.index(name)])).sum()
         tasks.append(Reach(name, pose.pos, pose.quat if freedom >= _POSABLE else None))
     return list(tasks)
 
@@ -60,8 +65,13 @@ class Posing:
     def __init__(
         self, stage: Stage, listen: Listen, q: Array, tasks: Sequence[Task], tracker: Tracker, solver: Mapping[str, Any]
     ) -> None:
-        self.stage, self.model, self.tasks, self.tracker, self.solver = stage, stage.model, list(tasks), tracker, solver
-        self.q, self._shown = np.array(q, float), np.full(len(q), np.nan)
+        self.stage = stage
+        self.model = stage.model
+        self.tasks = list(tasks)
+        self.tracker = tracker
+        self.solver = solver
+        self.q = np.array(q, float)
+        self._shown = np.full(len(q), np.nan)
         self._state: Any = None
         self._handles: dict[int, tuple[Any, Any]] = {}  # by task: its arrows, and its numbers in the panel
         gui = stage.server.gui
@@ -81,7 +91,8 @@ class Posing:
         if self.tasks:
             state = self._state or self.tracker.init(self.q, self.tasks)
             self._state, info = jax.device_get(self.tracker.step(state, self.tasks, dt))
-            self.q, resting = np.array(self._state.q, float), abs(self._state.velocity).max(initial=0) < _RESTING
+            self.q = np.array(self._state.q, float)
+            resting = abs(self._state.velocity).max(initial=0) < _RESTING
             stopped = "stopped at a limit" if info.limited else "stopped short"
             word = (
                 "invalid target" if info.held else "on target" if info.on_target else stopped if resting else "moving"
@@ -99,9 +110,11 @@ class Posing:
                     slider.value = round(float(np.clip(value, slider.min, slider.max)), 3)
 
     def _add_targets(self, listen: Listen) -> None:
-        server, poses = self.stage.server, self.stage.poses(self.q)
+        server = self.stage.server
+        poses = self.stage.poses(self.q)
         for i, task in enumerate(self.tasks):
-            pos, quat = getattr(task, "pos", None), getattr(task, "quat", None)
+            pos = getattr(task, "pos", None)
+            quat = getattr(task, "quat", None)
             if (pos is None and quat is None) or getattr(task, "relative_to", None):
                 continue
             frame = getattr(task, "frame", None)
@@ -127,11 +140,13 @@ class Posing:
         self._aim(i, Pose(box.value if typed else handle.position, handle.wxyz), move_handle=typed)
 
     def _aim(self, i: int, goal: Pose, move_handle: bool) -> None:
-        task, (handle, box) = self.tasks[i], self._handles[i]
+        task = self.tasks[i]
+        handle, box = self._handles[i]
         fields = [name for name in ("pos", "quat") if getattr(task, name, None) is not None]
         self.tasks[i] = replace(task, **{name: np.array(getattr(goal, name), float) for name in fields})
         if move_handle:
-            handle.position, handle.wxyz = goal.pos, goal.quat
+            handle.position = goal.pos
+            handle.wxyz = goal.quat
         box.value = _tidy(goal.pos)
 
     def _add_setting(self, listen: Listen, name: str, label: str) -> None:
@@ -146,15 +161,16 @@ class Posing:
 
     def _add_sliders(self, listen: Listen, name: str) -> list[Any]:
         """One for each coordinate; a quaternion has those of its rotation vector."""
-        (joint, _, q, v), sliders = self.model.topology.slot(name), []
+        joint, _, q, v = self.model.topology.slot(name)
+        sliders = []
         for k, value in enumerate(self._values(name).tolist()):
             span = abs(value) + 2 * self.stage.size if self.model.topology.sliding[v[k]] else max(np.pi, abs(value))
-            lower, upper = float(self.model.lower[q[k]]), float(self.model.upper[q[k]])
-            lower, upper = (
-                lower if lower > -np.inf else min(-span, upper),
-                upper if upper < np.inf else max(span, lower),
-            )
-            label, start = name if joint.nv == 1 else f"{name} {k}", min(max(value, lower), upper)
+            lower = float(self.model.lower[q[k]])
+            upper = float(self.model.upper[q[k]])
+            lower = lower if lower > -np.inf else min(-span, upper)
+            upper = upper if upper < np.inf else max(span, lower)
+            label = name if joint.nv == 1 else f"{name} {k}"
+            start = min(max(value, lower), upper)
             sliders.append(self.stage.server.gui.add_slider(label, lower, upper, 0.001, start, marks=()))
             sliders[-1].on_update(listen(functools.partial(self._slide, name, k)))
         return sliders
@@ -165,10 +181,12 @@ class Posing:
 
     def _slide(self, name: str, k: int) -> None:
         """Set a joint by hand, and take the targets along so that they do not pull it back."""
-        (joint, _, q, _), values = self.model.topology.slot(name), self._values(name)
+        joint, _, q, _ = self.model.topology.slot(name)
+        values = self._values(name)
         values[k] = self._sliders[name][k].value
         self.q[q] = np.r_[values[:-3], rotations.exp(values[-3:])] if KINDS[joint.kind][1] else values
-        self.q, self._state = np.array(self.model.clip(self.q), float), None
+        self.q = np.array(self.model.clip(self.q), float)
+        self._state = None
         poses = self.stage.poses(self.q)
         for i in self._handles:
             if isinstance(task := self.tasks[i], Reach):
@@ -181,7 +199,8 @@ class Posing:
         options["restarts"] = 128 if options.get("restarts", "auto") == "auto" else options["restarts"]
         result = solve(self.model, self.tasks, self.q, **options)
         if result.status != Status.INVALID:
-            self.q, self._state = np.array(result.q, float), None
+            self.q = np.array(result.q, float)
+            self._state = None
 
 
 def _tidy(pos: Array) -> tuple[float, ...]:

@@ -14,7 +14,8 @@ from jaxik.spatial import Pose, rotations
 from jaxik.viz import surfaces
 from jaxik.viz.drawing import OBSTACLE, ROBOT
 
-_PLANES, _GROUND = "#a9a69c", "#94805f"
+_PLANES = "#a9a69c"
+_GROUND = "#94805f"
 
 
 def colour(code: str) -> tuple[int, ...]:
@@ -31,13 +32,17 @@ class Stage:
     """
 
     def __init__(self, server: Any, model: Model) -> None:
-        self.server, self.model = server, model
-        skin, points = surfaces.skin(model, "visual"), self.poses(model.home).pos
-        self.size, self.missing = float(np.linalg.norm(np.ptp(points, axis=0))) or 1.0, skin.missing
+        self.server = server
+        self.model = model
+        skin = surfaces.skin(model, "visual")
+        points = self.poses(model.home).pos
+        self.size = float(np.linalg.norm(np.ptp(points, axis=0))) or 1.0
+        self.missing = skin.missing
         self._parts = {frame: self._mesh(f"/robot/{frame}", part, ROBOT) for frame, part in skin.parts.items()}
         self._bones = None
         if not skin.whole:
-            segments, width = surfaces.bones(model, points), self.size / 70
+            segments = surfaces.bones(model, points)
+            width = self.size / 70
             self._bones = server.scene.add_line_segments("/bones", segments, colour(ROBOT), thickness=width)
 
     def poses(self, q: Array) -> Pose:
@@ -48,21 +53,27 @@ class Stage:
         """Move the robot's frames to `poses`."""
         with self.server.atomic():
             for frame, part in self._parts.items():
-                part.position, part.wxyz = poses.pos[frame], poses.quat[frame]
+                part.position = poses.pos[frame]
+                part.wxyz = poses.quat[frame]
             if self._bones is not None:
                 self._bones.points = surfaces.bones(self.model, poses.pos).astype(np.float32)
 
     def surround(self, points: np.ndarray, up: np.ndarray, scene: Scene, terrain: Terrain | None) -> None:
         """Add the ground and the obstacles, and aim the camera at the frames' `points` (keys, frames, 3)."""
-        upright, way = rotations.between([0, 0, 1], up), (points[-1] - points[0]).mean(0)
-        points, side = points.reshape(-1, 3), rotations.rotate(upright, [0.8, -0.8, 0])
+        upright = rotations.between([0, 0, 1], up)
+        way = (points[-1] - points[0]).mean(0)
+        points = points.reshape(-1, 3)
+        side = rotations.rotate(upright, [0.8, -0.8, 0])
         if np.linalg.norm(across := np.cross(way, up)) > self.size / 2:  # a walk is seen best from beside its way
             side = 0.9 * rotations.normalize(across - 0.3 * way)
         bounds = np.stack([points.min(0) - self.size, points.max(0) + self.size])
-        middle, extent = bounds.mean(0), max(float(np.linalg.norm(np.ptp(points, axis=0))), self.size)
+        middle = bounds.mean(0)
+        extent = max(float(np.linalg.norm(np.ptp(points, axis=0))), self.size)
         self.server.scene.set_up_direction(tuple(up))
         camera = self.server.initial_camera
-        camera.up, camera.look_at, camera.far = up, middle, 100 * extent
+        camera.up = up
+        camera.look_at = middle
+        camera.far = 100 * extent
         camera.position = middle + extent * (side + 0.45 * up)
         walls, obstacles = surfaces.of_scene(scene, bounds)
         corners = np.array(list(itertools.product(*bounds.T)))
@@ -74,11 +85,13 @@ class Stage:
         if len(planes):
             self._mesh("/planes", planes, _PLANES).cast_shadow = False
         elif not len(ground):
-            cell, width = 10 ** np.floor(np.log10(self.size / 3)), float(np.ceil(4 * extent))
+            cell = 10 ** np.floor(np.log10(self.size / 3))
+            width = float(np.ceil(4 * extent))
             sizes = {"cell_size": cell, "section_size": 10 * cell, "fade_distance": 20 * extent}
             pose = {"wxyz": upright, "position": up * min(0, (points @ up).min())}
             self.server.scene.add_grid("/grid", width, width, **sizes, **pose)
 
     def _mesh(self, name: str, triangles: np.ndarray, code: str) -> Any:
-        vertices, faces = triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3)
+        vertices = triangles.reshape(-1, 3)
+        faces = np.arange(3 * len(triangles)).reshape(-1, 3)
         return self.server.scene.add_mesh_simple(name, vertices, faces, color=colour(code), side="double")

@@ -82,12 +82,16 @@ def _carried(model: Model) -> np.ndarray:
 
 def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The triangles of a scene's planes, and those of its other obstacles. A grid shows the cells that are inside."""
-    planes, others = [NOTHING], [NOTHING]
+    planes = [NOTHING]
+    others = [NOTHING]
     scene = jax.device_get(scene)
     if scene._solids.ndim > 2:
         raise JaxikError("this is a batch of scenes; take one with jax.tree.map before drawing it")
     for solid in np.asarray(scene._solids, float):
-        kind, pose, half, radius = solid[solids.KIND], solids.pose(solid), solid[solids.HALF], solid[solids.RADIUS]
+        kind = solid[solids.KIND]
+        pose = solids.pose(solid)
+        half = solid[solids.HALF]
+        radius = solid[solids.RADIUS]
         if kind == solids.PLANE:
             planes.append(_plane(pose, bounds))
         elif kind == solids.CYLINDER:
@@ -103,7 +107,8 @@ def of_terrain(terrain: Terrain, bounds: np.ndarray, hull: np.ndarray | None = N
 
     Boxes shrink to the extent of the points `hull` (n, 3), and so stay closed where `cut` would open them.
     """
-    planes, others = [NOTHING], [NOTHING]
+    planes = [NOTHING]
+    others = [NOTHING]
     terrain = jax.device_get(terrain)
     if terrain._parts.ndim > 2:
         raise JaxikError("this is a batch of terrains; take one with jax.tree.map before drawing it")
@@ -137,7 +142,8 @@ def cut(triangles: np.ndarray, bounds: np.ndarray) -> np.ndarray:
             order = (((depth[rows] >= 0) == (inside == 1)).argmax(-1)[:, None] + np.arange(3)) % 3  # the odd one first
             a, b, c = np.take_along_axis(triangles[rows], order[..., None], 1).transpose(1, 0, 2)
             da, db, dc = np.take_along_axis(depth[rows], order, 1).T[..., None]
-            ab, ac = a + (b - a) * da / (da - db), a + (c - a) * da / (da - dc)
+            ab = a + (b - a) * da / (da - db)
+            ac = a + (c - a) * da / (da - dc)
             kept += [np.stack(x, 1) for x in ([(a, ab, ac)] if inside == 1 else [(ab, b, c), (ab, c, ac)])]
         triangles = np.concatenate(kept)
     return triangles
@@ -145,7 +151,10 @@ def cut(triangles: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 
 def _sheet(points: np.ndarray) -> np.ndarray:
     """The surface through a lattice (..., n, m, 3) of points, facing along the cross product of its two axes."""
-    a, b, c, d = points[..., :-1, :-1, :], points[..., 1:, :-1, :], points[..., 1:, 1:, :], points[..., :-1, 1:, :]
+    a = points[..., :-1, :-1, :]
+    b = points[..., 1:, :-1, :]
+    c = points[..., 1:, 1:, :]
+    d = points[..., :-1, 1:, :]
     return np.stack([np.stack([a, b, c], -2), np.stack([a, c, d], -2)]).reshape(-1, 3, 3)
 
 
@@ -156,7 +165,8 @@ def _revolved(radii: Any, heights: Any) -> np.ndarray:
 
 def _capsule(radius: float, length: float = 0.0) -> np.ndarray:
     rise = np.linspace(0, np.pi / 2, _SIDES // 4 + 1)
-    radii, heights = radius * np.cos(rise), length / 2 + radius * np.sin(rise)
+    radii = radius * np.cos(rise)
+    heights = length / 2 + radius * np.sin(rise)
     return _revolved(np.r_[radii[::-1], radii], np.r_[-heights[::-1], heights])
 
 
@@ -176,7 +186,8 @@ def _box(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
 
 def _cells(inside: np.ndarray) -> np.ndarray:
     """The outer faces of the unit cubes around the lattice points that are `inside`."""
-    padded, faces = np.pad(inside, 1), []
+    padded = np.pad(inside, 1)
+    faces = []
     for axis, side in itertools.product(range(3), (0, 1)):
         exposed = np.argwhere(padded & ~np.roll(padded, 1 - 2 * side, axis)) - 1.5
         faces.append((exposed[:, None, None] + _face(axis, side)).reshape(-1, 3, 3))
@@ -184,5 +195,6 @@ def _cells(inside: np.ndarray) -> np.ndarray:
 
 
 def _plane(pose: Pose, bounds: np.ndarray) -> np.ndarray:
-    middle, radius = pose.inverse().apply(bounds.mean(0)), np.linalg.norm(bounds[1] - bounds[0])
+    middle = pose.inverse().apply(bounds.mean(0))
+    radius = np.linalg.norm(bounds[1] - bounds[0])
     return cut(pose.apply((middle + (2 * _face(2, 1) - 1) * radius) * [1, 1, 0]), bounds)

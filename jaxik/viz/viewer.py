@@ -30,7 +30,9 @@ from jaxik.viz.playback import Playback
 from jaxik.viz.posing import Posing, holding, limb_ends, note
 from jaxik.viz.stage import Stage
 
-_RATE, _LONGEST_STEP, _RELOAD_EVERY = 60, 0.1, 0.25  # [Hz], [s], [s]
+_RATE = 60
+_LONGEST_STEP = 0.1
+_RELOAD_EVERY = 0.25  # [Hz], [s], [s]
 
 
 class Viewer:
@@ -72,9 +74,12 @@ class Viewer:
         self._reloader = subject if isinstance(subject, Reloader) else None
         self._subject = subject.setup if isinstance(subject, Reloader) else subject
         self._tasks = None if tasks is None else checked(getattr(self._subject, "model", self._subject), tasks)  # type: ignore[arg-type]
-        self._frames, self._scene = None if frames is None else as_names(frames), Scene.of(scene)
-        self._terrain, self._actions = terrain, collections.deque[Callable[[], None]]()
-        self._closed, self._polled = threading.Event(), time.monotonic()
+        self._frames = None if frames is None else as_names(frames)
+        self._scene = Scene.of(scene)
+        self._terrain = terrain
+        self._actions = collections.deque[Callable[[], None]]()
+        self._closed = threading.Event()
+        self._polled = time.monotonic()
         self._thread = threading.Thread(target=self.run, daemon=True)
         self.server = _serve(host, port)
         try:
@@ -111,7 +116,8 @@ class Viewer:
         """Step in real time, until `close` or an interruption."""
         last = time.monotonic()
         while not self._closed.wait(max(last + 1 / _RATE - time.monotonic(), 0.001)):
-            before, last = last, time.monotonic()
+            before = last
+            last = time.monotonic()
             self.step(min(last - before, _LONGEST_STEP))
 
     def start(self) -> Viewer:
@@ -150,14 +156,16 @@ class Viewer:
         return callback
 
     def _build(self, q: Array) -> None:
-        subject, gui = self._subject, self.server.gui
+        subject = self._subject
+        gui = self.server.gui
         model = subject if isinstance(subject, Model) else subject.model
         self.server.scene.reset()
         gui.reset()
         gui.configure_theme(control_width="large", show_logo=False, show_share_button=False)
         gui.main_panel.dock_right()
         gui.set_panel_label(model.name)
-        stage, self._error = Stage(self.server, model), gui.add_html("")
+        stage = Stage(self.server, model)
+        self._error = gui.add_html("")
         if stage.missing:
             gui.add_html(
                 note(display.text(f"{len(stage.missing)} meshes are not shown. The first: {stage.missing[0]}"))
@@ -167,7 +175,8 @@ class Viewer:
             self._controls = playback = Playback(stage, self._listen, subject, self._terrain)
             stage.surround(playback.points, playback.up, self._scene, playback.terrain)
         else:
-            q, setup = model.clip(model.home if q is None else q), subject if isinstance(subject, Setup) else None
+            q = model.clip(model.home if q is None else q)
+            setup = subject if isinstance(subject, Setup) else None
             if q.ndim != 1:
                 raise JaxikError(f"a viewer shows one configuration, not a batch of shape {q.shape}")
             tasks = self._tasks
@@ -188,9 +197,11 @@ class Viewer:
     def _reload(self, reloader: Reloader) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", JaxikWarning)  # the page shows it
-            old, self._subject = self._subject, reloader.poll()
+            old = self._subject
+            self._subject = reloader.poll()
         if self._subject is not old:
-            before, now = old.model, self._subject.model  # type: ignore[union-attr]
+            before = old.model  # type: ignore[union-attr]
+            now = self._subject.model  # type: ignore[union-attr]
             self._build(self.q if (before.joints, before.nq) == (now.joints, now.nq) else None)
         message = f"{reloader.error} (the last good settings stay in force)"
         self._error.content = note(f'<b style="color:#c2185b">{display.text(message)}</b>') if reloader.error else ""

@@ -46,7 +46,8 @@ def learn(
     lengths = np.linalg.norm(np.diff(poses.pos[0, np.array(bones)[:, :3]], axis=1), axis=-1)
     if lengths.min() < 1e-4 * lengths.max() or not lengths.max():
         raise JaxikError(f"{legs[lengths.min(1).argmin()]} has a bone of no length; name joints that lie apart")
-    upright, size = rotations.between(up, [0, 0, 1]), lengths.sum(1).mean() / LEG_LENGTH
+    upright = rotations.between(up, [0, 0, 1])
+    size = lengths.sum(1).mean() / LEG_LENGTH
     joints = Pose(np.zeros(3), upright) @ Pose(poses.pos / size, poses.quat)[:, np.array(bones)]
 
     def tracks() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -56,7 +57,8 @@ def learn(
         belt = gait.belt_velocity(*tracks())
     else:
         belt = rotations.rotate(upright, as_array(velocity, (3,), "velocity")) / size * [1, 1, 0]
-    keys, own = len(times), slice(len(times) - 1, 2 * len(times) - 1) if loop else slice(None)
+    keys = len(times)
+    own = slice(len(times) - 1, 2 * len(times) - 1) if loop else slice(None)
     if contacts is not None and np.shape(contacts) != (keys, len(legs)):
         raise JaxikError(f"contacts must have shape (keys, legs) = {keys, len(legs)}, not {np.shape(contacts)}")
     order = np.arange(keys)
@@ -78,13 +80,15 @@ def learn(
     level = gait.level(joints.pos[:, :, TOE][stances & (toed | ~toed.any())], depth, sloping=not belt.any())
     joints = level @ joints
 
-    hinges, soles = [], []
+    hinges = []
+    soles = []
     for i, leg in enumerate(bones):
         toes = (poses.pos[0, leg[TOE]] - poses.pos[0, leg[ANKLE]]) if toed[i] else None
         hinges.append(triangle.hinge_axis(model, leg, poses[:, np.array(leg[:3])], toes))
         forward = _forward(joints[:, i], hinges[-1], belt, stances[:, i])
         toe_length = _toe_length(model, leg, size)
-        ankle, toe = joints[stances[:, i], i, ANKLE], joints[stances[:, i], i, TOE]
+        ankle = joints[stances[:, i], i, ANKLE]
+        toe = joints[stances[:, i], i, TOE]
         soles.append(gait.soles(ankle, toe, forward, toe_length, settings.heel_length))
     build = Build(bones, _root(model, bones), upright, size, level, np.array(soles), np.array(hinges))
 

@@ -89,7 +89,9 @@ def soles(ankle: Pose, toe: Pose, forward: np.ndarray, toe_length: float, heel_l
     span = toe.pos - ankle.pos
     # The heel is down wherever the ankle is no higher over the ball than it usually is.
     down = span[:, 2] >= np.median(span[:, 2]) - 1e-6
-    ankle, toe, span = ankle[down], toe[down], span[down]
+    ankle = ankle[down]
+    toe = toe[down]
+    span = span[down]
     length = np.linalg.norm(span[:, :2], axis=-1, keepdims=True)
     plantigrade = np.median(length) > np.median(abs(span[:, 2]))
     ahead = span * [1, 1, 0] / length if plantigrade else forward[down]
@@ -127,9 +129,11 @@ def cues(xp: Any, times: Array, contacts: Array, foot: Pose, hip: Array, sole: A
     def at(values: Array, index: Array) -> Array:
         return values[index.clip(0, count - 1), np.arange(contacts.shape[1]).reshape((1,) * (index.ndim - 1) + (-1,))]
 
-    previous, following = np.maximum(frame[:, 0] - 1, 0), np.minimum(frame[:, 0] + 1, count - 1)
+    previous = np.maximum(frame[:, 0] - 1, 0)
+    following = np.minimum(frame[:, 0] + 1, count - 1)
     touchdown = contacts & (~contacts[previous] | (frame == 0))
-    first, last = latest(touchdown), soonest(contacts & ~contacts[following])
+    first = latest(touchdown)
+    last = soonest(contacts & ~contacts[following])
     slip = xp.where(contacts[..., None], foot.pos - at(foot.pos, first), 0)
     total = xp.cumsum(slip, 0)
     mean = (at(total, last) - at(total, first)) / xp.maximum(last - first + 1, 1)[..., None].astype(slip.dtype)
@@ -145,14 +149,16 @@ def cues(xp: Any, times: Array, contacts: Array, foot: Pose, hip: Array, sole: A
         lasting = away * xp.exp(-abs(away) / _SETTLE) / step
         return at(planted, index) + (at(planted, index) - at(planted, other)) * lasting[..., None]
 
-    start, stop = latest(contacts), soonest(contacts)
+    start = latest(contacts)
+    stop = soonest(contacts)
     progress = (times[:, None] - times[start]) / xp.maximum(times[stop] - times[start], 1e-6)
     correction = mix(end(start, -1), end(stop, 1), ease(progress)[..., None])
     # Where a capture still dips below the floor, lift it over the frames around, and less so towards a contact.
     dip = xp.maximum(-lift(foot, sole[None]) - correction[..., 2], 0)
     inner = xp.minimum(frame - start, stop - frame).astype(dip.dtype)
     steps = np.arange(-radius, radius + 1)[:, None, None]
-    near, taper = frame[None] + steps, (np.cos(np.pi / 2 * steps / (radius + 1)) ** 2).astype(dip.dtype)
+    near = frame[None] + steps
+    taper = (np.cos(np.pi / 2 * steps / (radius + 1)) ** 2).astype(dip.dtype)
     cover = at(dip, near) * taper * ease(inner[None] / xp.maximum(at(inner, near), 1))
     correction = xp.concatenate([correction[..., :2], (correction[..., 2] + cover.max(0))[..., None]], -1)
     landing = soonest(touchdown)[following]
@@ -172,11 +178,13 @@ def pack(cue: Cue) -> np.ndarray:
 
 def cue_at(times: Array, table: Array, time: Array) -> Cue:
     """The cues (legs,) of a packed table at any time; beyond the clip, those of its nearest end."""
-    time, near = jnp.clip(time, times[0], times[-1]), 0.02
+    time = jnp.clip(time, times[0], times[-1])
+    near = 0.02
     index = jnp.searchsorted(times[:-1] - near * jnp.diff(times), time, side="right", method="compare_all") - 1
     now, then = (Cue(*jnp.split(table[i], [1, 2, 3, 6, 9, 13, 16], -1)) for i in (index, index + 1))
     passed = time - times[index]
-    share, until = passed / (times[index + 1] - times[index]), now.until[:, 0] - passed
+    share = passed / (times[index + 1] - times[index])
+    until = now.until[:, 0] - passed
     contact = ((now.contact > 0) | (share > 1 - near)) & ((then.contact > 0) | (share < near))
     phase = mix(now.phase[:, 0], 1, passed / jnp.maximum(now.until[:, 0], 1e-6)).clip(0, 1)
     return Cue(contact[:, 0], phase, jnp.maximum(until, 0), mix(now.correction, then.correction, share), *now[4:])

@@ -84,7 +84,8 @@ class Ground(NamedTuple):
         """The ground under places (n, 2) that can support a foot."""
         settings = self.settings
         wider = settings.trace_slope * rotations.norm(places - self.centre[None, :2])
-        top, bottom = self.centre[2] + settings.trace_up + wider, self.centre[2] - settings.trace_down - wider
+        top = self.centre[2] + settings.trace_up + wider
+        bottom = self.centre[2] - settings.trace_down - wider
         down = np.array([0, 0, -1], places.dtype)
         hit, distance, normal, part = self._cast(jnp.column_stack([places, top]), down, top - bottom)
         found = hit & (normal[:, 2] > jnp.maximum(jnp.cos(settings.max_slope), 1e-3))
@@ -97,8 +98,10 @@ class Ground(NamedTuple):
         """Sample the ground along a line, and find each riser between two samples with a level ray."""
         distance = np.linspace(0, 1, gaps + 1, dtype=start.dtype) * length
         points = self.under(start[None] + distance[:, None] * heading[None]).point
-        change, gap = jnp.diff(points[:, 2]), length / gaps
-        rise, middle = jnp.where(change < 0, -1, 1).astype(start.dtype), (points[1:, 2] + points[:-1, 2]) / 2
+        change = jnp.diff(points[:, 2])
+        gap = length / gaps
+        rise = jnp.where(change < 0, -1, 1).astype(start.dtype)
+        middle = (points[1:, 2] + points[:-1, 2]) / 2
         low = jnp.where(change[:, None] < 0, points[1:, :2], points[:-1, :2])
         direction = jnp.column_stack([rise[:, None] * heading[None], jnp.zeros_like(rise)])
         hit, travel, normal, _ = self._cast(jnp.column_stack([low, middle]), direction, 1.01 * gap)
@@ -114,10 +117,12 @@ class Ground(NamedTuple):
         Given a choice of treads it moves as the `other` feet have (2,), so that the step keeps its length.
         """
         limit = self.settings.max_shift
-        before, after = back + limit + _MARGIN, front + limit + _MARGIN
+        before = back + limit + _MARGIN
+        after = front + limit + _MARGIN
         edges = self.profile(ball - before * heading, heading, before + after, 4)
         shifts = np.linspace(-1, 1, 31, dtype=ball.dtype) * limit
-        ahead, rise = (edges.distance - before)[None] - shifts[:, None], edges.rise[None]
+        ahead = (edges.distance - before)[None] - shifts[:, None]
+        rise = edges.rise[None]
         straddles = (ahead > -back - 0.01) & (ahead < jnp.where(rise > 0, front, 0) + 0.01)
         gap = jnp.where(rise > 0, ahead - front, -back - ahead)
         crowding = jnp.where(gap > 0, jnp.maximum(_MARGIN - gap, 0), 0)
@@ -134,13 +139,15 @@ class Ground(NamedTuple):
         if berth is None:
             return self.under(places)
         both = self.under(jnp.concatenate([places, places[:2] + berth * jnp.stack([-heading, heading])]))
-        point, beyond = both.point[:-2], both.point[-2:]
+        point = both.point[:-2]
+        beyond = both.point[-2:]
         point = point.at[:2].set(jnp.where(beyond[:, 2:] > point[:2, 2:] + STEP, beyond, point[:2]))
         return Patch(point, *(x[:-2] for x in both[1:]))
 
     def _cast(self, origin: Array, direction: Array, length: Array) -> tuple[Array, Array, Array, Array]:
         """Whether (n,) rays hit, how far away, the normals and the parts. A loop keeps the compiled code short."""
-        count, mask = len(origin), jnp.asarray(self.settings.mask).astype(jnp.int32)
+        count = len(origin)
+        mask = jnp.asarray(self.settings.mask).astype(jnp.int32)
         direction = jnp.broadcast_to(rotations.rotate(self.quat, direction), origin.shape)
         rays = self.to_world(origin), direction, jnp.broadcast_to(length * self.size, (count,))
 
@@ -150,7 +157,8 @@ class Ground(NamedTuple):
             return jnp.where((np.arange(count) == ray[0])[:, None], row[None], table), None
 
         table, _ = jax.lax.scan(visit, jnp.zeros((count, 5), origin.dtype), (np.arange(count), *rays))
-        normal, part = rotations.rotate(rotations.inverse(self.quat), table[:, :3]), table[:, 4].astype(jnp.int32)
+        normal = rotations.rotate(rotations.inverse(self.quat), table[:, :3])
+        part = table[:, 4].astype(jnp.int32)
         return part >= 0, table[:, 3] / self.size, normal, part
 
     def _pose(self, part: Array) -> Pose:
@@ -162,7 +170,8 @@ class Ground(NamedTuple):
 
 def footing(patch: Patch) -> Array:
     """The slope (2,) for a foot: on one surface with the pitch from heel to ball, across an edge the upper tread's."""
-    span, slope = patch.point[1] - patch.point[0], (patch.slope[0] + patch.slope[1]) / 2
+    span = patch.point[1] - patch.point[0]
+    slope = (patch.slope[0] + patch.slope[1]) / 2
     misfit = span[2] - dot(slope, span[:2])
     pitched = slope + span[:2] * misfit / (dot(span[:2], span[:2]) + STEP**2)
     return mix(pitched, jnp.where(misfit > 0, patch.slope[1], patch.slope[0]), abs(misfit) > STEP)
@@ -170,7 +179,8 @@ def footing(patch: Patch) -> Array:
 
 def tilts(slope: Array, align_angle: Array) -> tuple[Array, Array]:
     """The rotation vectors (3,) that a foot follows of this slope (2,), and that it leaves."""
-    steepness, limit = rotations.norm(slope), jnp.maximum(align_angle, 1e-6)
+    steepness = rotations.norm(slope)
+    limit = jnp.maximum(align_angle, 1e-6)
     angle = jnp.arctan(steepness)
     followed = jnp.where(angle > limit, limit + limit * jnp.tanh(angle / limit - 1), angle)
     axis = jnp.stack([slope[1], -slope[0], jnp.zeros_like(angle)])

@@ -78,7 +78,9 @@ class Feet:
             raise JaxikError("feet are calibrated on one Clip of at least two keys")
         if not np.isfinite(clip.q).all():
             raise JaxikError(f"key {np.isfinite(clip.q).all(-1).argmin()} of the clip is not finite; cut or mend it")
-        model, times, settings = clip.model, np.asarray(clip.times, float), settings or FootSettings()
+        model = clip.model
+        times = np.asarray(clip.times, float)
+        settings = settings or FootSettings()
         poses = poses_of(model, clip.q)
         up = find_up(model, poses.pos) if up is None else as_axis(up, "up axis")
         legs = tuple(legs or legs_at(model, poses.pos, up))
@@ -209,7 +211,9 @@ def _plant(feet: Feet, terrain: Terrain, path: _Path) -> tuple[Array, FeetInfo]:
 
 @batched("vmap")
 def _step(feet: Feet, state: FeetState, terrain: Terrain, frame: Frame) -> tuple[FeetState, Array, FeetInfo]:
-    times, time, cue = feet.clip.times, frame.time, None
+    times = feet.clip.times
+    time = frame.time
+    cue = None
     if frame.placement is None:
         travel = jnp.zeros(3, frame.q.dtype) if time is None else feet.travel(time).pos
         frame = replace(frame, placement=Pose(travel * frame.scale, rotations.IDENTITY.astype(travel.dtype)))

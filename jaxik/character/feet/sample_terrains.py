@@ -46,17 +46,22 @@ def course(
     """
     if kind not in KINDS:
         return from_file(kind)
-    up, size, way = feet.up, float(feet.size), -1 if down else 1
+    up = feet.up
+    size = float(feet.size)
+    way = -1 if down else 1
     path = feet.travel(feet.clip.times).pos + np.asarray(fk(feet.clip.model, feet.clip.q, feet.legs[0].hip).pos)
     path = path - np.outer(path @ up, up)
-    start, reach = path[0], np.linalg.norm(path - path[0], axis=-1)
+    start = path[0]
+    reach = np.linalg.norm(path - path[0], axis=-1)
     forward = rotations.normalize(path[reach.argmax()] - start) if reach.max() else rotations.perpendicular(up)
     extent = reach.max() + 3 * size
     if kind in _FLIGHTS:
-        rise, run = way * (rise or _FLIGHTS[kind][0]) * metre, (run or _FLIGHTS[kind][1]) * metre
+        rise = way * (rise or _FLIGHTS[kind][0]) * metre
+        run = (run or _FLIGHTS[kind][1]) * metre
         if (steps := int(extent / run) + 1) > 10_000:
             raise JaxikError(f"that makes {steps} steps; check the run, and the clip's scale")
-        pos, landing = start + forward * approach * metre, 2 * extent + abs(approach) * metre
+        pos = start + forward * approach * metre
+        landing = 2 * extent + abs(approach) * metre
         flight = Terrain.stairs(rise, run, steps, pos=pos, forward=forward, up=up, width=2 * extent, landing=landing)
         return flight | Terrain.plane(up, up * min(rise * steps, 0))
     if kind == "uneven":

@@ -100,7 +100,8 @@ def posed(model: Model, build: Build, q: Array) -> Posed:
 
 def read(build: Build, body: Posed, placement: Pose) -> Stance:
     """The stance of a body at a placement in the ground frame."""
-    carrier, base = build.carrier(placement), build.entered(body.pose(build.root))
+    carrier = build.carrier(placement)
+    base = build.entered(body.pose(build.root))
     return Stance(carrier @ build.entered(body.pose(np.array(build.bones))), carrier @ base, placement @ base)
 
 
@@ -133,7 +134,8 @@ def _leg(
 ) -> tuple[Array, Array]:
     hip, knee, ankle, ball = joints.pos
     bend = triangle.bend(joints.pos[:3], rotations.rotate(joints.quat[HIP], hinge), goal, soften=settings.soften)
-    knee, ball = hip + rotations.rotate(bend.upper, knee - hip), bend.tip + rotations.rotate(foot, ball - ankle)
+    knee = hip + rotations.rotate(bend.upper, knee - hip)
+    ball = bend.tip + rotations.rotate(foot, ball - ankle)
     toe = rotations.rotate(rotations.multiply(foot, joints.quat[TOE]), tip)
     toe_turn = _toe_bend(ball, toe, Patch(*(x[TIP] for x in under)), settings.max_toe_bend)
     turns = jnp.stack([bend.upper, bend.lower, foot, rotations.multiply(toe_turn, foot)])
@@ -144,7 +146,8 @@ def _leg(
 def _toe_bend(ball: Array, toe: Array, ground: Patch, limit: Array) -> Array:
     """The least turn about the ball joint that lifts the tip, at `toe` from it, out of the ground."""
     scale = 1 / jnp.sqrt(1 + dot(ground.slope, ground.slope))
-    normal, length = jnp.append(-ground.slope, 1) * scale, rotations.norm(toe)
+    normal = jnp.append(-ground.slope, 1) * scale
+    length = rotations.norm(toe)
     height = (ball[2] - ground.height(ball)) * scale
 
     def elevation(rise: Array) -> Array:

@@ -93,7 +93,8 @@ def blank(legs: int, dtype: np.dtype) -> Stride:
         return Patch(zeros(n, 3), zeros(n, 2), zeros(n, dtype=bool), zeros(n, dtype=np.int32), zeros(n, 2))
 
     hold = Hold(zeros(3), zeros(dtype=np.int32), zeros(2), zeros(), zeros(2))
-    swing, flag = Swing(zeros(2), zeros(3), zeros(2), zeros()), zeros(dtype=bool)
+    swing = Swing(zeros(2), zeros(3), zeros(2), zeros())
+    flag = zeros(dtype=bool)
     motion = zeros(3), zeros(3), zeros(3), zeros(2), zeros(3), zeros(3)
     return Stride(flag, flag, *motion, hold, swing, zeros(2, SAMPLES), patch(3), patch(2))
 
@@ -106,8 +107,11 @@ def advance(
 
     `other` (2,) is how far the other feet's holds are shifted.
     """
-    settings, ball, contact = ground.settings, foot.pos, cue.contact
-    touchdown, lift_off = contact & (~old.contact | now.fresh), ~contact & (old.contact | now.starting)
+    settings = ground.settings
+    ball = foot.pos
+    contact = cue.contact
+    touchdown = contact & (~old.contact | now.fresh)
+    lift_off = ~contact & (old.contact | now.starting)
     start = choose(now.fresh, ball, old.ball)[:2] + old.offset[:2]
     swing = choose(lift_off, Swing(start, old.offset, old.slope, jnp.zeros_like(now.dt)), old.swing)
     swing = swing._replace(elapsed=swing.elapsed + now.dt)
@@ -134,7 +138,9 @@ def advance(
     wanted = jnp.append(jnp.where(locked, pinned, hold.shift * contact * predict), 0)
     released = old.locked & ~locked & ~planned
     rest = jnp.where(released, old.offset - wanted, old.rest * ~(lift_off & planned))
-    rest_rate, fade, slope = jnp.where(released | lift_off, old.rate, old.rest_rate), ~locked, old.slope
+    rest_rate = jnp.where(released | lift_off, old.rate, old.rest_rate)
+    fade = ~locked
+    slope = old.slope
     if predict:
         flying, tilted = _fly(ground, swing, hold, hull, ball, landing.pos, progress)
         before, _ = _fly(ground, swing, old.hold, old.hull, ball, landing.pos, progress)
@@ -207,7 +213,8 @@ def _foothold(ground: Ground, foot: Pose, sole: Array, other: Array, movable: Ar
 
 def _hull(ground: Ground, start: Array, end: Array, sole: Array) -> Array:
     """The upper hull of the ground between two places, for a foot that must clear each edge from tip to heel."""
-    length, (back, front) = rotations.norm(end - start), _extent(sole)
+    length = rotations.norm(end - start)
+    back, front = _extent(sole)
     ground_line = ground.profile(start, unit(end - start, np.array([1, 0], end.dtype)), length, SAMPLES)
     distance = ground_line.distance + jnp.where(ground_line.rise > 0, -front, back * -ground_line.rise)
     share = jnp.clip(distance / jnp.maximum(length, _NEAR), 0.04, 0.96)
@@ -224,9 +231,12 @@ def _fly(
     ground: Ground, swing: Swing, hold: Hold, hull: Array, ball: Array, footprint: Array, progress: Array
 ) -> tuple[Array, Array]:
     """The offset (3,) and slope (2,) of a foot on its way from the swing's start to a foothold."""
-    end, timely = ground.carried(hold.anchor, hold.part), ease(progress)
+    end = ground.carried(hold.anchor, hold.part)
+    timely = ease(progress)
     shift = mix(swing.offset[:2], end[:2] - footprint[:2], timely)
-    slope, path, gone = mix(swing.slope, hold.slope, timely), end[:2] - swing.place, ball[:2] + shift - swing.place
+    slope = mix(swing.slope, hold.slope, timely)
+    path = end[:2] - swing.place
+    gone = ball[:2] + shift - swing.place
     short = _NEAR**2 * (1 - ease(rotations.norm(path) / (4 * _NEAR)))
     share = jnp.clip((dot(gone, path) + short * timely) / (dot(path, path) + short), 0, 1)
     chord = mix(swing.offset[2], end[2] + hold.rise, share) + dot(slope, gone - share * path)

@@ -116,7 +116,8 @@ class Situation(NamedTuple):
 
 def blank(legs: int, dtype: np.dtype) -> Memory:
     """The memory before the first frame."""
-    zero, zeros = np.zeros((), dtype), functools.partial(np.zeros, dtype=dtype)
+    zero = np.zeros((), dtype)
+    zeros = functools.partial(np.zeros, dtype=dtype)
     placement = Pose(zeros(3), rotations.IDENTITY.astype(dtype))
     body = np.int32(0), placement, zeros(3), zero, zeros(2), zero, zero, zero
     return Memory(*body, zeros((legs, 3)), stride.blank(legs, dtype))
@@ -198,9 +199,13 @@ class Walker(NamedTuple):
     def _end(
         self, packed: Array, frame: Frame, now: Stance, situation: Situation, *, predict: bool
     ) -> tuple[Array, Array, FeetInfo]:
-        settings, old, new, cue = self.settings, unpack(packed, len(self.build.bones)), situation.memory, situation.cue
+        settings = self.settings
+        old = unpack(packed, len(self.build.bones))
+        new = situation.memory
+        cue = situation.cue
         climb = jnp.where(old.age > 0, (new.slope * (new.centre - old.centre)[:2]).sum() / frame.dt, 0)
-        level, goal = situation.level - climb * lag(settings.pelvis_half_life), situation.level
+        level = situation.level - climb * lag(settings.pelvis_half_life)
+        goal = situation.level
         goals = self._goals(now, new, level, cue)
         if predict:
             landings = jax.vmap(functools.partial(self._landing_ceiling, goal))(new.strides, cue, now.joints)
@@ -234,12 +239,15 @@ class Walker(NamedTuple):
 
     def _observed(self, old: Memory, now: Stance, frame: Frame) -> Cue:
         """The cues that can be had from this frame and the last."""
-        feet, settings, contact = now.feet, self.settings, frame.contact
+        feet = now.feet
+        settings = self.settings
+        contact = frame.contact
         if contact is None:
             speed = jnp.where(old.age > 0, rotations.norm(feet.pos - old.raw) / frame.dt, 0)
             slow = speed < jnp.maximum(settings.contact_speed, old.pace / 4) * jnp.where(old.strides.contact, 1.25, 1)
             contact = slow & (gait.lift(feet, self.build.soles) < settings.contact_height / 2)
-        zero, zeros = jnp.zeros_like(feet.pos[:, 0]), jnp.zeros_like(feet.pos)
+        zero = jnp.zeros_like(feet.pos[:, 0])
+        zeros = jnp.zeros_like(feet.pos)
         return Cue(contact > 0, zero, zero, zeros, feet.pos, feet.quat, now.joints.pos[:, HIP], zeros)
 
     def _carried(self, old: Memory, placement: Pose, cue: Cue, expected: Array, dt: Array) -> Cue:
@@ -264,7 +272,9 @@ class Walker(NamedTuple):
         self, old: Memory, placement: Pose, now: Stance, cue: Cue, dt: Array, look_ahead: Array, grounded: Array
     ) -> Situation:
         """Trace under the body, `look_ahead` [s] along its way."""
-        settings, fresh, floor = self.settings, old.age == 0, placement.pos[2]
+        settings = self.settings
+        fresh = old.age == 0
+        floor = placement.pos[2]
         velocity = jnp.where(fresh, 0, (now.centre - old.centre)[:2] / dt)
         pace = mix(rotations.norm(velocity), old.pace, decay(0.2, dt) * (old.age > 1))
         radius = jnp.maximum(rotations.norm(now.joints.pos[:, HIP, :2] - now.centre[None, :2]).max(), 0.2)
@@ -288,7 +298,8 @@ class Walker(NamedTuple):
     def _stride(self, situation: Situation, predict: bool) -> Memory:
         """Move each foot on by a frame."""
         memory, _, moment, feet, soles, cue = situation
-        ground, shifts = self._ground(memory.centre, memory.placement.pos[2]), memory.strides.hold.shift
+        ground = self._ground(memory.centre, memory.placement.pos[2])
+        shifts = memory.strides.hold.shift
         others = (shifts.sum(0, keepdims=True) - shifts) / max(len(shifts) - 1, 1)
         advance = functools.partial(stride.advance, ground, moment, predict=predict)
         return memory._replace(strides=jax.vmap(advance)(memory.strides, feet, soles, cue, others))
@@ -307,8 +318,11 @@ class Walker(NamedTuple):
         self, alpha: Array, q: Array, now: Stance, memory: Memory, level: Array, goals: Goals, cue: Cue
     ) -> tuple[Array, FeetInfo]:
         """Solve the legs under a pelvis whose height is settled."""
-        build, feet, alpha = self.build, memory.strides, jnp.clip(alpha, 0, 1) * memory.weight
-        body, motion = stance.posed(self.model, build, q), now.motion(goals.lean, memory.height)
+        build = self.build
+        feet = memory.strides
+        alpha = jnp.clip(alpha, 0, 1) * memory.weight
+        body = stance.posed(self.model, build, q)
+        motion = now.motion(goals.lean, memory.height)
         q, joints = stance.solve(build, self.settings, body, now, motion, goals.ankles, goals.tilt, feet.under, alpha)
 
         ground = self._ground(memory.centre, 0.0)
@@ -317,7 +331,8 @@ class Walker(NamedTuple):
         patch = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), feet.under, feet.ahead)
         rays = jnp.repeat(patch.point[:, :, None], 2, 2).at[..., 2].set(patch.ray)
         goal, joints, rays, hits = map(ground.to_world, (goals.ankles, joints, rays, patch.point))
-        rise, drop = (memory.height - memory.placement.pos[2]) * ground.size, (level - memory.height) * ground.size
+        rise = (memory.height - memory.placement.pos[2]) * ground.size
+        drop = (level - memory.height) * ground.size
         return q, FeetInfo(
             feet.contact, feet.locked, cue.phase, status, goal, joints, rays, hits, patch.found, rise, drop, alpha
         )

@@ -78,7 +78,9 @@ class BoneChain:
         """
         if method not in METHODS:
             raise unknown("method", method, METHODS)
-        tree, first, last = model.topology, model.topology.index(root), model.topology.index(tip)
+        tree = model.topology
+        first = model.topology.index(root)
+        last = model.topology.index(tip)
         if first not in (line := tree.lineage([last])):
             raise JaxikError(f'"{tip}" is not below "{root}"; name bones from the root on')
         refuse_uneven_scale(tree, last)
@@ -136,7 +138,8 @@ def _shell(chain: BoneChain, own: Model, start: Array, goal: Goal) -> tuple[Arra
     length = jnp.where(lengths.sum() > 0, lengths.sum(), 1)
     if goal.pos is None or (own.topology.sliding.any() and chain.radius is None):
         return length, jnp.bool_(True)
-    distance, outer = rotations.norm(goal.pos - points[0]), lengths.sum() if chain.radius is None else chain.radius
+    distance = rotations.norm(goal.pos - points[0])
+    outer = lengths.sum() if chain.radius is None else chain.radius
     return length, (distance <= outer) & (distance >= 2 * lengths.max() - lengths.sum())
 
 

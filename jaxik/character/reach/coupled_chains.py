@@ -53,10 +53,12 @@ class Chains:
         priorities = (0,) * len(chains) if priorities is None else tuple(priorities)
         if not chains or len(priorities) != len(chains):
             raise JaxikError("Chains needs at least one chain, and a priority for each if for any")
-        model, tips = chains[0].model, tuple(chain._own.frames[-1] for chain in chains)
+        model = chains[0].model
+        tips = tuple(chain._own.frames[-1] for chain in chains)
         if any(chain.model != model for chain in chains):
             raise JaxikError("chains that are solved together must be of one model")
-        every, tree = model.links, model.topology
+        every = model.links
+        tree = model.topology
         changed: dict[str, Link] = {}
         for chain in chains:
             first, *rest = chain._own.links
@@ -69,7 +71,8 @@ class Chains:
         }
         own = Model.from_links((carriers | changed).values())
         joints = tuple(dict.fromkeys(name for chain in chains for name in chain._own.joints))
-        points, tolerances = [chain.point for chain in chains], [as_pair(chain.tolerance) for chain in chains]
+        points = [chain.point for chain in chains]
+        tolerances = [as_pair(chain.tolerance) for chain in chains]
         return Chains(model, own, tips, joints, priorities, points, tolerances, relaxed)
 
     def solve(
@@ -115,7 +118,9 @@ def _enter(chains: Chains, goals: tuple[Goal, ...], q: Array) -> tuple[Array, Ar
 
 
 def _leave(chains: Chains, own: Solution, q: Array, valid: Array, alpha: Array) -> Solution:
-    solved, valid = linkage.left(chains.model, chains._own, q, own.q), valid & (own.status != int(Status.INVALID))
+    solved = linkage.left(chains.model, chains._own, q, own.q)
+    valid = valid & (own.status != int(Status.INVALID))
     solved = solved if alpha is None else spaces.layered(chains.model, q, solved, alpha)
-    status, errors = jnp.where(valid, own.status, int(Status.INVALID)), jnp.where(valid, own.errors, jnp.nan)
+    status = jnp.where(valid, own.status, int(Status.INVALID))
+    errors = jnp.where(valid, own.errors, jnp.nan)
     return replace(own, q=jnp.where(valid, solved, q), status=status, errors=errors)

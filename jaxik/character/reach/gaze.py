@@ -67,7 +67,8 @@ class Gaze:
             raise JaxikError("a gaze needs at least one bone, and shares from 0 to 1")
         indices = tuple(bone_index(model, name, 1, "bone") for name in shares)
         descends(model.topology, *indices[::-1])
-        forward, up = as_axis(forward, "forward axis"), as_axis(up, "up axis")
+        forward = as_axis(forward, "forward axis")
+        up = as_axis(up, "up axis")
         if abs(forward @ up) > 0.999:
             raise JaxikError("a gaze's forward and up axes must differ")
         return Gaze(model, indices, list(shares.values()), forward, rotations.normalize(across(up, forward)), eye, cone)
@@ -107,7 +108,8 @@ class _Options:
 
 @batched()
 def _solve(gaze: Gaze, goal: Goal, options: _Options, start: Array) -> Solution:
-    model, head = gaze.model, gaze._bones[0]
+    model = gaze.model
+    head = gaze._bones[0]
 
     def sight(body: Posed) -> tuple[Array, Array, Array]:
         pose = body.pose(head)
@@ -123,7 +125,8 @@ def _solve(gaze: Gaze, goal: Goal, options: _Options, start: Array) -> Solution:
     q = start
     for bone, share in zip(gaze._bones, gaze.shares, strict=True):
         body = Posed(model, q, [head])
-        joint, (eye, forward, up) = body.pose(bone), sight(body)
+        joint = body.pose(bone)
+        eye, forward, up = sight(body)
         turn = _aim(eye - joint.pos, forward, up, target - joint.pos, reference, options.twist)
         turn = rotations.exp(share * weight * clear * rotations.log(turn))
         q = body.turned({bone: own_turn(joint.quat, turn)}, within_limits=True)
@@ -142,7 +145,8 @@ def _apart(a: Array, b: Array) -> Array:
 def _within_cone(eye: Array, forward: Array, up: Array, goal: Array, cone: Array) -> tuple[Array, Array]:
     """The nearest point to `goal` that the cone allows, and a weight that is 0 straight behind, where sides swap."""
     line = unit(goal - eye, forward)
-    angle, axis = _apart(forward, line), unit(rotations.cross(forward, line), up)
+    angle = _apart(forward, line)
+    axis = unit(rotations.cross(forward, line), up)
     back = rotations.about(axis, jnp.minimum(cone - angle, 0))
     behind = jnp.maximum(cone, jnp.pi / 2)
     return eye + rotations.rotate(back, goal - eye), 1 - ease((angle - behind) / jnp.maximum(jnp.pi - behind, 1e-3))
@@ -155,7 +159,8 @@ def _aim(eye: Array, forward: Array, up: Array, goal: Array, reference: Array, t
     line = unit(goal, forward)
     swing = rotations.between(unit(seen, forward), line)
     # Rolling about the line to the goal keeps it hit. Level the head's side axis, which may lean along that line.
-    side, flat = rotations.rotate(swing, rotations.cross(forward, up)), across(reference, line)
+    side = rotations.rotate(swing, rotations.cross(forward, up))
+    flat = across(reference, line)
     lean = (
         -dot(side, line)
         * dot(reference, line)

@@ -72,7 +72,9 @@ class Goal:
         """This goal after following `other` for `dt` [s]: smoothing, at any frame rate alike."""
         if len({jax.tree.structure(self), jax.tree.structure(other)}) > 1:
             raise JaxikError("a goal can follow only one with the same parts, given in the same space")
-        own, end, share = self._pose(), other._pose(), 1 - decay(half_life, as_array(dt, (), "dt"))
+        own = self._pose()
+        end = other._pose()
+        share = 1 - decay(half_life, as_array(dt, (), "dt"))
         pos = spaces.to_world(Pose(rotations.add(end.pos, -own.pos)), Pose(own.pos), share).pos
         return self._with(Pose(pos, rotations.slerp(own.quat, end.quat, share)))
 
@@ -132,7 +134,8 @@ def verdict(
     status = jnp.where(within.all(), int(Status.SUCCESS), failure)
     valid = valid & jnp.isfinite(q).all() & (alpha is None or jnp.isfinite(alpha))
     q = jnp.where(valid, q if alpha is None else spaces.layered(model, start, q, alpha), start)
-    status, errors = jnp.where(valid, status, int(Status.INVALID)), jnp.where(valid, errors, np.nan)
+    status = jnp.where(valid, status, int(Status.INVALID))
+    errors = jnp.where(valid, errors, np.nan)
     return Solution(q, status.astype(jnp.int32), errors[None], jnp.int32(iterations), jnp.int32(1))
 
 

@@ -60,7 +60,8 @@ class Aim(NamedTuple):
 
     def free(self, q: Array, step: Array) -> Array:
         """Which coordinates (nv,) this step does not press against a limit."""
-        index, (lower, upper) = space.position_index(self.model.topology), space.bounds(self.model, q.dtype)
+        index = space.position_index(self.model.topology)
+        lower, upper = space.bounds(self.model, q.dtype)
         return ~(((q <= lower)[index] & (step < 0)) | ((q >= upper)[index] & (step > 0)))
 
     def stepped(self, q: Array, step: Array) -> Array:
@@ -88,7 +89,8 @@ def transpose(aim: Aim, q: Array) -> Array:
 
 def ccd(aim: Aim, q: Array) -> Array:
     """From the tip to the root, turn each joint so that the tip comes nearest to the goal."""
-    chain, point = aim.chain(q), aim.point
+    chain = aim.chain(q)
+    point = aim.point
     for frame in reversed(range(len(aim.model.frames))):
         q = _pointed(aim, q, frame, point[None], chain.pose(frame).inverse().apply(aim.goal.pos)[None])
         point = _local(aim, q, frame).apply(point)
@@ -100,10 +102,12 @@ def fabrik(aim: Aim, q: Array) -> Array:
 
     After Aristidou and Lasenby, "FABRIK", 2011.
     """
-    tree, chain = aim.model.topology, aim.chain(q)
+    tree = aim.model.topology
+    chain = aim.chain(q)
     places = [frame for frame in range(len(tree.frames)) if _starts_bone(aim, frame)]
     start = [*chain.pose(places).pos, aim.tip(chain).pos]
-    points, spans = [*start[:-1], aim.goal.pos], [b - a for a, b in itertools.pairwise(start)]
+    points = [*start[:-1], aim.goal.pos]
+    spans = [b - a for a, b in itertools.pairwise(start)]
 
     def pulled(fixed: Array, loose: Array, span: Array) -> Array:
         least = 1e-6 * aim.length
@@ -129,7 +133,9 @@ def fabrik(aim: Aim, q: Array) -> Array:
 
 def nudged(aim: Aim, q: Array) -> Array:
     """A straight chain with each later joint bent to the side where it has more room, and still aimed at the goal."""
-    model, tree, parts = aim.model, aim.model.topology, []
+    model = aim.model
+    tree = aim.model.topology
+    parts = []
     starts = [frame for frame in range(len(tree.frames)) if _starts_bone(aim, frame)] + [len(tree.frames)]
     for slot in tree.slots.values():
         if slot.joint.kind == "ball":
@@ -149,7 +155,8 @@ def nudged(aim: Aim, q: Array) -> Array:
 
 def _starts_bone(aim: Aim, frame: int) -> bool:
     """Whether it is a joint at another place than the joint before it, and does more than twist its bone."""
-    tree, offsets = aim.model.topology, aim.model.topology.origins[0]
+    tree = aim.model.topology
+    offsets = aim.model.topology.origins[0]
     before = [i for i in range(frame) if tree.kinds[i] != "fixed"]
     if tree.kinds[frame] == "fixed" or not before:
         return tree.kinds[frame] != "fixed"
@@ -167,13 +174,18 @@ def _pointed(aim: Aim, q: Array, frame: int, points: Array, goals: Array) -> Arr
     tree = aim.model.topology
     if tree.kinds[frame] == "fixed":
         return q
-    slot, kind, axes = tree.drives[frame][0], tree.kinds[frame], tree.axes[frame].astype(q.dtype)
-    least, own = 1e-5 * aim.length, slice(slot.q.start, slot.q.stop)
+    slot = tree.drives[frame][0]
+    kind = tree.kinds[frame]
+    axes = tree.axes[frame].astype(q.dtype)
+    least = 1e-5 * aim.length
+    own = slice(slot.q.start, slot.q.stop)
     if kind == "prismatic":
         step = dot((goals - points).mean(0), axes[2])[None]
     elif kind in HINGES:
-        points, goals = across(points, axes[2:]), across(goals, axes[2:])
-        sine, cosine = dot(rotations.cross(points, goals).sum(0), axes[2]), dot(points, goals).sum()
+        points = across(points, axes[2:])
+        goals = across(goals, axes[2:])
+        sine = dot(rotations.cross(points, goals).sum(0), axes[2])
+        cosine = dot(points, goals).sum()
         step = jnp.arctan2(sine, jnp.where(abs(sine) + abs(cosine) < least * aim.length, aim.length**2, cosine))[None]
     else:
         point = unit(points[0], axes[2], least)

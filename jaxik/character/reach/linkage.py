@@ -46,7 +46,8 @@ def limited(links: list[Link], limits: Mapping[str, Hinge | Ball]) -> list[Link]
     """`links`, parents first, with these limits in place of their ball joints, and free joints turning only."""
     result = []
     for link in links:
-        joint, limit = link.joint, limits.get(link.name)
+        joint = link.joint
+        limit = limits.get(link.name)
         if limit and not (joint and joint.kind in BALLS):
             raise JaxikError(f'"{link.name}" is no ball joint; change its limits with model.with_limits')
         if not joint or joint.kind not in BALLS:
@@ -58,7 +59,8 @@ def limited(links: list[Link], limits: Mapping[str, Hinge | Ball]) -> list[Link]
             below = [other.pos for other in links if other.parent == link.name and any(other.pos)]
             if limit.axis is None and not below:
                 raise JaxikError(f'no bone of the chain shows where "{link.name}" points; give its Ball an axis')
-            axis, name = below[0] if limit.axis is None else limit.axis, f"{link.name} (swing)"
+            axis = below[0] if limit.axis is None else limit.axis
+            name = f"{link.name} (swing)"
             lower, upper = limit.cone if np.ndim(limit.cone) else (-limit.cone, limit.cone)
             swing = Joint(name, "swing", axis, lower, upper, mobility=limit.mobility)
             twist = Joint(joint.name, "revolute", axis, *limit.twist, mobility=limit.mobility)
@@ -70,9 +72,11 @@ def limited(links: list[Link], limits: Mapping[str, Hinge | Ball]) -> list[Link]
 
 def entered(model: Model, small: Model, q: Array) -> tuple[Array, Array]:
     """The configuration of `small` for one of `model`, and its frames' offsets (frames, 3) if free joints move them."""
-    parts, offsets = {}, None
+    parts = {}
+    offsets = None
     for name, slot, own, swing in _joints(model, small):
-        values, axes = q[slot.q.start : slot.q.stop], small.topology.axes[own.frame].astype(q.dtype)
+        values = q[slot.q.start : slot.q.stop]
+        axes = small.topology.axes[own.frame].astype(q.dtype)
         if slot.joint.kind == "free" != own.joint.kind:
             first = (swing or own).frame
             offsets = jnp.asarray(small.geometry.pos, q.dtype) if offsets is None else offsets
@@ -90,7 +94,8 @@ def entered(model: Model, small: Model, q: Array) -> tuple[Array, Array]:
 def left(model: Model, small: Model, q: Array, own_q: Array) -> Array:
     """`q` of `model` with the joints of `small` at `own_q`."""
     for _, slot, own, swing in _joints(model, small):
-        values, axes = own_q[own.q.start : own.q.stop], small.topology.axes[own.frame].astype(q.dtype)
+        values = own_q[own.q.start : own.q.stop]
+        axes = small.topology.axes[own.frame].astype(q.dtype)
         if slot.joint.kind in BALLS and own.joint.kind not in BALLS:
             values = rotations.about(axes[2], values[0])
             if swing:
@@ -106,6 +111,7 @@ def with_offsets(small: Model, offsets: Array) -> Model:
 
 def _joints(model: Model, small: Model) -> list[tuple[str, Any, Any, Any]]:
     """For each joint of both: its name, its slots in `model` and in `small`, and that of its swing, if it has one."""
-    slots, frames = small.topology.slots, small.frames
+    slots = small.topology.slots
+    frames = small.frames
     shared = [(name, own) for name, own in slots.items() if name in model.topology.slots]
     return [(name, model.topology.slots[name], own, slots.get(f"{frames[own.frame]} (swing)")) for name, own in shared]

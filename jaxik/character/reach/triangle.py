@@ -38,15 +38,19 @@ def bend(
         pole: A direction for the middle joint to face.
     """
     start, middle, tip = points
-    a, b = rotations.norm(middle - start), rotations.norm(tip - middle)
-    upper, lower = (middle - start) / a, (tip - middle) / b
+    a = rotations.norm(middle - start)
+    b = rotations.norm(tip - middle)
+    upper = (middle - start) / a
+    lower = (tip - middle) / b
     hinge = unit(across(hinge, upper), rotations.perpendicular(upper))
     normal = across(rotations.cross(upper, lower), upper)  # a folded limb's is all rounding, in any direction
     folded = 2 * jnp.arctan2(rotations.norm(upper - lower), rotations.norm(upper + lower))
 
-    now, wanted = rotations.norm(tip - start), rotations.norm(goal - start)
+    now = rotations.norm(tip - start)
+    wanted = rotations.norm(goal - start)
     # A straight limb turns rounding in this distance into a visible bend, so less than rounding counts as no change.
-    change, noise = wanted - now, 2 * jnp.finfo(a.dtype).eps * (a + b + abs(start).max())
+    change = wanted - now
+    noise = 2 * jnp.finfo(a.dtype).eps * (a + b + abs(start).max())
     change = change - jax.lax.stop_gradient(jnp.where(abs(change) < noise, change, 0))
     slack = 4 * a * b * jnp.sin(folded / 2) ** 2 / (a + b + now)  # a + b - now, without the cancellation
     room = jnp.minimum((1 - soften) * (a + b), slack)
@@ -56,7 +60,8 @@ def bend(
     distance = a + b - left
     inner = 4 * a * b * jnp.cos(folded / 2) ** 2 / (now + abs(a - b) + 1e-9 * a)  # likewise now - |a - b|
     inner = inner + jnp.where(slack - change < room, slack - left, change)
-    sine, cosine = root(left * (a + b + distance)), root(inner * (distance + abs(a - b)))
+    sine = root(left * (a + b + distance))
+    cosine = root(inner * (distance + abs(a - b)))
     angle = 2 * jnp.arctan2(sine, cosine)
 
     # A limb that is nearly straight, or shut, has no plane to speak of: it leaves that pose about the hinge.
@@ -90,16 +95,19 @@ def hinge_axis(model: Model, bones: tuple[int, ...], poses: Pose, facing: np.nda
     A hinge joint knows its axis. A limb that is always straight bends towards `facing` (3,), a direction in its first
     frame, or else anywhere.
     """
-    tree, middle = model.topology, bones[1]
+    tree = model.topology
+    middle = bones[1]
     upper, lower = np.moveaxis(rotations.normalize(np.diff(poses.pos, axis=1)), 1, 0)
     frame = int((upper * lower).sum(-1).argmin())
     axis = np.cross(upper[frame], lower[frame])
     straight = np.linalg.norm(axis) < 0.02
     if tree.kinds[middle] in ("revolute", "continuous"):
-        own, slot = rotations.rotate(poses.quat[frame, 1], tree.axes[middle, 2]), tree.drives[middle][0].q[0]
+        own = rotations.rotate(poses.quat[frame, 1], tree.axes[middle, 2])
+        slot = tree.drives[middle][0].q[0]
         backwards = -model.lower[slot] > model.upper[slot] if straight else own @ axis < 0
         axis = -own if backwards else own
     elif straight:
         axis = np.zeros(3) if facing is None else np.cross(facing, upper[0])
-        frame, axis = 0, axis if np.linalg.norm(axis) > 1e-9 else rotations.perpendicular(upper[0])
+        frame = 0
+        axis = axis if np.linalg.norm(axis) > 1e-9 else rotations.perpendicular(upper[0])
     return rotations.rotate(rotations.inverse(poses.quat[frame, 0]), rotations.normalize(axis))

@@ -108,7 +108,9 @@ class TwoBone:
         Lengths are geometry, so solve with the result, and pose the character with its `model`.
         """
         factor = _stretch(self, goals.as_goal(goal), _Limit(limit), as_configuration(self.model, q))
-        tree, (upper, _, tip), geometry = self.model.topology, self._bones, self.model.geometry
+        tree = self.model.topology
+        upper, _, tip = self._bones
+        geometry = self.model.geometry
         chosen = np.isin(range(len(tree.frames)), list(set(tree.lineage([tip])) - set(tree.lineage([upper]))))
         longer = Pose(spaces.stretched(geometry.pos, chosen, factor), geometry.quat)
         return replace(self, model=self.model.with_geometry(longer))
@@ -142,9 +144,11 @@ def _stretch(limb: TwoBone, goal: Goal, most: _Limit, q: Array) -> Array:
 
 @batched()
 def _solve(limb: TwoBone, goal: Goal, options: _Options, q: Array) -> Solution:
-    model, bones = limb.model, list(limb._bones)
+    model = limb.model
+    bones = list(limb._bones)
     body = Posed(model, q, bones)
-    joints, effector = body.pose(bones), Pose() if options.point is None else Pose(options.point)
+    joints = body.pose(bones)
+    effector = Pose() if options.point is None else Pose(options.point)
     goal, valid = goal._resolved(model, q, joints[2] @ effector)
     quat = joints.quat[2] if goal.quat is None else goal.quat
     pos = (joints[2] @ effector).pos if goal.pos is None else goal.pos

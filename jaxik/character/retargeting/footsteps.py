@@ -58,15 +58,20 @@ def narrowed(foot: Pose, contact: np.ndarray, plumb: np.ndarray, most: float) ->
 
 def path(times: np.ndarray, contact: np.ndarray, foot: Pose, corners: np.ndarray) -> Pose:
     """The poses (keys,) of a foot that follows `foot` in the air, and in `contact` rests on z = 0 at its mean place."""
-    pos, quat, spans = foot.pos.copy(), foot.quat.copy(), runs(contact)
+    pos = foot.pos.copy()
+    quat = foot.quat.copy()
+    spans = runs(contact)
     for start, stop in spans:
         x, y, _ = rotations.rotate(foot.quat[start:stop], [1, 0, 0]).mean(0)
         pos[start:stop] = [*foot.pos[start:stop, :2].mean(0), -corners[0, 2]]
         quat[start:stop] = rotations.about([0, 0, 1], np.arctan2(y, x))
     for start, stop in runs(~contact) if len(spans) else ():
-        first, last = start - 1 if start else stop, stop if stop < len(times) else start - 1
-        since, until = abs(times[start:stop] - times[first]), abs(times[last] - times[start:stop])
-        share, free = ease(since / (since + until)), ease(since / _PEEL) * ease(until / _PEEL)
+        first = start - 1 if start else stop
+        last = stop if stop < len(times) else start - 1
+        since = abs(times[start:stop] - times[first])
+        until = abs(times[last] - times[start:stop])
+        share = ease(since / (since + until))
+        free = ease(since / _PEEL) * ease(until / _PEEL)
         between = mix(pos[first], pos[last], share[:, None]), rotations.slerp(quat[first], quat[last], share)
         pos[start:stop] = mix(between[0], foot.pos[start:stop], free[:, None])
         quat[start:stop] = rotations.slerp(between[1], foot.quat[start:stop], free)

@@ -35,8 +35,14 @@ _X, _Y, _Z = np.eye(3)
 _BLOCK = 64  # keys in one call, so that one compiled program serves clips of every length
 _EXTENSION = 0.97  # of a leg's length, which keeps its knee from the singular pose
 # Weights, for errors in leg lengths and radians. A foot has one for each.
-_PLANTED, _SWINGING = np.array([60.0, 20.0]), np.array([6.0, 0.3])
-_PELVIS, _TURN, _ARM, _KNEE, _HOME, _STEADY = 3.0, 0.7, 1.0, 0.4, 0.08, 0.005
+_PLANTED = np.array([60.0, 20.0])
+_SWINGING = np.array([6.0, 0.3])
+_PELVIS = 3.0
+_TURN = 0.7
+_ARM = 1.0
+_KNEE = 0.4
+_HOME = 0.08
+_STEADY = 0.005
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,7 +121,8 @@ def retarget(
         or len(robot.topology.quaternions[0]) > 1
     ):
         raise JaxikError(f'"{robot.name}" must have hinges or sliders only, on one floating base that comes first')
-    source, rest = _Source(Feet.of(clip, legs, up=up, contacts=contacts)), poses_of(robot, robot.home)
+    source = _Source(Feet.of(clip, legs, up=up, contacts=contacts))
+    rest = poses_of(robot, robot.home)
     roles = anatomy.robot_roles(robot, rest.pos)
     pairs = {role: (bone, roles[role]) for role, bone in source.roles.items() if role in roles}
     for name, frame in (names or {}).items():
@@ -127,7 +134,8 @@ def retarget(
     plan, goals, centre, length = _plan(source, robot, rest, pairs, corners)
     q, errors = _play(plan, robot, goals, centre, length, max_velocity)
     used = {clip.model.frames[bone]: robot.frames[frame] for bone, frame in pairs.values()}
-    motion, scale = Clip(robot, source.times, np.asarray(q), clip.name), length / source.leg_length
+    motion = Clip(robot, source.times, np.asarray(q), clip.name)
+    scale = length / source.leg_length
     return Retargeted(motion, used, float(scale), plan.feet, source.contacts, np.asarray(errors))
 
 
@@ -137,7 +145,9 @@ class _Source:
     def __init__(self, feet: Feet) -> None:
         if len(feet.legs) != 2:
             raise JaxikError(f"retargeting needs a clip of a biped, and this one has {len(feet.legs)} legs")
-        model, bones, self.times = feet.clip.model, np.array(feet._build.bones), feet.clip.times
+        model = feet.clip.model
+        bones = np.array(feet._build.bones)
+        self.times = feet.clip.times
         poses = poses_of(model, np.concatenate([[model.home], feet.clip.q]))
         self.rest = Pose(quat=feet._build.upright) @ poses[0]
         self.poses = feet.floor.inverse() @ feet.travel(self.times)[:, None] @ poses[1:]
@@ -147,12 +157,14 @@ class _Source:
         forward = rotations.rotate(self.rest.quat[bones[:, 2]], ahead).sum(0)
         order = [0, 1] if np.cross(forward, span)[2] > 0 else [1, 0]
         left = rotations.normalize(span) * (1 - 2 * order[0])
-        self.facing, self.contacts = _axes(np.cross(left, _Z), _Z), np.asarray(feet.contacts)[:, order]
+        self.facing = _axes(np.cross(left, _Z), _Z)
+        self.contacts = np.asarray(feet.contacts)[:, order]
         self.roles: Roles = anatomy.skeleton_roles(model, self.rest.pos, bones[order].tolist(), left)
         # A rest pose's feet may hang or splay, so theirs are the axes of the soles: x ahead, and z up.
         self.feet = []
         for i in order:
-            ankle, flat = self.poses[:, bones[i, 2]], _axes(ahead[i], -soles[i, gait.BALL])
+            ankle = self.poses[:, bones[i, 2]]
+            flat = _axes(ahead[i], -soles[i, gait.BALL])
             middle = self.poses.pos[:, bones[i, 3]] + rotations.rotate(ankle.quat, soles[i, :2].mean(0))
             self.feet.append(Pose(middle, rotations.multiply(ankle.quat, flat)))
         self.leg_length = _leg_length(self.rest.pos, bones[:, :3])
@@ -194,8 +206,10 @@ def _plan(
     """What to ask of the robot at each key; the middle of its hips in its pelvis; and the length of its legs."""
     bones, frames = np.array([[pairs[f"{side}_{role}"] for side in SIDES] for role in LIMBS["leg"]]).T
     length = _leg_length(rest.pos, frames)
-    scale, trunk = length / source.leg_length, source.turn(pairs["pelvis"][0])
-    hips, middle = source.poses.pos[:, bones[:, 0]] * scale, rest.pos[frames[:, 0]].mean(0)
+    scale = length / source.leg_length
+    trunk = source.turn(pairs["pelvis"][0])
+    hips = source.poses.pos[:, bones[:, 0]] * scale
+    middle = rest.pos[frames[:, 0]].mean(0)
     wider = (np.linalg.norm(np.diff(rest.pos[frames[:, 2]], axis=0)) - np.linalg.norm(np.diff(hips[0], axis=0))) / 2
     aside = rotations.rotate(trunk, _Y) * [1, 1, 0] * max(wider, 0)
     paths = []
@@ -257,7 +271,9 @@ def _pointing(segments: tuple[tuple[str, str], ...]) -> Callable[..., Array]:
 
 def _play(plan: _Plan, robot: Model, goals: _Goals, centre: Array, length: Array, speed: Array) -> list[np.ndarray]:
     """The configuration and the errors of the feet, at each key."""
-    count, last, blocks = len(goals.dt), _start(plan, robot, goals.pelvis[0], centre), []
+    count = len(goals.dt)
+    last = _start(plan, robot, goals.pelvis[0], centre)
+    blocks = []
     with progress.bar(total=count, label="retargeting", unit="key") as bar:
         for first in range(0, count, _BLOCK):
             keys = np.minimum(first + np.arange(_BLOCK), count - 1)
@@ -271,7 +287,8 @@ def _play(plan: _Plan, robot: Model, goals: _Goals, centre: Array, length: Array
 @jit(static_argnums=0)
 def _play_block(plan: _Plan, robot: Model, last: Array, keys: Any, centre: Array, length: Array, speed: Array) -> Any:
     """Solve key after key, each from the last and within the box that the velocity limits leave around it."""
-    tree, hinges = robot.topology, (np.arange(robot.nv) >= 6).astype(robot.home.dtype)
+    tree = robot.topology
+    hinges = (np.arange(robot.nv) >= 6).astype(robot.home.dtype)
     speeds = jnp.minimum(robot.max_velocity, speed)[space.velocity_index(tree)]
     speeds = jnp.where(np.arange(robot.nq) < 7, jnp.inf, 0.999 * speeds)
 

@@ -32,7 +32,8 @@ def skeleton_roles(model: Model, rest: np.ndarray, legs: Sequence[Sequence[int]]
 
 def robot_roles(model: Model, rest: np.ndarray) -> Roles:
     """The roles in a robot that stands along z and faces +x, with its frames at `rest` (frames, 3)."""
-    tree, left = model.topology, np.eye(3)[1]
+    tree = model.topology
+    left = np.eye(3)[1]
     moving = [i for i, kind in enumerate(tree.kinds) if kind not in ("fixed", "free")]
     paths = [[i for i in tree.lineage([last]) if i in moving] for last in moving]
     paths = [path for path in paths if len(path) >= 3 and not any(set(path) < set(other) for other in paths)]
@@ -43,7 +44,8 @@ def robot_roles(model: Model, rest: np.ndarray) -> Roles:
     arms = _outermost([path for path in paths if path not in low], rest, left)
     # Fingers and toes fork from a limb's last joint.
     steps = {step for path in paths for step in itertools.pairwise(path)}
-    forks, limbs = {a for a, b in steps for c, d in steps if a == c and b != d}, []
+    forks = {a for a, b in steps for c, d in steps if a == c and b != d}
+    limbs = []
     for pair, middle, end, last in (legs, "knee|shin", "ankle|foot", -1), (arms, "elbow|forearm", "wrist|hand", 0):
         own = [[i for i in path if i not in other] for path, other in zip(pair, pair[::-1], strict=True)]
         own = [path[: next((k for k, i in enumerate(path, 1) if k >= 3 and i in forks), None)] for path in own]

@@ -18,7 +18,8 @@ from jaxik.model import Model
 from jaxik.model.topology import Topology
 from jaxik.spatial import Pose, rotations
 
-HINGES, BALLS = ("revolute", "continuous"), ("ball", "free")
+HINGES = ("revolute", "continuous")
+BALLS = ("ball", "free")
 
 
 def joints_of(tree: Topology, bone: int) -> list[int]:
@@ -75,7 +76,9 @@ class Posed:
     """Some bones of a model at one configuration `q` (nq,), in component space."""
 
     def __init__(self, model: Model, q: Array, bones: Iterable[int]) -> None:
-        self.tree, self.q, self.chain = model.topology, q, Chain(model, q, bones)
+        self.tree = model.topology
+        self.q = q
+        self.chain = Chain(model, q, bones)
 
     def pose(self, bones: int | list[int] | np.ndarray) -> Pose:
         """The pose of a bone, or the poses of several."""
@@ -116,7 +119,8 @@ class Posed:
         first, second, *rest = rotations.rotate(rotations.multiply(rotations.inverse(quats[-1]), quats), own)
         third = rest[0] if rest else rotations.cross(first, second)
         goal = rotations.rotate(turn, third)
-        apart, cosine = angle_about(second, third, first), dot(first, goal)
+        apart = angle_about(second, third, first)
+        cosine = dot(first, goal)
         b = apart - jnp.where(apart < 0, -1, 1) * jnp.arctan2(root(1 - cosine * cosine), cosine)
         a = angle_about(first, rotations.rotate(rotations.about(second, b), third), goal)
         done = rotations.multiply(rotations.about(first, a), rotations.about(second, b))

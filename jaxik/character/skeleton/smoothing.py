@@ -31,5 +31,6 @@ def lag(half_life: Array) -> Array:
 def spring(x: Array, rate: Array, half_life: Array, dt: Array) -> tuple[Array, Array]:
     """A critically damped spring's exact step towards zero (Holden, "Spring-It-On", 2021)."""
     damping = 2 / lag(half_life)
-    push, left = rate + x * damping, jnp.exp(-damping * dt)
+    push = rate + x * damping
+    left = jnp.exp(-damping * dt)
     return (x + push * dt) * left, (rate - push * damping * dt) * left

@@ -59,7 +59,8 @@ def configuration(
 
 def placed(model: Model, q: Array, placement: Pose) -> Array:
     """`q` (..., nq) with a `placement` (...) moved into its root's free joint, as for saving a clip that travels."""
-    tree, q = model.topology, as_configuration(model, q)
+    tree = model.topology
+    q = as_configuration(model, q)
     roots = [slot for slot in tree.slots.values() if sum(i in tree.drives for i in tree.lineage([slot.frame])) == 1]
     if any(slot.joint.kind != "free" for slot in roots):
         raise JaxikError(f'"{model.name}" is fixed to the world; give it a floating base')
@@ -141,14 +142,18 @@ def _poses(local: bool, model: Model, q: Array) -> tuple[Array, Array]:
 
 
 def _configuration(local: bool, model: Model, pos: Array, quat: Array) -> Array:
-    tree, poses = model.topology, Pose(pos, rotations.normalize(quat))
+    tree = model.topology
+    poses = Pose(pos, rotations.normalize(quat))
     if not local:
         world = jax.tree.map(lambda x, one: jnp.concatenate([x, one[None].astype(x.dtype)]), poses, Pose())
         poses = world[tree.parents].inverse() @ poses
-    motions, parts = origins(model, pos.dtype).inverse() @ poses, [jnp.zeros(0, pos.dtype)]
+    motions = origins(model, pos.dtype).inverse() @ poses
+    parts = [jnp.zeros(0, pos.dtype)]
     for joint, frame, _, _ in tree.slots.values():
-        motion, axes = motions[frame], tree.axes[frame].astype(pos.dtype)
-        travel, angle = dot(axes, motion.pos[None]), twist_angle(motion.quat, axes[2])[None]
+        motion = motions[frame]
+        axes = tree.axes[frame].astype(pos.dtype)
+        travel = dot(axes, motion.pos[None])
+        angle = twist_angle(motion.quat, axes[2])[None]
         if joint.kind in BALLS:
             parts += [motion.pos, motion.quat][joint.kind == "ball" :]
         elif joint.kind == "swing":

@@ -30,12 +30,15 @@ def root(x: Array) -> Array:
 
 def angle_about(axis: Array, a: Array, b: Array) -> Array:
     """The turn [rad] about the unit `axis` that brings `a` nearest to `b`; 0 where either lies along the axis."""
-    a, b = across(a, axis), across(b, axis)
-    sine, cosine = dot(axis, rotations.cross(a, b)), dot(a, b)
+    a = across(a, axis)
+    b = across(b, axis)
+    sine = dot(axis, rotations.cross(a, b))
+    cosine = dot(a, b)
     return jnp.arctan2(sine, jnp.where(sine * sine + cosine * cosine < 1e-24, 1, cosine))
 
 
 def twist_angle(quat: Array, axis: Array) -> Array:
     """The part [rad] of one rotation that is about the unit `axis`."""
-    sine, cosine = dot(quat[1:], axis), quat[0]
+    sine = dot(quat[1:], axis)
+    cosine = quat[0]
     return 2 * jnp.arctan2(jnp.where(cosine < 0, -sine, sine), abs(cosine) + 1e-12)

@@ -24,12 +24,17 @@ class Channel(NamedTuple):
     def at(self, times: np.ndarray, side: Any = "right") -> tuple[np.ndarray, np.ndarray]:
         """The values at `times`, and for a cubic the slopes on that side of them. The end keys hold outside."""
         key = np.searchsorted(self.times, times, side) - 1
-        start, end = np.maximum(key, 0), np.minimum(key + 1, len(self.times) - 1)
-        a, b, span = self.values[start], self.values[end], (self.times[end] - self.times[start])[:, None]
+        start = np.maximum(key, 0)
+        end = np.minimum(key + 1, len(self.times) - 1)
+        a = self.values[start]
+        b = self.values[end]
+        span = (self.times[end] - self.times[start])[:, None]
         u = (times - self.times[start])[:, None] / np.where(span > 0, span, np.inf)
         if self.kind == CUBIC:
-            out, into = span * self.slopes[start, 1], span * self.slopes[end, 0]
-            square, cube = 3 * (b - a) - 2 * out - into, 2 * (a - b) + out + into
+            out = span * self.slopes[start, 1]
+            into = span * self.slopes[end, 0]
+            square = 3 * (b - a) - 2 * out - into
+            cube = 2 * (a - b) + out + into
             slope = (out + u * (2 * square + 3 * u * cube)) / np.where(span > 0, span, 1)
             return a + u * (out + u * (square + u * cube)), slope
         if self.kind == STEP or not u.any():
@@ -38,7 +43,8 @@ class Channel(NamedTuple):
 
     def control_points(self, times: np.ndarray) -> np.ndarray:
         """Bezier points (times, 3, width) before, at and after each of `times`, which must include all its keys."""
-        (value, after), thirds = self.at(times), np.diff(times, prepend=times[0], append=times[-1])[:, None] / 3
+        value, after = self.at(times)
+        thirds = np.diff(times, prepend=times[0], append=times[-1])[:, None] / 3
         before = self.at(times, "left")[1] if self.kind == CUBIC else after
         return np.stack([value - before * thirds[:-1], value, value + after * thirds[1:]], 1)
 
@@ -61,8 +67,11 @@ def read(document: Document, animation: dict[str, Any], path: str | None = None)
 def _channel(document: Document, sampler: dict[str, Any], width: int) -> Channel:
     if (name := field(sampler, "interpolation", str, "LINEAR")) not in INTERPOLATIONS:
         raise unknown("interpolation", name[:40], INTERPOLATIONS)
-    kind, keys, output = INTERPOLATIONS[name], field(sampler, "input", int), field(sampler, "output", int)
-    times, values = document.array(keys, 1)[:, 0], document.array(output, width)
+    kind = INTERPOLATIONS[name]
+    keys = field(sampler, "input", int)
+    output = field(sampler, "output", int)
+    times = document.array(keys, 1)[:, 0]
+    values = document.array(output, width)
     if len(values) != len(times) * (3 if kind == CUBIC else 1):
         raise JaxikError(f"accessor {output} has {len(values)} values, which do not fit {len(times)} {name} keys")
     if (np.diff(times) < 0).any():

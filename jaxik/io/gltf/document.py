@@ -56,7 +56,8 @@ class Document:
 
     def __init__(self, path: files.PathLike) -> None:
         self.folder = Path(os.path.realpath(os.path.dirname(os.path.abspath(path))))
-        content, packed = files.read_bytes(path, files.MAX_MOTION_BYTES), b""
+        content = files.read_bytes(path, files.MAX_MOTION_BYTES)
+        packed = b""
         if content.startswith(b"glTF"):
             content, packed = _chunks(content)
         try:
@@ -68,7 +69,9 @@ class Document:
         if not (version := field(field(self.json, "asset", dict), "version", str)).startswith("2"):
             raise JaxikError(f"this is glTF {version:.20}; export it as glTF 2.0")
         self.buffers: list[bytes] = []
-        digest, self._budget, size = hashlib.sha256(content), files.MAX_CLIP_VALUES, 0
+        digest = hashlib.sha256(content)
+        self._budget = files.MAX_CLIP_VALUES
+        size = 0
         for i, buffer in enumerate(self.all("buffers")):
             files.check_count(i + 1, files.MAX_INCLUDES, "buffers")
             uri = field(buffer, "uri", str, "")
@@ -108,7 +111,8 @@ class Document:
         return self._arrays[index, width]
 
     def _array(self, accessor: dict[str, Any], width: int) -> np.ndarray:
-        count, dtype = field(accessor, "count", int), _dtype(accessor)
+        count = field(accessor, "count", int)
+        dtype = _dtype(accessor)
         if field(accessor, "type", str) != TYPES[width] or count == 0:
             raise JaxikError(f"it must hold at least one {TYPES[width]}, not {count} {accessor['type']:.20}")
         stored = self._view(accessor, count, width, dtype) if "bufferView" in accessor else 0.0
@@ -119,7 +123,8 @@ class Document:
         values = np.empty((count, width))
         values[:] = stored
         if sparse := field(accessor, "sparse", dict, {}):
-            size, indices = field(sparse, "count", int), field(sparse, "indices", dict)
+            size = field(sparse, "count", int)
+            indices = field(sparse, "indices", dict)
             rows = self._view(indices, size, 1, _dtype(indices))[:, 0]
             if rows.dtype.kind != "u" or (rows >= count).any():
                 raise JaxikError("its sparse indices point outside it")
@@ -135,8 +140,10 @@ class Document:
         if any("meshopt" in name for name in field(view, "extensions", dict, {})):
             raise JaxikError("it is compressed with meshopt; export the file without compression")
         pick(self.json, "buffers", index := field(view, "buffer", int))
-        start, length = field(view, "byteOffset", int, 0), field(view, "byteLength", int)
-        offset, size = field(owner, "byteOffset", int, 0), width * dtype.itemsize
+        start = field(view, "byteOffset", int, 0)
+        length = field(view, "byteLength", int)
+        offset = field(owner, "byteOffset", int, 0)
+        size = width * dtype.itemsize
         stride = field(view, "byteStride", int, 0) or size
         end = offset + stride * (count - 1) + size
         if count == 0 or stride < size or end > length or start + length > len(self.buffers[index]):

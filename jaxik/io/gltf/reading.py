@@ -34,7 +34,8 @@ def animations(document: Document) -> list[str]:
 def read(path: files.PathLike, space: Space, animation: str | int | None) -> Clip:
     """One animation, keyed at all the times that any of its channels is. Without any, one key of the rest pose."""
     document = Document(path)
-    rig, names = Rig(document), animations(document)
+    rig = Rig(document)
+    names = animations(document)
     if isinstance(animation, str) and animation not in names:
         raise unknown("animation", animation, names)
     index = names.index(animation) if isinstance(animation, str) else animation or 0
@@ -57,13 +58,15 @@ def read(path: files.PathLike, space: Space, animation: str | int | None) -> Cli
     at_rest = rig.stretches(rig.rest["rotation"], rig.rest["scale"])
     rest = Pose(np.einsum("bij,bj->bi", at_rest, rig.rest["translation"]), rig.rest["rotation"])
     travel = _travel(document, rig) * abs(at_rest).max((1, 2)) * space.scale
-    rest, local = space.entered(rest, rig.parents), space.entered(local, rig.parents)
+    rest = space.entered(rest, rig.parents)
+    local = space.entered(local, rig.parents)
     scales = zip(rig.bones, rig.rest["scale"], strict=True)
     uneven = tuple(bone.name for bone, s in scales if s.min() < 0.999 * s.max())
     source = GltfSource(document, space, skeleton_up=space.customary_up, uneven=uneven)
     model, controls = skeleton.build(rig.bones, rest, local, travel, source)
 
-    q, quats = controls[:, controls.shape[1] // 2].copy(), model.topology.quaternions[0]
+    q = controls[:, controls.shape[1] // 2].copy()
+    quats = model.topology.quaternions[0]
     q[:, quats] = rotations.normalize(q[:, quats])
     kinds = _kinds(model, rig, keyed)
     curves = Curves(kinds, controls - q[:, None] if cubic else None) if (kinds != LINEAR).any() else None
@@ -75,11 +78,14 @@ def _travel(document: Document, rig: Rig) -> np.ndarray:
     lowest, highest = np.full((2, len(rig.nodes), 3), [[[np.inf]], [[-np.inf]]])
     files.check_count(len(document.all("animations")), files.MAX_INCLUDES, "animations")
     for animation in document.all("animations") or [{}]:
-        keyed, (low, high) = channels.read(document, animation, "translation"), np.array([rig.rest["translation"]] * 2)
+        keyed = channels.read(document, animation, "translation")
+        low, high = np.array([rig.rest["translation"]] * 2)
         for i, node in enumerate(rig.nodes if keyed else ()):
             if channel := keyed.get((node, "translation")):
-                low[i], high[i] = channel.values.min(0), channel.values.max(0)
-        lowest, highest = np.minimum(lowest, low), np.maximum(highest, high)
+                low[i] = channel.values.min(0)
+                high[i] = channel.values.max(0)
+        lowest = np.minimum(lowest, low)
+        highest = np.maximum(highest, high)
     return (highest - lowest).max(-1)
 
 

@@ -33,7 +33,8 @@ class Rig:
         for joint in joints:
             pick(document.json, "nodes", joint)
         movable = set(joints or order)
-        below, above = set(movable), set(movable)
+        below = set(movable)
+        above = set(movable)
         for node in order:
             below.update([node] if parents[node] in below else [])
         for node in reversed(order):
@@ -78,7 +79,8 @@ def _hierarchy(document: Document) -> tuple[list[int], list[int]]:
             if parents[child] >= 0:
                 raise JaxikError(f"node {child} is a child of both node {parents[child]} and node {i}")
             parents[child] = i
-    order, stack = [], children_of(parents)[-1][::-1]
+    order = []
+    stack = children_of(parents)[-1][::-1]
     while stack:
         order.append(stack.pop())
         stack += field(nodes[order[-1]], "children", list, [])[::-1]

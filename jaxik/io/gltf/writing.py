@@ -25,7 +25,8 @@ class _Draft:
     """A description, and the one buffer that all its data is gathered in."""
 
     def __init__(self, description: dict[str, Any]) -> None:
-        self.json, self.buffer = description, bytearray()
+        self.json = description
+        self.buffer = bytearray()
 
     def append(self, kind: str, item: dict[str, Any]) -> int:
         self.json[kind] = [*field(self.json, kind, list, []), item]
@@ -48,7 +49,8 @@ class _Draft:
 
 def write(clip: Clip, path: files.PathLike, space: Space) -> None:
     """Write one self-contained file. The clip takes the place of the animation of its name, or else is added."""
-    tree, times = clip.model.topology, np.asarray(clip.times, float)
+    tree = clip.model.topology
+    times = np.asarray(clip.times, float)
     times = times - min(times[0], 0)
     if (np.diff(times.astype(np.float32)) <= 0).any():
         raise JaxikError("glTF's float32 cannot tell these times apart; start them from zero")
@@ -60,10 +62,12 @@ def write(clip: Clip, path: files.PathLike, space: Space) -> None:
         animation, nodes, points = _emptied(draft, tree.source.document, clip, points)
     else:
         draft = _skeleton(clip.model, space.left(rest, parents))
-        animation, nodes = {"name": clip.name, "channels": [], "samplers": []}, dict(enumerate(range(len(parents))))
+        animation = {"name": clip.name, "channels": [], "samplers": []}
+        nodes = dict(enumerate(range(len(parents))))
         draft.append("animations", animation)
 
-    keys, steps = draft.accessor(times[:, None]), np.diff(times, prepend=times[0] - 1, append=times[-1] + 1)[:, None]
+    keys = draft.accessor(times[:, None])
+    steps = np.diff(times, prepend=times[0] - 1, append=times[-1] + 1)[:, None]
     for frame, node in nodes.items():
         kinds = np.full(7, LINEAR)
         if clip._curves and frame in tree.drives:
@@ -92,10 +96,12 @@ def write(clip: Clip, path: files.PathLike, space: Space) -> None:
 
 def _control_points(clip: Clip, local: Pose) -> Pose:
     """The local poses (keys, 3, frames) before, at and after each key."""
-    pos, quat = local.pos[:, None].repeat(3, 1), local.quat[:, None].repeat(3, 1)
+    pos = local.pos[:, None].repeat(3, 1)
+    quat = local.quat[:, None].repeat(3, 1)
     if clip._curves and clip._curves.handles is not None:
         for _, frame, span, _ in clip.model.topology.slots.values():
-            origin, handles = clip.model.geometry.quat[frame], np.asarray(clip._curves.handles, float)[..., span]
+            origin = clip.model.geometry.quat[frame]
+            handles = np.asarray(clip._curves.handles, float)[..., span]
             quat[:, :, frame] += rotations.multiply(origin, handles[..., -4:])
             pos[:, :, frame] += rotations.rotate(origin, handles[..., :3]) if len(span) == 7 else 0
     return Pose(pos, quat)
@@ -133,7 +139,9 @@ def _emptied(
     Returns:
         That animation, the node of each frame to animate, and `points` with the rig's scales taken out again.
     """
-    rig, tree, names = Rig(document), clip.model.topology, animations(document)
+    rig = Rig(document)
+    tree = clip.model.topology
+    names = animations(document)
     frames = [tree.index(bone.name) for bone in rig.bones]
     if [tree.parents[frame] for frame in frames] != [-1 if p < 0 else frames[p] for p in rig.parents]:
         raise JaxikError(
@@ -142,7 +150,8 @@ def _emptied(
     index = names.index(clip.name) if clip.name in names else draft.append("animations", {"name": clip.name})
     animation = draft.json["animations"][index]
     scale = rig.tracks(channels.read(document, animation, "scale"), "scale", np.asarray(clip.times, float))
-    pos, stretches = points.pos.copy(), rig.stretches(points.quat[:, 1, frames], scale)
+    pos = points.pos.copy()
+    stretches = rig.stretches(points.quat[:, 1, frames], scale)
     pos[:, :, frames] = np.einsum("tbij,tpbj->tpbi", np.linalg.pinv(stretches), pos[:, :, frames])
 
     kept = [c for c in field(animation, "channels", list, []) if (channels.target(c) or (0, "scale"))[1] == "scale"]

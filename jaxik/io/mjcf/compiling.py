@@ -34,12 +34,14 @@ class Compiled(NamedTuple):
 
 def compiled(robot: Any, path: files.PathLike) -> Compiled:
     """Compile the root element of the file at `path`."""
-    mujoco, folder = require("mujoco", "mjcf"), Path(os.path.abspath(path)).parent
+    mujoco = require("mujoco", "mjcf")
+    folder = Path(os.path.abspath(path)).parent
     robot[:] = list(_included(robot, [Path(path)], folder, []))
     files.check_count(_parts(robot), 10 * files.MAX_LINKS, "elements, with their replicas")
     places = [(getattr(element, "path", path), element.line) for element in robot.iter()]
     for element in robot.iter():  # one element a line, so that MuJoCo's line numbers index `places`
-        element.text, element.tail = "\n" if len(element) else None, "\n"
+        element.text = "\n" if len(element) else None
+        element.tail = "\n"
     for element in robot.iter():
         for last in element[-1:]:
             last.tail = None
@@ -59,7 +61,8 @@ def compiled(robot: Any, path: files.PathLike) -> Compiled:
             spec.delete(asset)
         model = _compile(spec)
     except (ValueError, mujoco.FatalError, mujoco.UnexpectedError) as error:
-        cause, line = " ".join(str(error).split()), re.search(r",? \(?line (\d+)\)?", str(error))
+        cause = " ".join(str(error).split())
+        line = re.search(r",? \(?line (\d+)\)?", str(error))
         place = places[int(line[1]) - 1] if line and 0 < int(line[1]) <= len(places) else (path, None)
         raise FileError(f"MuJoCo refuses it: {cause.replace(line[0], '') if line else cause}", *place) from None
     if absent and unweighed:
@@ -115,8 +118,11 @@ def _lenient(mujoco: Any, text: str, folder: Path) -> Any:
     for mesh in spec.meshes:
         mesh.name = mesh.name or Path(mesh.file).stem
     compiler = spec.compiler
-    compiler.boundmass, compiler.boundinertia = max(compiler.boundmass, LEAST_MASS), max(compiler.boundinertia, 1e-12)
-    compiler.balanceinertia, compiler.fusestatic, compiler.discardvisual = True, False, False
+    compiler.boundmass = max(compiler.boundmass, LEAST_MASS)
+    compiler.boundinertia = max(compiler.boundinertia, 1e-12)
+    compiler.balanceinertia = True
+    compiler.fusestatic = False
+    compiler.discardvisual = False
     compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
     return spec
 
@@ -132,7 +138,8 @@ def _mesh_path(spec: Any, mesh: Any) -> str:
 
 
 def _adds_mass(mujoco: Any, spec: Any, geom: Any) -> bool:
-    rule, (first, last) = spec.compiler.inertiafromgeom, spec.compiler.inertiagrouprange
+    rule = spec.compiler.inertiafromgeom
+    first, last = spec.compiler.inertiagrouprange
     auto = rule == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO and not geom.parent.explicitinertial
     counted = (auto or rule == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE) and first <= geom.group <= last
     return counted and geom.parent.name != "world" and geom.mass != 0 and (geom.mass > 0 or geom.density > 0)
@@ -141,6 +148,9 @@ def _adds_mass(mujoco: Any, spec: Any, geom: Any) -> bool:
 def _stand_in(mujoco: Any, geom: Any) -> str:
     """Make `geom` a point, with its mass if that is stated, and give the name of the mesh that it was."""
     name = geom.meshname if geom.type == mujoco.mjtGeom.mjGEOM_MESH else ""
-    geom.type, geom.size, geom.meshname, geom.hfieldname = mujoco.mjtGeom.mjGEOM_SPHERE, [1e-4, 0, 0], "", ""
+    geom.type = mujoco.mjtGeom.mjGEOM_SPHERE
+    geom.size = [1e-4, 0, 0]
+    geom.meshname = ""
+    geom.hfieldname = ""
     geom.density = 0
     return name

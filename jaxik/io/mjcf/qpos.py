@@ -20,7 +20,9 @@ class MjcfSource(XmlSource):
 
 def to_qpos(model: Model, q: Array) -> Array:
     """MuJoCo's `qpos` (..., its nq) for the configurations `q` (..., nq) of a model that was loaded from MJCF."""
-    tree, layout, q = model.topology, _layout(model), as_configuration(model, q)
+    tree = model.topology
+    layout = _layout(model)
+    q = as_configuration(model, q)
     drives = {joint.name: drive for frame, drive in tree.drives.items() if (joint := tree.links[frame].joint)}
     columns = [q[..., :0]]
     for name in dict.fromkeys(layout):

@@ -43,7 +43,8 @@ def read(robot: Any, path: files.PathLike, *, mimics: bool = True) -> Model:
     for e in np.flatnonzero(m.eq_active0).tolist():
         if m.eq_type[e] in (CONNECT, WELD) and not _on_mocap(m, e):
             loop, anchors = _loop(m, e, names)
-            loops, extras = [*loops, loop], extras + anchors
+            loops = [*loops, loop]
+            extras = extras + anchors
         elif m.eq_type[e] != COUPLING or (mimics and not _couple(m, e, joints)):
             ignored.append(f'the equality "{m.equality(e).name or e}"')
     if ignored:
@@ -102,26 +103,30 @@ def _links(whole: Compiled, body: int, names: _Names, joints: list[Joint], shape
     """A body's link, after one for each joint that is not its last or not at its origin."""
     m = whole.model
     parent = names.bodies[m.body_parentid[body]] if m.body_parentid[body] else None
-    origin, own = (
-        Pose(m.body_pos[body], m.body_quat[body]),
-        range(m.body_jntadr[body], m.body_jntadr[body] + m.body_jntnum[body]),
-    )
+    origin = Pose(m.body_pos[body], m.body_quat[body])
+    own = range(m.body_jntadr[body], m.body_jntadr[body] + m.body_jntnum[body])
     carrier = None
     for j in own:
-        joint, pivot, ref = joints[j], m.jnt_pos[j], m.qpos0[m.jnt_qposadr[j]]
+        joint = joints[j]
+        pivot = m.jnt_pos[j]
+        ref = m.qpos0[m.jnt_qposadr[j]]
         if joint.kind == "free":
-            origin, pivot = Pose(), np.zeros(3)
+            origin = Pose()
+            pivot = np.zeros(3)
         elif joint.kind == "prismatic":
-            origin, pivot = origin @ Pose(-ref * m.jnt_axis[j]), np.zeros(3)
+            origin = origin @ Pose(-ref * m.jnt_axis[j])
+            pivot = np.zeros(3)
         else:
             origin = origin @ Pose(pivot, rotations.about(m.jnt_axis[j], 0.0 if joint.kind == "ball" else -ref))
         if j == own[-1] and not pivot.any():
             carrier = joint
         else:
             link = Link(names.frame(f"{joint.name}_frame"), parent, joint, origin.pos, origin.quat)
-            parent, origin = link.name, Pose(-pivot)
+            parent = link.name
+            origin = Pose(-pivot)
             yield link
-    mass, com = whole.whole.body_mass[body], whole.whole.body_ipos[body]
+    mass = whole.whole.body_mass[body]
+    com = whole.whole.body_ipos[body]
     mass, com = (mass, com) if mass > 1e3 * LEAST_MASS else (0.0, (0, 0, 0))
     yield Link(names.bodies[body], parent, carrier, origin.pos, origin.quat, mass, com, tuple(shapes))
 
@@ -140,7 +145,9 @@ def _shapes(whole: Compiled, geom: int) -> list[Shape]:
     if geom in whole.meshes and whole.whole is m:
         return []
     m = whole.whole
-    size, pos, quat = m.geom_size[geom], m.geom_pos[geom], m.geom_quat[geom]
+    size = m.geom_size[geom]
+    pos = m.geom_pos[geom]
+    quat = m.geom_quat[geom]
     if m.geom_type[geom] == ELLIPSOID:
         _, radius, reach = np.sort(size)
         quat = rotations.multiply(quat, rotations.between([0, 0, 1], np.eye(3)[size.argmax()]))
@@ -163,7 +170,10 @@ def _on_mocap(m: Any, e: int) -> bool:
 
 def _loop(m: Any, e: int, names: _Names) -> tuple[Loop, list[Link]]:
     """A connect or a weld, and the frames to add for it."""
-    first, second, data, weld = m.eq_obj1id[e], m.eq_obj2id[e], m.eq_data[e], bool(m.eq_type[e] == WELD)
+    first = m.eq_obj1id[e]
+    second = m.eq_obj2id[e]
+    data = m.eq_data[e]
+    weld = bool(m.eq_type[e] == WELD)
     if m.eq_objtype[e] == SITE:
         return Loop(names.sites[first], names.sites[second], weld), []
     name = m.equality(e).name or f"loop_{e}"
@@ -174,7 +184,8 @@ def _loop(m: Any, e: int, names: _Names) -> tuple[Loop, list[Link]]:
 
 def _couple(m: Any, e: int, joints: list[Joint]) -> bool:
     """Apply a joint equality to `joints`, and say whether that could be done."""
-    follower, leader = m.eq_obj1id[e], m.eq_obj2id[e]
+    follower = m.eq_obj1id[e]
+    leader = m.eq_obj2id[e]
     law = Polynomial(m.eq_data[e, :5]) + m.qpos0[m.jnt_qposadr[follower]]
     if leader < 0:
         kind = "prismatic" if joints[follower].kind == "prismatic" else "revolute"
@@ -184,8 +195,11 @@ def _couple(m: Any, e: int, joints: list[Joint]) -> bool:
     terms: list[float] = composed.coef.tolist()
     offset, multiplier, *higher = terms if len(terms) > 1 else [terms[0], 0.0]
     if joints[follower].mimic and multiplier and not any(higher):
-        follower, leader, offset, multiplier = leader, follower, -offset / multiplier, 1 / multiplier
-    by_name, source = {joint.name: joint for joint in joints}, joints[leader]
+        follower, leader = reversed((follower, leader))
+        offset = -offset / multiplier
+        multiplier = 1 / multiplier
+    by_name = {joint.name: joint for joint in joints}
+    source = joints[leader]
     while source.mimic:
         source = by_name[source.mimic.source]
     if joints[follower].mimic or source is joints[follower]:

@@ -30,13 +30,16 @@ class Reloader:
 
     def poll(self) -> Setup:
         """The current set-up. A broken or missing file gives one warning, and leaves the last good one in force."""
-        before, self._seen = self._seen, None
+        before = self._seen
+        self._seen = None
         try:
             self._seen = seen = files.read_text(self._path), self._model_stamp()
             if seen != before:
-                self.setup, self.error = parsed(seen[0], self._path), None
+                self.setup = parsed(seen[0], self._path)
+                self.error = None
         except JaxikError as error:
-            repeated, self.error = str(error) == str(self.error), error
+            repeated = str(error) == str(self.error)
+            self.error = error
             if not repeated:
                 warnings.warn(f"{error} (the last good settings stay in force)", JaxikWarning, stacklevel=2)
         return self.setup

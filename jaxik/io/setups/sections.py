@@ -49,7 +49,8 @@ def model_file(table: Table, folder: Path) -> Path | None:
 
 def model(table: Table, folder: Path) -> Model:
     """[model]"""
-    path, floating = model_file(table, folder), table.get("floating_base", bool, False)
+    path = model_file(table, folder)
+    floating = table.get("floating_base", bool, False)
     with table.at("file"):
         if path and path.suffix.lower() == ".toml":
             raise JaxikError("it must name a robot or a rig, not another set-up")
@@ -84,9 +85,11 @@ def offset(model: Model, table: Table) -> Model:
             with entry.at("parent"):
                 model = rebuilt(model, [*model.links, Link(name, entry.name("parent", "frame", model.frames))])
     table.allow(model.frames, "frame")
-    pos, quat = np.zeros((len(model.frames), 3)), np.tile(rotations.IDENTITY, (len(model.frames), 1))
+    pos = np.zeros((len(model.frames), 3))
+    quat = np.tile(rotations.IDENTITY, (len(model.frames), 1))
     for name, entry in entries.items():
-        row, turn = model.frames.index(name), _rotation(entry)
+        row = model.frames.index(name)
+        turn = _rotation(entry)
         pos[row] = _shaped(entry, "pos", (3,)) if "pos" in entry.values else 0
         quat[row] = rotations.IDENTITY if turn is None else rotations.normalize(turn)
     return model.with_geometry(model.geometry @ Pose(pos, quat))
@@ -99,7 +102,8 @@ def limited(model: Model, table: Table) -> Model:
         with entry.at():
             joint = model.topology.slot(name).joint
         for limit in entry.allow(LIMITS).values:
-            count, value = joint.nv if limit in ("max_velocity", "mobility") else joint.nq, entry.get(limit, float)
+            count = joint.nv if limit in ("max_velocity", "mobility") else joint.nq
+            value = entry.get(limit, float)
             with entry.at(limit):
                 if np.shape(value) not in ((), (count,)) or (limit in ("home", "mobility") and np.isinf(value).any()):
                     raise JaxikError(f"this {joint.kind} joint takes one number, or {count}, not {value}")
@@ -117,7 +121,8 @@ def limited(model: Model, table: Table) -> Model:
 
 def limb(model: Model, table: Table) -> Limb:
     """[chains.NAME]"""
-    tree, tip = model.topology, table.allow(["root", "tip"]).name("tip", "frame", model.frames)
+    tree = model.topology
+    tip = table.allow(["root", "tip"]).name("tip", "frame", model.frames)
     lineage = tree.lineage([tree.index(tip)])
     root = table.name("root", "frame", model.frames) if "root" in table.values else model.frames[lineage[0]]
     if tree.index(root) not in lineage:
@@ -208,7 +213,8 @@ def construct(cls: Any, table: Table, given: dict[str, Any], extra: Iterable[str
 
 
 def _field(table: Table, field: dataclasses.Field[Any]) -> Any:
-    name, default = field.name, field.default
+    name = field.name
+    default = field.default
     if name == "priority" or type(default) is float:
         return _shaped(table, name, ())
     if field.metadata.get("tuples"):
@@ -260,7 +266,8 @@ def _rotation(table: Table) -> np.ndarray | None:
 
 
 def _by_joint(model: Model, table: Table, key: str) -> dict[str, Any]:
-    values, slots = table.table(key).allow(model.joints, "joint"), model.topology.slots
+    values = table.table(key).allow(model.joints, "joint")
+    slots = model.topology.slots
     return {name: _shaped(values, name, (n,) if (n := len(slots[name].q)) > 1 else ()) for name in values.values}
 
 

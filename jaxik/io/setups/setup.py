@@ -85,7 +85,9 @@ class Setup:
 
     def save(self, path: files.PathLike) -> None:
         """Write the file, with its comments if it was loaded from one, and with paths that hold from its new folder."""
-        settings, old, new = copy.deepcopy(self.settings), self.path.parent, Path(os.path.abspath(path)).parent
+        settings = copy.deepcopy(self.settings)
+        old = self.path.parent
+        new = Path(os.path.abspath(path)).parent
         packages = settings["model"].get("packages", {})
         for owner, key in [(settings["model"], "file"), *((packages, name) for name in packages)] if old != new else ():
             if not os.path.isabs(owner[key]) and (old / owner[key]).exists():
@@ -103,7 +105,8 @@ def parsed(text: str, path: files.PathLike) -> Setup:
     """The set-up in the text of the file at `path`."""
     from jaxik.character import FootSettings
 
-    top, whole = Table(toml.parse(text, path), path, text), Path(os.path.abspath(path))
+    top = Table(toml.parse(text, path), path, text)
+    whole = Path(os.path.abspath(path))
     with top.at("version"):
         if top.values.get("version") != VERSION:
             raise JaxikError(f"a set-up starts with  version = {VERSION}; a later version needs a later jaxik")
@@ -131,8 +134,10 @@ def _merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str
 def _limbs(model: Model) -> dict[str, dict[str, str]]:
     """A chain for each run of joints that ends in a leaf, out to the furthest frame that is fixed to its last joint."""
     tree = model.topology
-    parents, children = tree.parents.tolist(), tree.children
-    moves, depth = np.zeros(len(parents) + 1, bool), np.zeros(len(parents) + 1, int)
+    parents = tree.parents.tolist()
+    children = tree.children
+    moves = np.zeros(len(parents) + 1, bool)
+    depth = np.zeros(len(parents) + 1, int)
     for frame in reversed(range(len(parents))):
         moves[frame] = frame in tree.drives or moves[children[frame]].any()
         depth[frame] = 1 + depth[children[frame]].max(initial=0)

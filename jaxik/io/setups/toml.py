@@ -23,7 +23,8 @@ def parse(text: str, path: files.PathLike) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         place = re.search(r" \(at line (\d+), column \d+\)", str(error))
         line = int(place[1]) if place else text.rstrip().count("\n") + 1
-        cause, row = re.sub(r" \(at [^()]*\)$", "", str(error)), text.split("\n")[line - 1].strip()
+        cause = re.sub(r" \(at [^()]*\)$", "", str(error))
+        row = text.split("\n")[line - 1].strip()
         cure = (
             "; write decimals with a point and a digit on each side"
             if re.search(r"= *-?\d+,\d|[ \[-]\.\d", row)
@@ -38,7 +39,10 @@ class Table:
     """A table that knows its place in a file."""
 
     def __init__(self, values: Mapping[str, Any], path: files.PathLike, text: str, keys: tuple[str, ...] = ()) -> None:
-        self.values, self.path, self.text, self.keys = values, path, text, keys
+        self.values = values
+        self.path = path
+        self.text = text
+        self.keys = keys
 
     @contextlib.contextmanager
     def at(self, *keys: str) -> Iterator[None]:
@@ -98,13 +102,15 @@ class Table:
     def _line(self, keys: tuple[str, ...]) -> int | None:
         """The first line that defines the most of `keys`; TOML's parser keeps no positions."""
         table: tuple[str, ...] = ()
-        best, found = 0, None
+        best = 0
+        found = None
         for line, row in enumerate(self.text.split("\n"), 1):
             if match := re.match(r"\s*\[+([^\]]*)\]|([^=#]*)=", row):
                 own = tuple(a or b or c for a, b, c in re.findall(r""""([^"]*)"|'([^']*)'|([\w-]+)""", match[0]))
                 table, own = (own, own) if match[1] else (table, table + own)
                 if own == keys[: len(own)] and len(own) > best:
-                    best, found = len(own), line
+                    best = len(own)
+                    found = line
         return found
 
 

@@ -64,7 +64,8 @@ def object_code(text: str, target: Target) -> bytes:
     """Compile a module. It is already simplified, so LLVM only selects instructions and allocates registers."""
     llvm = _llvm()
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module, _machine(target) as machine:
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.triple = target.triple
+        module.data_layout = str(machine.target_data)
         module.verify()
         return machine.emit_object(module)
 

@@ -374,7 +374,8 @@ def text(*, refills: bool, width: int, frame: int, operands: int, results: int, 
 
 def _expand(lines: Sequence[str], width: int) -> list[str]:
     """Spell out `AT(pointer, bytes)`, an address; `C(name)`, a C function; and `SPLAT(x)`, `x` in 32-bit lanes."""
-    result, ints = [], f"<{width} x i32>"
+    result = []
+    ints = f"<{width} x i32>"
     for i, line in enumerate(lines):
         if found := re.search(r"AT\((%[\w.]+), ([%\w]+)\)", line):
             result.append(f"%at{i} = getelementptr i8, ptr {found[1]}, i64 {found[2]}")
@@ -403,7 +404,8 @@ def lane_moves(moves: Sequence[tuple[int, int, int]]) -> list[str]:
 
 def transposition(way: str, size: int, lane_size: int, width: int, stride: int) -> list[str]:
     """Read or write each lane's row of a buffer, whose elements have `size` bytes, and `lane_size` in a slot."""
-    element, kept = f"i{8 * size}", f"i{8 * lane_size}"
+    element = f"i{8 * size}"
+    kept = f"i{8 * lane_size}"
     lines = ["entry:", "%base = load ptr, ptr AT(%job, %pointer)", "%numbers = getelementptr i8, ptr %f, i64 %items"]
     lines.append("%slots = getelementptr i8, ptr %f, i64 %first")
     for i in range(width):

@@ -41,9 +41,12 @@ class PolynomialGraph(Graph):
 
     def _arctan2(self, y: Node, x: Node) -> Node:
         const = functools.partial(self.const, dtype=x.dtype)
-        zero, across, up = const(0), self.apply("abs", x), self.apply("abs", y)
+        zero = const(0)
+        across = self.apply("abs", x)
+        up = self.apply("abs", y)
         steep = self.apply("less", across, up)
-        small, large = self.where(steep, across, up), self.where(steep, up, across)
+        small = self.where(steep, across, up)
+        large = self.where(steep, up, across)
         level = self.where(self.apply("equal", large, zero), zero, const(1))  # for 0 / 0 and inf / inf
         t = self.where(self.apply("equal", small, large), level, self.divide(small, large))
         angle = self.multiply(t, self._series(self.multiply(t, t), _coefficients("arctan", x.dtype)))
@@ -78,7 +81,8 @@ def _coefficients(op: str, dtype: str) -> list[float]:
     table = [exact(u) for u in nodes]
     for order in range(1, count):
         table[order:] = [(table[i] - table[i - 1]) / (nodes[i] - nodes[i - order]) for i in range(order, count)]
-    powers, zero = [table[-1]], Fraction(0)
+    powers = [table[-1]]
+    zero = Fraction(0)
     for node, difference in zip(nodes[-2::-1], table[-2::-1], strict=True):
         powers = [lower - node * same for lower, same in zip([difference, *powers], [*powers, zero], strict=True)]
     return [float(power) for power in powers]

@@ -46,7 +46,9 @@ class Instructions:
     """Prints the body of one function. What it needs from the module's top level goes into `shared`."""
 
     def __init__(self, width: int, shared: dict[str, str], imports: set[str]) -> None:
-        self.width, self.shared, self.imports = width, shared, imports
+        self.width = width
+        self.shared = shared
+        self.imports = imports
         self.vector = {name: f"<{width} x {scalar}>" for name, scalar in SCALAR.items()}
         self.lines: list[str] = []
 
@@ -59,7 +61,8 @@ class Instructions:
     def operation(self, op: str, dtype: str, sources: Sequence[Node], args: Sequence[str]) -> str:
         """The value, of type `dtype`, of `op` on the values `args` of the nodes `sources`."""
         given = sources[-1].dtype
-        vector, family = self.vector[given], _FAMILY[given[0]]
+        vector = self.vector[given]
+        family = _FAMILY[given[0]]
         if op in _BINARY:
             return self.emit(f"{_BINARY[op][family]} {vector} {args[0]}, {args[1]}")
         match op:
@@ -100,14 +103,17 @@ class Instructions:
         return f"v{self.width}{'f' if dtype[0] == 'f' else 'i'}{8 * BYTES[dtype]}"
 
     def _call(self, name: str, dtype: str, given: str, args: Sequence[str]) -> str:
-        result, vector = self.vector[dtype], self.vector[given]
+        result = self.vector[dtype]
+        vector = self.vector[given]
         if name not in self.shared:
             self.shared[name] = f"declare {result} @{name}({', '.join([vector] * len(args))})"
         return self.emit(f"call {result} @{name}({', '.join(f'{vector} {arg}' for arg in args)})")
 
     def _extreme(self, op: str, sources: Sequence[Node], args: Sequence[str]) -> str:
-        dtype, first = sources[0].dtype, int(sources[1].op == "const")
-        a, b = args[first], args[1 - first]
+        dtype = sources[0].dtype
+        first = int(sources[1].op == "const")
+        a = args[first]
+        b = args[1 - first]
         wins = self.operation("less", "bool", sources, (b, a) if op == "maximum" else (a, b))
         result = self.where(dtype, wins, a, b)  # b, if either is NaN
         if dtype[0] != "f" or (sources[first].op == "const" and not np.isnan(sources[first].value)):
@@ -131,12 +137,11 @@ class Instructions:
         symbol = {"power": "pow"}.get(op, op.replace("arc", "a")) + ("f" if dtype == "float32" else "")
         if symbol not in self.imports:
             self.imports.add(symbol)
-            scalar, vector, body = (
-                SCALAR[dtype],
-                self.vector[dtype],
-                Instructions(self.width, self.shared, self.imports),
-            )
-            function, result = body.emit(f"load ptr, ptr @HANDLER_{symbol}"), "poison"
+            scalar = SCALAR[dtype]
+            vector = self.vector[dtype]
+            body = Instructions(self.width, self.shared, self.imports)
+            function = body.emit(f"load ptr, ptr @HANDLER_{symbol}")
+            result = "poison"
             for lane in range(self.width):
                 args = [f"{scalar} " + body.emit(f"extractelement {vector} %x{i}, i32 {lane}") for i in range(arity)]
                 value = body.emit(f"call {scalar} {function}({', '.join(args)})")

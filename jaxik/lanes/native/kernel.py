@@ -25,14 +25,16 @@ class Kernel:
     """
 
     def __init__(self, root: Region, results: Sequence[np.ndarray], sizes: Sequence[int | None], bits: int) -> None:
-        self._root, self._results = root, results
+        self._root = root
+        self._results = results
         self._schedule = schedule = Schedule(node for result in results for node in result.flat)
         width = max(2, bits // (64 if any(node.dtype == "float64" for node in schedule.uses) else 32))
         self._module = module = Module(schedule, sizes, width)
         layout = {name: module.allocate() for name in ("mask", "claimed", "working", "finished")}
         self._mask = layout["mask"]
 
-        body, self._common = schedule.body[root], dict[Any, int]()
+        body = schedule.body[root]
+        self._common = dict[Any, int]()
         shared = self._shared(body)
         body = [item for item in body if item not in shared]
         self._common = {node: module.allocate() for node in self._reads(body, self._scalars()) if node in shared}
@@ -68,7 +70,8 @@ class Kernel:
 
     def _shared(self, body: Sequence[Node | Region]) -> dict[Node, None]:
         """The operations whose value is the same for all problems."""
-        sizes, shared = self._module.sizes, dict[Node, None]()
+        sizes = self._module.sizes
+        shared = dict[Node, None]()
         for node in body:
             if isinstance(node, Node) and self._module.form(node) and node.op != "lookup":
                 args = self._operands(node)
@@ -83,14 +86,17 @@ class Kernel:
 
     def _around(self, loop: Region, body: Sequence[Node | Region], layout: dict[str, int]) -> dict[str, int]:
         """Print the three stages, and the moves of one lane between them."""
-        module, entries = self._module, self._schedule.entries[loop]
-        needed, before = set(self._operands(loop)), []
+        module = self._module
+        entries = self._schedule.entries[loop]
+        needed = set(self._operands(loop))
+        before = []
         for item in reversed(body[: body.index(loop)]):
             made = [item] if isinstance(item, Node) else [x for x in needed if x.op == "result" and x.value[0] is item]
             if not needed.isdisjoint(made):
                 before.append(item)
                 needed.update(self._operands(item))
-        before, early = before[::-1], set(before)
+        before.reverse()
+        early = set(before)
         after = [item for item in body if item not in early and item is not loop]
 
         in_step = self._own(self._reads(self._schedule.body[loop], [loop.next[i] for i in entries]))
@@ -120,7 +126,8 @@ class Kernel:
         operands: dict[int, list[Node]] = {}
         for node in self._own(x for x in reads if x.op == "input"):
             operands.setdefault(node.value[0], []).append(node)
-        slots, calls = dict[Any, int](), []
+        slots = dict[Any, int]()
+        calls = []
         for operand, inputs in operands.items():
             size = self._module.sizes[operand] or 0
             if size <= 8 * len(inputs):  # else it is a table, of which the few elements are read one by one
@@ -132,7 +139,8 @@ class Kernel:
     def _end(self, body: Sequence[Node | Region], given: dict[Any, int], items: int) -> None:
         module = self._module
         slots, gathers = self._inputs([x for x in self._reads(body, self._scalars()) if key(x) not in given], items)
-        stores, scatters = [], []
+        stores = []
+        scatters = []
         for i, result in enumerate(self._results, len(module.sizes)):
             first = module.allocate(result.size)
             for k, node in enumerate(result.flat):
@@ -147,7 +155,8 @@ class Kernel:
 
     def _transfer(self, way: str, dtype: str, buffer: int, size: int, first: int, items: int) -> str:
         """A call that moves each lane's row of a buffer to or from the slots from `first` on."""
-        module, name = self._module, f"{way}_{dtype}"
+        module = self._module
+        name = f"{way}_{dtype}"
         lines = driver.transposition(way, BYTES[dtype], slot_bytes(dtype), module.width, module.stride)
         module.define(name, lines, ", i64 %pointer, i64 %size, i64 %first, i64 %items")
         arguments = f"i64 {POINTERS + 8 * buffer}, i64 {size}, i64 {first}, i64 {items}"

@@ -53,7 +53,9 @@ class Module:
 
     def __init__(self, schedule: Schedule, sizes: Sequence[int | None], width: int) -> None:
         """`sizes` has the number of elements for each problem of every operand, or None for one that is shared."""
-        self.schedule, self.sizes, self.width = schedule, sizes, width
+        self.schedule = schedule
+        self.sizes = sizes
+        self.width = width
         self.stride = width * max(4, *(BYTES[node.dtype] for node in schedule.uses))
         self.end = 0
         self.shared: dict[str, str] = {}
@@ -84,7 +86,8 @@ def _fused(schedule: Schedule) -> dict[Node, Any]:
                 product = node.args[side]
                 if product.op == "multiply" and schedule.uses[product] == 1 and product.region is node.region:
                     op = "fma" if node.op == "add" else ("fused_subtract", "subtract_fused")[side]
-                    forms[node], forms[product] = (op, (*product.args, node.args[1 - side])), None
+                    forms[node] = (op, (*product.args, node.args[1 - side]))
+                    forms[product] = None
                     break
     return forms
 
@@ -97,7 +100,11 @@ class Stage:
     """
 
     def __init__(self, module: Module, name: str, slots: dict[Any, int], mask: int, items: int) -> None:
-        self.module, self.name, self.slots, self.mask, self.items = module, name, dict(slots), mask, items
+        self.module = module
+        self.name = name
+        self.slots = dict(slots)
+        self.mask = mask
+        self.items = items
         self._pieces: list[Piece] = []
         self._control: list[str] = []
 
@@ -117,7 +124,8 @@ class Stage:
         return self._pieces[-1]
 
     def _cut(self, region: Region, body: Sequence[Node | Region], stores: Sequence[Store], mask: int) -> None:
-        module, piece = self.module, self._begin(region)
+        module = self.module
+        piece = self._begin(region)
         for item in body:
             if isinstance(item, Node):
                 piece = piece if len(piece.nodes) < _PIECE else self._begin(region)
@@ -127,7 +135,8 @@ class Stage:
             state = {i: self.slots.get((item, i)) or module.allocate() for i in entries}
             self.slots.update({(item, i): slot for i, slot in state.items()})
             piece.stores = [Store(slot, item.first[i], None if i else mask) for i, slot in state.items()]
-            label, masks = f"r{len(self._pieces)}", f"<{module.width} x i32>"
+            label = f"r{len(self._pieces)}"
+            masks = f"<{module.width} x i32>"
             self._control += [
                 f"br label %{label}.test\n{label}.test:",
                 f"%{label}.at = getelementptr i8, ptr %f, i64 {state[0]}",
@@ -167,7 +176,8 @@ class _Printer(Instructions):
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage.module.width, stage.module.shared, stage.module.imports)
-        self.stage, self.values = stage, dict[Any, str]()
+        self.stage = stage
+        self.values = dict[Any, str]()
 
     def piece(self, piece: Piece) -> list[str]:
         for node in piece.nodes:
@@ -212,7 +222,8 @@ class _Printer(Instructions):
 
     def store(self, slot: int, dtype: str, value: str) -> None:
         if dtype == "bool":
-            dtype, value = "int32", self.emit(f"sext {self.vector['bool']} {value} to {self.vector['int32']}")
+            dtype = "int32"
+            value = self.emit(f"sext {self.vector['bool']} {value} to {self.vector['int32']}")
         self.lines.append(
             f"store {self.vector[dtype]} {value}, ptr {self.emit(f'getelementptr i8, ptr %f, i64 {slot}')}"
         )
