@@ -16,7 +16,7 @@ import numpy as np
 
 import jaxik as jk
 from jaxik import rotations
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.character import Feet, FeetState, FootSettings, find_legs
 from jaxik.collision import Terrain
 

@@ -9,9 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.errors import JaxikError
-
-# A JAX or NumPy array. Arguments also take lists and Python numbers, which no static type describes well.
-Array = Any
+from jaxik._core.typing import Array
 
 _ARRAYS = (np.ndarray, float, int, np.generic, jax.Array)
 

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array
+from jaxik._core.arguments import as_array
+from jaxik._core.typing import Array
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import Array
 
 
 def is_key(value: Any) -> bool:

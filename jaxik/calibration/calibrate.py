@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core import progress
-from jaxik._core.arguments import Array, as_array, as_names, is_traced
+from jaxik._core.arguments import as_array, as_names, is_traced
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.typing import Array
 from jaxik.calibration.fitting import LOSSES, Regression
 from jaxik.calibration.parameters import GROUPS, Parameter, changed, parameters
 from jaxik.calibration.result import Calibration

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import Array
 from jaxik.model import Model
 from jaxik.model.parts import SCALAR_KINDS
 from jaxik.spatial import Pose, rotations

@@ -4,8 +4,8 @@ import dataclasses
 
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import Array
 from jaxik.collision import proximity
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import as_scene

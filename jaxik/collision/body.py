@@ -13,9 +13,10 @@ import jax
 import numpy as np
 
 from jaxik._core import progress
-from jaxik._core.arguments import Array, as_names
+from jaxik._core.arguments import as_names
 from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik._core.typing import Array
 from jaxik.collision.shapes import Fitting, fit
 from jaxik.kinematics import fk, sample
 from jaxik.model import Model, Shape

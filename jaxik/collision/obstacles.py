@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array, as_array, as_finite, is_traced, library
+from jaxik._core.arguments import as_array, as_finite, is_traced, library
 from jaxik._core.batches import joined
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, float_dtype, pytree, replace
+from jaxik._core.typing import Array
 from jaxik.collision import solids
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_unit

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxik._core.arguments import Array
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import choose
+from jaxik._core.typing import Array
 from jaxik.collision import solids
 from jaxik.collision.body import END, RADIUS, START, Body, Part
 from jaxik.collision.obstacles import Grid, Scene

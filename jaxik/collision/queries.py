@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array, expect
+from jaxik._core.arguments import expect
 from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import cast, data, float_dtype, pytree, static
+from jaxik._core.typing import Array
 from jaxik.collision import proximity
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene, as_scene

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import choose, data, pytree, static
+from jaxik._core.typing import Array
 from jaxik.spatial import rotations
 
 FAR = 1e9  # [m], for a side that is open and a distance that is never reached

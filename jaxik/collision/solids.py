@@ -7,7 +7,7 @@ a rounded box of no extent, and a capsule one with extent along z alone, so one 
 import jax
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.spatial import Pose, rotations
 
 EMPTY, BOX, CYLINDER, PLANE = range(4)

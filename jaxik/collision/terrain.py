@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array, as_array, as_finite, is_traced, library
+from jaxik._core.arguments import as_array, as_finite, is_traced, library
 from jaxik._core.batches import Record, joined
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, choose, data, float_dtype, pytree, replace
+from jaxik._core.typing import Array
 from jaxik.collision import rays
 from jaxik.collision.rays import FAR, Found, HeightField, Mesh
 from jaxik.spatial import Pose, rotations

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import Array
 from jaxik.model import Model
 from jaxik.model.model import has_variable_geometry
 from jaxik.model.parts import SCALAR_KINDS

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, library
+from jaxik._core.arguments import library
+from jaxik._core.typing import Array
 from jaxik.kinematics import space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array, as_array
+from jaxik._core.arguments import as_array
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import float_dtype
 from jaxik._core.random import as_seed, is_key
+from jaxik._core.typing import Array
 from jaxik.kinematics import extent, space
 from jaxik.kinematics.chain import Chain, massive
 from jaxik.model import Model, limits

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.model import Model, limits
 from jaxik.model.topology import Topology
 from jaxik.spatial import rotations

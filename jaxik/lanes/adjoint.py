@@ -7,7 +7,7 @@ import jax
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.lanes.program import merge, select, trace
 
 Map = Callable[[Any], Any]

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.lanes.flatten import flatten
 from jaxik.lanes.graph import Graph, Unsupported
 from jaxik.lanes.program import trace

@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.lanes import arrays
 from jaxik.lanes.graph import Graph, Node
 

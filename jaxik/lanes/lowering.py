@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import mlir
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import Array
 from jaxik.lanes.flatten import flatten
 from jaxik.lanes.graph import Graph, Unsupported
 from jaxik.lanes.primitive import batch_shapes, lanes_p

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, is_traced
+from jaxik._core.arguments import is_traced
 from jaxik._core.batches import batch_shape, core_ranks
 from jaxik._core.compiled import count_program
 from jaxik._core.errors import unknown
+from jaxik._core.typing import Array
 from jaxik.lanes.lowering import BACKENDS
 from jaxik.lanes.primitive import bind
 from jaxik.lanes.program import Program, merge, select, trace

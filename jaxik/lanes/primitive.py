@@ -14,7 +14,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.lanes.program import Program, merge, select
 
 lanes_p = Primitive("lanes")

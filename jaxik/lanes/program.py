@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 
 _FOLDED = 4096  # a constant with more non-zero elements than this is passed as an operand
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.lanes.graph import Node, Region
 from jaxik.lanes.schedule import Schedule
 

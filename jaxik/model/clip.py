@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, library
+from jaxik._core.arguments import as_array, library
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import Array
 from jaxik.model.model import Model
 from jaxik.spatial import rotations
 

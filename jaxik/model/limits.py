@@ -8,8 +8,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikWarning
+from jaxik._core.typing import Array
 from jaxik.model.parts import KINDS, Link
 from jaxik.model.topology import Topology, read_only
 from jaxik.spatial import rotations

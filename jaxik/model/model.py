@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, as_names, expect, is_traced, library
+from jaxik._core.arguments import as_array, as_names, expect, is_traced, library
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik._core.typing import Array
 from jaxik.model import editing, limits, outline
 from jaxik.model.limits import HOME, LOWER, MOBILITY, UPPER, VELOCITY
 from jaxik.model.parts import KINDS, Link, Loop

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, library
+from jaxik._core.arguments import as_array, library
 from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.typing import Array
 from jaxik.kinematics import fk
 from jaxik.model import Joint, Link, Model
 from jaxik.model.model import as_configuration

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.model import Shape
 from jaxik.spatial import rotations
 

@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxik._core.arguments import Array, is_traced
+from jaxik._core.arguments import is_traced
 from jaxik._core.batches import core_ranks
 from jaxik._core.pytrees import replace
+from jaxik._core.typing import Array
 from jaxik.lanes.program import trace
 from jaxik.model import Model
 from jaxik.spatial import Pose

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from jaxik import lanes
-from jaxik._core.arguments import Array
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import float_dtype
+from jaxik._core.typing import Array
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
 from jaxik.solver.problem import Problem, checked, prepared

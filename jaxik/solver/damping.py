@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import data, pytree
+from jaxik._core.typing import Array
 from jaxik.solver.problem import Problem
 
 GAIN = 0.8

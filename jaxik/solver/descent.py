@@ -18,8 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import choose
+from jaxik._core.typing import Array
 from jaxik.solver.damping import damped_step
 from jaxik.solver.options import Options
 from jaxik.solver.problem import Point, Problem

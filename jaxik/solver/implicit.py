@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import replace
+from jaxik._core.typing import Array
 from jaxik.model import Model
 from jaxik.solver.neighbourhood import Neighbourhood
 from jaxik.solver.problem import Problem

@@ -4,9 +4,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import Array
 from jaxik.solver.damping import DLS, SDLS
 
 

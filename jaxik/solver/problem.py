@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast
+from jaxik._core.typing import Array
 from jaxik.kinematics import extent, space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxik import lanes
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.solver.search import Found, Progress
 
 _LEAST_LANES = 8192  # an accelerator runs so many in the time of one

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.solver import starts
 from jaxik.solver.damping import damped_step
 from jaxik.solver.options import Options

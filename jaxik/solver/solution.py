@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import jax
 import numpy as np
 
-from jaxik._core.arguments import Array, is_traced
+from jaxik._core.arguments import is_traced
 from jaxik._core.batches import Record
 from jaxik._core.pytrees import data, pytree
+from jaxik._core.typing import Array
 from jaxik.model import Model
 from jaxik.solver import summary
 from jaxik.solver.report import Outcome, explained

@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxik import lanes
-from jaxik._core.arguments import Array, as_names
+from jaxik._core.arguments import as_names
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, float_dtype
 from jaxik._core.random import as_seed
+from jaxik._core.typing import Array
 from jaxik.kinematics import space
 from jaxik.model import Model, limits
 from jaxik.model.model import as_configuration

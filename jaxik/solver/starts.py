@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core import random
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.kinematics import space
 from jaxik.solver.walls import Walls
 from jaxik.spatial import rotations

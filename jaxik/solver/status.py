@@ -4,7 +4,7 @@ import enum
 
 import numpy as np
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 
 
 class Status(enum.IntEnum):

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from jaxik._core import progress as bars
-from jaxik._core.arguments import Array
 from jaxik._core.batches import core_ranks, leading
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import Array
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
 from jaxik.solver.problem import checked

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, as_pair
+from jaxik._core.arguments import as_pair
 from jaxik._core.pytrees import choose
+from jaxik._core.typing import Array
 from jaxik.solver import starts
 from jaxik.solver.descent import Descent, descend
 from jaxik.solver.options import Options

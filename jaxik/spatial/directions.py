@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from jaxik._core.arguments import Array, as_finite, is_traced
+from jaxik._core.arguments import as_finite, is_traced
 from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.typing import Array
 from jaxik.spatial import rotations
 
 AXES = {sign + name: way * np.eye(3)[i] + 0.0 for sign, way in (("", 1), ("-", -1)) for i, name in enumerate("xyz")}

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, library
+from jaxik._core.arguments import as_array, library
 from jaxik._core.batches import Record
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree
+from jaxik._core.typing import Array
 from jaxik.spatial import rotations
 
 ORIGIN = (0.0, 0.0, 0.0)

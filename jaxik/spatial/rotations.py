@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, library
+from jaxik._core.arguments import as_array, library
+from jaxik._core.typing import Array
 
 __all__ = [
     "about",

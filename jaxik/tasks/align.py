@@ -2,8 +2,8 @@
 
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import Array
 from jaxik.spatial import rotations
 from jaxik.tasks.kin import Kin
 from jaxik.tasks.task import Task, Term, located

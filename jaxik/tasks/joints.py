@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, as_names
+from jaxik._core.arguments import as_array, as_names
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik._core.typing import Array
 from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.model.model import joint_coordinates

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import Array
 from jaxik.kinematics.chain import massive
 from jaxik.model import Model
 from jaxik.spatial import Pose

@@ -1,7 +1,7 @@
 """Place the centre of mass."""
 
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import data, pytree
+from jaxik._core.typing import Array
 from jaxik.tasks.kin import Kin
 from jaxik.tasks.task import Task, Term, per_axis
 

@@ -7,9 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import Array
 from jaxik.spatial import Pose, rotations
 from jaxik.tasks.align import misalignment
 from jaxik.tasks.kin import Kin

@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array, as_array
+from jaxik._core.arguments import as_array
 from jaxik._core.batches import core_ranks
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import pytree, static
+from jaxik._core.typing import Array
 from jaxik.tasks.kin import Kin
 from jaxik.tasks.task import Task, Term
 

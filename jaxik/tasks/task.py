@@ -8,9 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, as_pair
+from jaxik._core.arguments import as_array, as_pair
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import Array
 from jaxik.model import Model
 from jaxik.tasks.kin import Kin
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array, as_array, as_names
+from jaxik._core.arguments import as_array, as_names
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import Array
 from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.spatial import rotations

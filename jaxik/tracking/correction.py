@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.kinematics.chain import Chain
 from jaxik.solver.damping import GAIN, damped_step
 from jaxik.solver.problem import Point, Problem

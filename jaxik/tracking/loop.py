@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.lanes.program import merge, select, trace
 
 State = TypeVar("State")

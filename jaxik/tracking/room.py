@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.kinematics import space
 from jaxik.model import limits
 from jaxik.solver.problem import Problem

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, as_names
+from jaxik._core.arguments import as_array, as_names
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import Array
 from jaxik.model import Model
 from jaxik.model.model import topology_of
 from jaxik.solver.damping import DLS, SDLS

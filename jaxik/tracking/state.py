@@ -7,10 +7,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.batches import Record
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree
+from jaxik._core.typing import Array
 from jaxik.solver.problem import Problem
 from jaxik.solver.status import Status
 from jaxik.spatial import Pose

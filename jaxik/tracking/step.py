@@ -12,8 +12,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import choose
+from jaxik._core.typing import Array
 from jaxik.solver.problem import Problem
 from jaxik.spatial import rotations
 from jaxik.tracking.correction import Correction, Level, lengths

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, replace
+from jaxik._core.typing import Array
 from jaxik.kinematics import chain, space
 from jaxik.model import Model
 from jaxik.solver.problem import Problem

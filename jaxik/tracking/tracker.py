@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array, as_array, expect
+from jaxik._core.arguments import as_array, expect
 from jaxik._core.batches import batch_shape, core_ranks
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import float_dtype, pytree
+from jaxik._core.typing import Array
 from jaxik.lanes.program import merge, select
 from jaxik.model.model import as_configuration
 from jaxik.solver.problem import checked, prepared

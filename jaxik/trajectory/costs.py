@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.collision import Body, Scene, distances
 from jaxik.model import Model
 from jaxik.solver import cost

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array
+from jaxik._core.arguments import as_array
 from jaxik._core.batches import core_ranks, shape_of
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, float_dtype, replace
+from jaxik._core.typing import Array
 from jaxik.collision import Avoid, Body, Scene
 from jaxik.model import Model
 from jaxik.model.model import as_configuration

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array
 from jaxik._core.compiled import jit
+from jaxik._core.typing import Array
 from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.solver.problem import Problem, prepared

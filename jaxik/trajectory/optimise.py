@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import choose
+from jaxik._core.typing import Array
 
 _PATIENCE = 12
 _PROGRESS = 0.01  # stop once this many steps have cut the best acceptable cost by less than this share

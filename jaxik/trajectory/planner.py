@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core import random
-from jaxik._core.arguments import Array, as_finite
+from jaxik._core.arguments import as_finite
 from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import choose, data, pytree, replace
+from jaxik._core.typing import Array
 from jaxik.collision import Body, Scene, contact
 from jaxik.model import Model, limits
 from jaxik.model.model import as_configuration

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core import progress
-from jaxik._core.arguments import Array, as_names, is_traced
+from jaxik._core.arguments import as_names, is_traced
 from jaxik._core.batches import batch_shape, core_ranks, shape_of, take
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, data, float_dtype, pytree, replace
 from jaxik._core.random import as_seed
+from jaxik._core.typing import Array
 from jaxik.collision import Body, Scene
 from jaxik.collision.obstacles import as_scene
 from jaxik.collision.queries import nearest, require_body

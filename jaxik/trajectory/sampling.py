@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core import random
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.trajectory import spline
 
 _NODES = 4096

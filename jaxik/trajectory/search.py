@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core import random
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.collision import distances
 from jaxik.kinematics import space
 from jaxik.spatial import rotations

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, library
+from jaxik._core.arguments import library
+from jaxik._core.typing import Array
 
 
 def evaluate(points: Array, s: Array, order: int = 0) -> Array:

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import choose
+from jaxik._core.typing import Array
 from jaxik.collision import proximity, queries
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene

@@ -8,7 +8,7 @@ the limits hold at every instant.
 import jax
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.trajectory import spline
 
 _CELLS = 256  # at least, along a path

@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, as_finite, is_traced
+from jaxik._core.arguments import as_array, as_finite, is_traced
 from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, float_dtype, pytree
+from jaxik._core.typing import Array
 from jaxik.trajectory import spline
 from jaxik.trajectory.timing import fastest_rates
 

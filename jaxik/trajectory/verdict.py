@@ -6,10 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, expect
+from jaxik._core.arguments import as_array, expect
 from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik._core.typing import Array
 from jaxik.collision import Body, Contact, Scene
 from jaxik.model import Model
 from jaxik.solver import Status

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, as_names
+from jaxik._core.arguments import as_array, as_names
 from jaxik._core.errors import JaxikError, require, unknown
+from jaxik._core.typing import Array
 from jaxik.character import FeetInfo, Leg
 from jaxik.kinematics import fk, manipulability, sample
 from jaxik.model import Model

@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxik._core.arguments import Array, as_names
+from jaxik._core.arguments import as_names
 from jaxik._core.errors import JaxikError, require
+from jaxik._core.typing import Array
 from jaxik.character import FeetInfo
 from jaxik.collision import Scene, Terrain
 from jaxik.collision.meshes import subdivided

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxik._core import progress
-from jaxik._core.arguments import Array
 from jaxik._core.errors import FileError, JaxikError, require
+from jaxik._core.typing import Array
 from jaxik.io import files
 from jaxik.model import Model
 from jaxik.viz.drawing import Picture

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from jaxik._core import display
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import replace
+from jaxik._core.typing import Array
 from jaxik.model import Model
 from jaxik.model.parts import KINDS
 from jaxik.solver import Status, solve

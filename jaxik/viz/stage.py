@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.collision import Scene, Terrain
 from jaxik.kinematics import fk
 from jaxik.model import Model

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from jaxik._core import display
-from jaxik._core.arguments import Array, as_names
+from jaxik._core.arguments import as_names
 from jaxik._core.errors import JaxikError, JaxikWarning, require
+from jaxik._core.typing import Array
 from jaxik.character.feet import sample_terrains
 from jaxik.character.skeleton.legs import find_up
 from jaxik.collision import Scene, Terrain

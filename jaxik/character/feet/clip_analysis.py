@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array
+from jaxik._core.arguments import as_array
 from jaxik._core.errors import JaxikError, JaxikWarning
+from jaxik._core.typing import Array
 from jaxik.character.feet import gait, pelvis
 from jaxik.character.feet.settings import FootSettings
 from jaxik.character.feet.stance import ANKLE, HIP, TOE, Build

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.character.feet.settings import FootSettings
 from jaxik.character.skeleton.smoothing import ease, mix
 from jaxik.spatial import Pose, rotations

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.character.feet.settings import FootSettings
 from jaxik.character.skeleton.smoothing import mix
 from jaxik.character.skeleton.vectors import dot, unit

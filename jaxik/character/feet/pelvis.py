@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.character.feet.ground import Ground, tilts
 from jaxik.character.feet.settings import FootSettings
 from jaxik.character.skeleton.smoothing import ease, lag, spring

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array
+from jaxik._core.arguments import as_array
 from jaxik._core.batches import Record
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik._core.typing import Array
 from jaxik.character.feet import gait, pelvis, walker
 from jaxik.character.feet.clip_analysis import learn
 from jaxik.character.feet.settings import FootSettings

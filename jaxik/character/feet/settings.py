@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from jaxik._core.arguments import Array, is_traced
+from jaxik._core.arguments import is_traced
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import Array
 
 
 @pytree

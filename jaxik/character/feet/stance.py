@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import Array
 from jaxik.character.feet.gait import TIP
 from jaxik.character.feet.ground import Patch
 from jaxik.character.feet.settings import FootSettings

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import choose
+from jaxik._core.typing import Array
 from jaxik.character.feet import gait
 from jaxik.character.feet.gait import BALL, HEEL, TIP, Cue
 from jaxik.character.feet.ground import STEP, Ground, Patch, footing, heading_of, tilts

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.batches import Record
 from jaxik._core.pytrees import choose, data, pytree, replace
+from jaxik._core.typing import Array
 from jaxik.character.feet import gait, pelvis, stance, stride
 from jaxik.character.feet.gait import Cue
 from jaxik.character.feet.ground import Ground

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import jax
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array
 from jaxik._core.pytrees import data, pytree
+from jaxik._core.typing import Array
 from jaxik.character.skeleton.smoothing import decay
 from jaxik.character.skeleton.vectors import unit
 from jaxik.collision.obstacles import Scene, as_scene

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import choose, data, pytree, replace, static
+from jaxik._core.typing import Array
 from jaxik.character.reach import goals, linkage
 from jaxik.character.reach.goals import TOLERANCE, Goal
 from jaxik.character.reach.iterations import METHODS, Aim, nudged

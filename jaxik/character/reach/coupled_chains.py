@@ -9,10 +9,11 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxik import lanes
-from jaxik._core.arguments import Array, as_array, as_pair
+from jaxik._core.arguments import as_array, as_pair
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, data, float_dtype, pytree, replace, static
+from jaxik._core.typing import Array
 from jaxik.character.reach import linkage
 from jaxik.character.reach.bone_chain import BoneChain
 from jaxik.character.reach.goals import Goal, as_goal

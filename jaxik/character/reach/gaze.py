@@ -8,9 +8,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import Array
 from jaxik.character.reach import goals
 from jaxik.character.reach.goals import TOLERANCE, Goal
 from jaxik.character.skeleton.bones import Posed, bone_index, descends, own_turn

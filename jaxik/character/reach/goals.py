@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, as_pair
+from jaxik._core.arguments import as_array, as_pair
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik._core.typing import Array
 from jaxik.character.skeleton import spaces
 from jaxik.character.skeleton.bones import Posed
 from jaxik.character.skeleton.smoothing import decay

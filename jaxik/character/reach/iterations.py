@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.character.reach.goals import Goal
 from jaxik.character.skeleton.bones import HINGES
 from jaxik.character.skeleton.legs import LEG_LENGTH

@@ -10,8 +10,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import Array
 from jaxik.character.skeleton.bones import BALLS
 from jaxik.character.skeleton.vectors import dot, twist_angle
 from jaxik.model import Joint, Link, Model

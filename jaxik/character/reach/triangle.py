@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.character.skeleton.smoothing import ease
 from jaxik.character.skeleton.vectors import across, angle_about, dot, root, unit
 from jaxik.model import Model

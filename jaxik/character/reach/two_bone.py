@@ -7,9 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik._core.typing import Array
 from jaxik.character.reach import goals, triangle
 from jaxik.character.reach.goals import TOLERANCE, Goal
 from jaxik.character.skeleton import spaces

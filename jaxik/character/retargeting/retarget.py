@@ -14,9 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core import progress
-from jaxik._core.arguments import Array, expect
+from jaxik._core.arguments import expect
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError, JaxikWarning
+from jaxik._core.typing import Array
 from jaxik.character.feet import gait, pelvis
 from jaxik.character.feet.placement import Feet
 from jaxik.character.retargeting import footsteps

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import Array
 from jaxik.character.skeleton.vectors import angle_about, dot, root, twist_angle
 from jaxik.kinematics import space
 from jaxik.kinematics.chain import Chain

@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import Array
 from jaxik.character.skeleton.bones import joints_of
 from jaxik.kinematics import fk
 from jaxik.model import Model

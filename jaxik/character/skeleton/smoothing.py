@@ -4,7 +4,7 @@ import math
 
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 
 
 def ease(x: Array) -> Array:

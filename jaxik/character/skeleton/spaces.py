@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import Array, as_array, as_names, is_traced
+from jaxik._core.arguments import as_array, as_names, is_traced
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import cast, float_dtype
+from jaxik._core.typing import Array
 from jaxik.character.skeleton.bones import BALLS, HINGES
 from jaxik.character.skeleton.vectors import dot, twist_angle
 from jaxik.kinematics import space

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from jaxik._core.arguments import Array
+from jaxik._core.typing import Array
 from jaxik.spatial import rotations
 
 

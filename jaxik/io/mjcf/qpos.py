@@ -4,8 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from jaxik._core.arguments import Array, as_array, library
+from jaxik._core.arguments import as_array, library
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import Array
 from jaxik.io.source import XmlSource
 from jaxik.model import Model
 from jaxik.model.model import as_configuration

@@ -12,8 +12,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxik._core.arguments import Array
 from jaxik._core.errors import JaxikWarning
+from jaxik._core.typing import Array
 from jaxik.lanes.flatten import flatten
 from jaxik.lanes.graph import Unsupported
 from jaxik.lanes.native import compiler
