@@ -4,6 +4,8 @@ import ast
 import graphlib
 from pathlib import Path
 
+import pytest
+
 import jaxik
 
 ROOT = Path(jaxik.__file__).parent
@@ -58,6 +60,58 @@ def test_imports_point_down():
 def test_no_imports_form_a_cycle():
     graph = {module: set(imports(module)) - {module} for module in MODULES}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(MODULES)
+
+
+def defined(body):
+    """The names that the statements of a module or a class define."""
+    for node in body:
+        targets = getattr(node, "targets", [getattr(node, "target", node)])
+        yield from (getattr(target, "id", getattr(target, "name", "")) for target in targets)
+
+
+def members(tree):
+    """The names that a module's classes define, in their bodies or on `self`."""
+    for cls in (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)):
+        yield from defined(cls.body)
+        yield from (x.attr for x in ast.walk(cls) if isinstance(x, ast.Attribute) and isinstance(x.ctx, ast.Store))
+
+
+def foreign_private_names(modules):
+    """The private names of other packages that each module imports or uses.
+
+    An object's class is not known here, so a member passes if any class of the module's own package has one of that
+    name. A subclass may use what it inherits, through `self` or `super()`.
+    """
+    everywhere = {name for tree in modules.values() for name in (*defined(tree.body), *members(tree))}
+    foreign = {package(module): set(everywhere) for module in modules}
+    for module, tree in modules.items():
+        foreign[package(module)] -= set(members(tree))
+    for module, tree in modules.items():
+        for node in ast.walk(tree):
+            names = set()
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxik."):
+                names = {alias.name for alias in node.names if package(node.module) != package(module)}
+            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "super()"):
+                names = {node.attr} & foreign[package(module)]
+            elif isinstance(node, ast.Call):
+                names = {keyword.arg for keyword in node.keywords}
+                if ast.unparse(node.func) == "getattr" and isinstance(node.args[1], ast.Constant):
+                    names.add(node.args[1].value)
+                names &= foreign[package(module)]
+            yield from ((module, name) for name in names if name.startswith("_") and not name.endswith("__"))
+
+
+def test_no_package_reads_the_private_names_of_another():
+    assert set(foreign_private_names(MODULES)) <= {("jaxik.tracking.correction", "_step")}
+
+
+@pytest.mark.parametrize(
+    "line", ["from jaxik.a.b import _x", "thing._x", "b._x()", "replace(thing, _x=1)", "getattr(thing, '_x')"]
+)
+def test_a_read_of_a_private_name_is_found(line):
+    owner = {"jaxik.a.b": ast.parse("class Thing:\n    _x: int")}
+    assert list(foreign_private_names(owner | {"jaxik.c.d": ast.parse(line)})) == [("jaxik.c.d", "_x")]
+    assert not list(foreign_private_names(owner | {"jaxik.a.e": ast.parse(line)}))
 
 
 def test_a_line_holds_one_assignment():

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -62,7 +63,7 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def library(*trees: Any) -> Any:
+def library(*trees: Any) -> ModuleType:
     """`jax.numpy` if any of these is a JAX array. Else NumPy, which keeps float64 and touches no device."""
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
 

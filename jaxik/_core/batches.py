@@ -1,8 +1,8 @@
 """The batch axes of pytrees. Knowing each leaf's core rank is what lets whole models, tasks and states broadcast."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, Self, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxik._core.arguments import library
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import AnyArray, Array
 
 T = TypeVar("T")
 
@@ -42,11 +43,18 @@ class Record:
         return True
 
 
+@runtime_checkable
+class HasFieldRanks(Protocol):
+    """A dataclass with core ranks that the declarations of its fields cannot give."""
+
+    def _field_ranks(self) -> Mapping[str, int | list[int]]:
+        """By the name of a field: the rank of all its leaves, or that of each."""
+
+
 def core_ranks(tree: Any, rank: int | None = None) -> list[int]:
     """The core rank of each leaf of `tree`, in the order of `jax.tree.leaves`.
 
-    A bare array has the core rank `rank`, or no batch axes if that is None. A class whose ranks depend on the
-    instance gives them, by field name, from a method `_field_ranks`.
+    A bare array has the core rank `rank`, or no batch axes if that is None.
     """
     if tree is None:
         return []
@@ -55,7 +63,7 @@ def core_ranks(tree: Any, rank: int | None = None) -> list[int]:
     if not dataclasses.is_dataclass(tree):
         children = jax.tree.leaves(tree, is_leaf=lambda node: node is not tree)
         return [r for child in children for r in core_ranks(child, rank)]
-    own = tree._field_ranks() if hasattr(tree, "_field_ranks") else {}
+    own: Mapping[str, int | list[int]] = tree._field_ranks() if isinstance(tree, HasFieldRanks) else {}
     ranks: list[int] = []
     for field in dataclasses.fields(tree):
         if field.metadata.get("static"):
@@ -66,7 +74,7 @@ def core_ranks(tree: Any, rank: int | None = None) -> list[int]:
     return ranks
 
 
-def batch_shape(leaves: list[Any], ranks: list[int]) -> tuple[int, ...]:
+def batch_shape(leaves: Sequence[Any], ranks: Sequence[int]) -> tuple[int, ...]:
     """The shape that the batch axes of `leaves` broadcast to."""
     shapes = {np.shape(leaf)[: np.ndim(leaf) - rank] for leaf, rank in zip(leaves, ranks, strict=True)}
     try:
@@ -81,7 +89,7 @@ def shape_of(tree: Any, rank: int | None = None) -> tuple[int, ...]:
     return batch_shape(jax.tree.leaves(tree), core_ranks(tree, rank))
 
 
-def joined(arrays: list[Any], rank: int = 1) -> Any:
+def joined(arrays: Sequence[AnyArray], rank: int = 1) -> Array:
     """Arrays of core rank `rank`, joined along the first axis of that core, with their batch axes broadcast."""
     xp = library(arrays)
     shape = batch_shape(arrays, [rank] * len(arrays))
@@ -121,8 +129,7 @@ def take(tree: T, index: Any, shape: tuple[int, ...] | None = None) -> T:
         if shape and np.ndim(leaf) == rank:
             return leaf
         xp = library(leaf, index)
-        return (xp.asarray(leaf) if np.shape(leaf) == whole else xp.broadcast_to(leaf, whole))[
-            *index, *[slice(None)] * rank
-        ]
+        expanded = xp.asarray(leaf) if np.shape(leaf) == whole else xp.broadcast_to(leaf, whole)
+        return expanded[*index, *[slice(None)] * rank]
 
     return jax.tree.unflatten(structure, map(taken, leaves, ranks))

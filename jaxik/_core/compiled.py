@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-MOST_PROGRAMS = 400
+MOST_PROGRAMS = 400  # at a few megabytes each, one or two gigabytes
 
 _functions: list[Any] = []
 _count = itertools.count(1)

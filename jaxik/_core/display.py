@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterable, Sequence
 
-_MOST_ROWS = 200
+_MOST_ROWS = 200  # so that showing a large batch does not swell a notebook
 
 
 def plain(value: str) -> str:

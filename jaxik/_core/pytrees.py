@@ -16,12 +16,20 @@ from jaxik._core.typing import Array
 T = TypeVar("T")
 
 
-def data(*core: int | None, default: Any = dataclasses.MISSING, kw_only: bool = False, tuples: bool = False) -> Any:
+def data(
+    *core: int | None,
+    default: Any = dataclasses.MISSING,
+    kw_only: bool = False,
+    tuples: bool = False,
+    scalar: bool = False,
+) -> Any:
     """Declare an array field with this core shape; None stands for an axis of any length.
 
-    With `tuples`, a tuple is several such arrays, not one.
+    With `tuples`, a tuple is several such arrays, not one. With `scalar`, one number may stand for the whole array.
+    Annotate the field as an `ArrayField`, or as an `OptionalField` if it may be None.
     """
-    return dataclasses.field(default=default, kw_only=kw_only, metadata={"core": core, "tuples": tuples})
+    metadata = {"core": core, "tuples": tuples, "scalar": scalar}
+    return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
 
 def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
@@ -44,6 +52,9 @@ def pytree(cls: type[T]) -> type[T]:
             what = f"{cls.__name__}'s {name}"
             if name in tupled and isinstance(value, tuple):
                 self.__dict__[name] = tuple(as_array(part, core, what) for part in value)
+            elif name in scalars:
+                value = as_array(value, (), what)
+                self.__dict__[name] = as_array(value, core, what) if np.ndim(value) else value
             else:
                 self.__dict__[name] = as_array(value, core, what)
         if hasattr(self, "_check"):
@@ -70,6 +81,7 @@ def pytree(cls: type[T]) -> type[T]:
     children = [f.name for f in fields if not f.metadata.get("static")]
     cores = {f.name: f.metadata["core"] for f in fields if "core" in f.metadata}
     tupled = {f.name for f in fields if f.metadata.get("tuples")}
+    scalars = {f.name for f in fields if f.metadata.get("scalar")}
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
     return cls
 
@@ -100,6 +112,6 @@ def cast(tree: T, dtype: np.dtype) -> T:
     )
 
 
-def choose(condition: Array, first: T, second: Any) -> T:
+def choose(condition: Array | bool, first: T, second: Any) -> T:
     """`first` where the scalar `condition` holds, else `second`, leaf by leaf."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

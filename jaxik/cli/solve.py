@@ -27,7 +27,7 @@ from jaxik.model import Model
 from jaxik.solver import Solution, Status, solve
 from jaxik.solver.status import counts_in_words
 from jaxik.solver.streaming import solve_in_chunks
-from jaxik.tasks import Reach, Task
+from jaxik.tasks import Reach, Task, protocol
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -137,7 +137,10 @@ def _with_goals(model: Model, tasks: dict[str, Task], targets: Targets, argument
     if not all(bound > 0 for bound in arguments.tolerance):
         raise JaxikError("--tolerance takes two positive numbers: metres and radians")
     tolerance = tuple(arguments.tolerance)
-    return [task if task._preference else dataclasses.replace(task, tolerance=tolerance) for task in tasks.values()]
+    return [
+        task if protocol.is_preference(task) else dataclasses.replace(task, tolerance=tolerance)
+        for task in tasks.values()
+    ]
 
 
 def _layout(model: Model, targets: Targets, output: str | None, inputs: list[str | None]) -> results.Csv | results.Npy:
@@ -157,7 +160,7 @@ def _fingerprint(model: Model, *problem: Any) -> str:
     """A digest of all that the rows depend on."""
     leaves, structure = jax.tree.flatten((model, problem))
     setting = importlib.metadata.version("jaxik"), jax.numpy.result_type(float), structure
-    digest = hashlib.sha256(model.topology._digest + repr(setting).encode())
+    digest = hashlib.sha256(model.topology.digest + repr(setting).encode())
     for leaf in leaves:
         for first in range(0, len(leaf), 65_536) if np.ndim(leaf) else ():
             digest.update(leaf[first : first + 65_536].tobytes())

@@ -37,7 +37,7 @@ class Avoid(Task):
     priority: float = static(default=-1, kw_only=True)
 
     def _check(self) -> None:
-        Task._check(self)
+        super()._check()
         require_body(self.body)
         self.__dict__["scene"] = as_scene(self.scene)
 

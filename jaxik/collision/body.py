@@ -171,6 +171,16 @@ class Body:
         return f"Body({spheres} spheres, {capsules} capsules, {len(self._pairs)} pairs{fitted})"
 
 
+def bounding_spheres(body: Body) -> list[tuple[Part, Array]]:
+    """Each part, with the centre and radius (4,) of a sphere around it, in its own frame."""
+    return list(zip(body._parts, body._bounds, strict=True))
+
+
+def checked_parts(body: Body) -> tuple[tuple[int, ...], tuple[tuple[int, int], ...]]:
+    """`body.checks` by the numbers of parts: those checked against a scene, and the pairs."""
+    return body._exposed, body._pairs
+
+
 def _build(
     model: Model,
     shapes: Mapping[str, Sequence[Shape]],

@@ -108,6 +108,16 @@ def as_scene(obstacles: Scene | Iterable[Scene] | None) -> Scene:
     return obstacles if isinstance(obstacles, Scene) and obstacles.capacity else Scene.of(obstacles)
 
 
+def solids_of(scene: Scene) -> Array:
+    """Its table of solids (..., capacity, WIDTH), whose columns `solids` names."""
+    return scene._solids
+
+
+def grids_of(scene: Scene) -> tuple[Grid, ...]:
+    """Its distance fields."""
+    return scene._grids
+
+
 def sphere(radius: Array, pos: Array = ORIGIN) -> Scene:
     """A ball of `radius` (...) [m] around `pos` (..., 3)."""
     return _solid("a sphere", solids.BOX, pos, UNTURNED, np.zeros(3), _size(radius, (), "a sphere's radius"))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -183,6 +185,25 @@ class Terrain:
         origin = as_array(origin, (3,), "a ray's origin")
         direction = as_array(direction, (3,), "a ray's direction")
         return _raycast(backend, self, _Ray(origin, direction, length, _bits(mask)))
+
+
+class TerrainPart(NamedTuple):
+    """A plane or a box, between the corners `lower` and `upper` (3,) of its own frame; or else a `surface`."""
+
+    pose: Pose
+    lower: Array
+    upper: Array
+    surface: HeightField | Mesh | None
+
+
+def parts_of(terrain: Terrain) -> list[TerrainPart]:
+    """Its parts, in the order of their numbers."""
+    rows = [terrain._parts[..., i, :] for i in range(terrain._parts.shape[-2])]
+    surfaces = [*[None] * terrain._boxes, *terrain._surfaces]
+    return [
+        TerrainPart(Pose(row[..., _POS], row[..., _QUAT]), row[..., _LOWER], row[..., _UPPER], surface)
+        for row, surface in zip(rows, surfaces, strict=True)
+    ]
 
 
 @pytree

@@ -15,6 +15,11 @@ from jaxik.model.model import has_variable_geometry
 from jaxik.model.parts import SCALAR_KINDS
 from jaxik.spatial import Pose, rotations
 
+# An entry of the geometry below this is a zero that a file or a conversion has rounded, such as cos(pi / 2). Each
+# bound lies under what its precision resolves beside an entry of 1, or at a few eps of it.
+_ZERO_FLOAT32 = 1e-9
+_ZERO_FLOAT64 = 1e-15
+
 
 class Chain:
     """The world poses and Jacobians of some frames, given by index, and of their ancestors, at `q` (nq,)."""
@@ -37,11 +42,14 @@ class Chain:
         return self._world[self.rows[frames]]
 
     def local_poses(self) -> Pose:
-        """The pose of each of `self.frames` in its parent."""
+        """The pose of each of `self.frames` in its parent: its origin, then its joint's motion."""
         return self.origins @ self._motions()
 
     def jacobian(self, frame: int, p_world: Array) -> Array:
-        """The Jacobian (6, nv) of the point `p_world`, carried by `frame`: linear rows, then angular, in world axes."""
+        """The Jacobian (6, nv) of the point `p_world`, carried by `frame`: linear rows, then angular, in world axes.
+
+        A joint at `p_j` with the twist `(v, w)` has the column `(v + w x (p_world - p_j), w)`.
+        """
         carriers, columns, linear, angular = self._twists
         own = np.flatnonzero(np.isin(carriers, self.tree.lineage([frame])))
         arms = p_world[None] - self.pose(carriers[own]).pos
@@ -49,30 +57,36 @@ class Chain:
         return self._in_columns(twists, columns[own])
 
     def center_of_mass(self) -> Array:
-        """The centre of mass (3,) in the world. The chain must hold all of `massive(model)`."""
+        """The centre of mass (3,) in the world, `sum(m c) / sum(m)`. The chain must hold all of `massive(model)`."""
         return self._moments.sum(0)
 
     def center_of_mass_jacobian(self) -> Array:
-        """Its Jacobian (3, nv): each joint moves the mass that it carries as one rigid body."""
+        """Its Jacobian (3, nv): each joint moves the mass that it carries as one rigid body.
+
+        A joint at `p_j` with the twist `(v, w)`, under the share `s` of all mass whose centre is `c`, has the column
+        `s (v + w x (c - p_j))`.
+        """
         carriers, columns, linear, angular = self._twists
         carried = np.array([np.isin(carriers, self.tree.lineage([frame])) for frame in self.frames]).T
-        share = (carried @ self._shares)[:, None].astype(self.q.dtype)
+        share = (carried @ self._mass_fractions)[:, None].astype(self.q.dtype)
         moments = jnp.where(carried[:, :, None], self._moments[None], 0).sum(1)
         velocities = share * linear + rotations.cross(angular, moments - share * self.pose(carriers).pos)
         return self._in_columns(velocities, columns)
 
     def _in_columns(self, twists: Array, columns: np.ndarray) -> Array:
+        """The matrix (k, nv) of `twists` (n, k). A mimic joint's twist adds to the column of its source."""
         return jnp.zeros((self.tree.nv, twists.shape[1]), twists.dtype).at[columns].add(twists).T
 
     @cached_property
-    def _shares(self) -> np.ndarray:
+    def _mass_fractions(self) -> np.ndarray:
         masses = np.array([self.tree.links[frame].mass for frame in self.frames])
         return masses / masses.sum()
 
     @cached_property
     def _moments(self) -> Array:
+        """Each frame's first moment of mass (frames, 3) in the world, divided by the whole mass."""
         centres = self.pose(self.frames).apply(np.array([self.tree.links[frame].com for frame in self.frames]))
-        return self._shares[:, None].astype(self.q.dtype) * centres
+        return self._mass_fractions[:, None].astype(self.q.dtype) * centres
 
     @cached_property
     def _world(self) -> Pose:
@@ -87,11 +101,15 @@ class Chain:
 
     @cached_property
     def _scalar_joints(self) -> tuple[np.ndarray, Array, Array]:
-        """The frames with a joint of one coordinate: their rows, values, and rates against their source's."""
+        """The frames with a joint of one coordinate: their rows, values `p(x)` and rates `p'(x)`, by Horner's rule.
+
+        `x` is the coordinate that drives a joint, and `p` its mimic polynomial, or `p(x) = x` if it is independent.
+        """
         rows, index = self._coordinates(*SCALAR_KINDS)
-        laws = [self.tree.drives[frame][1] for frame in self.frames[rows]]
-        degree = max(map(len, laws), default=2)
-        terms = np.array([(*law, *[0] * (degree - len(law))) for law in laws], self.q.dtype).reshape(-1, degree).T
+        polynomials = [self.tree.drives[frame][1] for frame in self.frames[rows]]
+        degree = max(map(len, polynomials), default=2)
+        padded = [(*polynomial, *[0] * (degree - len(polynomial))) for polynomial in polynomials]
+        terms = np.array(padded, self.q.dtype).reshape(-1, degree).T
         source = self.q[index.reshape(-1)]
         value = terms[-1]
         rate = np.zeros_like(terms[-1])
@@ -123,21 +141,30 @@ class Chain:
         return Pose(pos, quat)
 
     def _in_plane(self, rows: np.ndarray, coordinates: Array) -> Array:
+        """The vectors (n, 3) with these `coordinates` (n, 2) along the two axes normal to each joint's own."""
         return (coordinates[:, :, None] * self.axes[rows, :2]).sum(1)
 
     @cached_property
     def _twists(self) -> tuple[np.ndarray, np.ndarray, Array, Array]:
-        """For each way that a joint moves: its frame, its column, and its world twist at that frame's origin."""
-        entries = [(row, *way) for row, kind in enumerate(self.kinds) for way in enumerate(_ways(kind, self.axes[row]))]
-        rows = np.array([row for row, _, _ in entries], int)
+        """For each degree of freedom: its frame, its column, and its world twist `(v, w)` at that frame's origin.
+
+        The twist is `(R a, 0)` for sliding along the axis `a`, and `(0, R a)` for turning about it.
+        """
+        freedoms = [
+            (row, k, slides, axis)
+            for row, kind in enumerate(self.kinds)
+            for k, (slides, axis) in enumerate(_motion_subspace(kind, self.axes[row]))
+        ]
+        rows = np.array([row for row, _, _, _ in freedoms], int)
         carriers = self.frames[rows]
-        columns = np.array([self.tree.drives[self.frames[row]][0].v[k] for row, k, _ in entries], int)
-        slides = np.array([slide for _, _, (slide, _) in entries], bool)[:, None]
-        axes = jnp.asarray(np.reshape([axis for _, _, (_, axis) in entries], (-1, 3)), self.q.dtype)
+        columns = np.array([self.tree.drives[self.frames[row]][0].v[k] for row, k, _, _ in freedoms], int)
+        slides = np.array([slides for _, _, slides, _ in freedoms], bool)[:, None]
+        axes = jnp.asarray(np.reshape([axis for _, _, _, axis in freedoms], (-1, 3)), self.q.dtype)
 
         scalar_rows, _, rates = self._scalar_joints
         axes = axes * jnp.ones(len(self.frames), self.q.dtype).at[scalar_rows].set(rates)[rows, None]
         if len(swings := np.flatnonzero(self.kinds[rows] == "swing")):
+            # A swing's coordinates are a rotation vector. Their rates give the angular velocity 2 conj(quat) quat'.
             swing_rows, index = self._coordinates("swing")
             rotvecs = jnp.repeat(self._in_plane(swing_rows, self.q[index]), 2, 0)
             turn, change = jax.jvp(rotations.exp, (rotvecs,), (axes[swings],))
@@ -152,7 +179,7 @@ class Chain:
         return carriers, columns, jnp.where(slides, axes, 0), jnp.where(slides, 0, axes)
 
 
-def _ways(kind: str, axes: np.ndarray) -> list[tuple[bool, np.ndarray]]:
+def _motion_subspace(kind: str, axes: np.ndarray) -> list[tuple[bool, np.ndarray]]:
     """For each velocity coordinate of a joint: whether it slides, and its axis."""
     turns = [(False, axis) for axis in np.eye(3)]
     slides = [(True, axis) for axis in np.eye(3)]
@@ -168,7 +195,7 @@ def _ways(kind: str, axes: np.ndarray) -> list[tuple[bool, np.ndarray]]:
 
 @jit
 def _compose_down(local: Array, parent_rows: Array) -> Array:
-    """World poses (1 + n, 7), the world's own first, from poses in the parent (n, 7).
+    """World poses (1 + n, 7), the world's own first, from poses in the parent (n, 7): `T_w_i = T_w_parent T_parent_i`.
 
     A scan keeps the traced program small at any size of tree; `lanes` unrolls it.
     """
@@ -181,7 +208,7 @@ def _compose_down(local: Array, parent_rows: Array) -> Array:
         return jax.lax.dynamic_update_index_in_dim(world, placed, row, 0, allow_negative_indices=False), None
 
     world = np.tile(np.array([0, 0, 0, 1, 0, 0, 0], local.dtype), (1 + len(local), 1))
-    rows = np.arange(1, 1 + len(local), dtype=np.int32)
+    rows = jnp.asarray(np.arange(1, 1 + len(local), dtype=np.int32))
     return jax.lax.scan(place, jnp.asarray(world), (rows, parent_rows, local), unroll=False)[0]
 
 
@@ -190,7 +217,7 @@ def origins(model: Model, dtype: np.dtype) -> Pose:
     geometry = model.geometry
     if has_variable_geometry(model):
         return Pose(jnp.asarray(geometry.pos, dtype), rotations.normalize(jnp.asarray(geometry.quat, dtype)))
-    noise = 1e-9 if dtype == np.float32 else 1e-15
+    noise = _ZERO_FLOAT32 if dtype == np.float32 else _ZERO_FLOAT64
     return Pose(*(np.where(abs(x) < noise, 0, x).astype(dtype) for x in (geometry.pos, geometry.quat)))
 
 

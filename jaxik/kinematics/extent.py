@@ -13,6 +13,8 @@ from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.spatial import rotations
 
+_NO_LENGTH = 1e-9  # [m]: a chain shorter than this is a cluster of joints at one point, and sets no scale
+
 
 def size(model: Model, frames: Iterable[int], dtype: np.dtype) -> Array:
     """The longest path [m] from a first joint to one of `frames`, or 1 where there is none: the scale of a problem."""
@@ -25,20 +27,23 @@ def size(model: Model, frames: Iterable[int], dtype: np.dtype) -> Array:
     lengths = rotations.norm(model.geometry.pos)
     xp = library(lengths)
     longest = xp.where(np.array(paths), lengths[None], 0).sum(-1).max()
-    return jax.lax.stop_gradient(xp.where(longest > 1e-9, longest, 1).astype(dtype))
+    return jax.lax.stop_gradient(xp.where(longest > _NO_LENGTH, longest, 1).astype(dtype))
 
 
 def rounding(chain: Chain, frames: Sequence[int], size: Array) -> tuple[Array, float]:
     """How far the positions [m] and orientations [rad] of `frames` may be from what exact arithmetic would give.
 
     Errors add up along a chain like a random walk. They are in proportion to the largest coordinate and, more so, to
-    the levers that rotations act on: the links, and the travel of sliding joints that another joint carries.
+    the levers that rotations act on: the links, and the travel of sliding joints that another joint carries. With
+    `u = eps (1 + sqrt(depth))`, the estimates are `u (farthest + 3 (size + travel))` and `2 u`: an error of `u` in a
+    quaternion is one of `2 u` in its angle, which moves the end of a lever by that, and adding the lever rounds again.
     """
     tree = chain.tree
     depth = max((len(tree.lineage([frame])) for frame in frames), default=0)
     unit = float(jnp.finfo(chain.q.dtype).eps) * (1 + depth**0.5)
     carried = [f for f in chain.frames if tree.coordinates(tree.lineage([int(tree.parents[f])])).any()]
-    travel = abs(chain.q[space.position_index(tree)[tree.coordinates(carried) & tree.sliding]]).sum()
+    sliding = space.position_index(tree)[tree.coordinates(carried) & tree.sliding]
+    travel = abs(chain.q[sliding]).sum()
     farthest = abs(chain.pose(np.array(frames, int)).pos).max(initial=0)
     return unit * (farthest + 3 * (size + travel)), 2 * unit
 
@@ -46,7 +51,9 @@ def rounding(chain: Chain, frames: Sequence[int], size: Array) -> tuple[Array, f
 def outside_shell(chain: Chain, frame: int, p_world: Array, goal: Array, moving: np.ndarray, margin: Array) -> Array:
     """Whether `goal` (3,) is certainly more than `margin` from anywhere that `frame` can take its point `p_world`.
 
-    The point stays in a shell about the first joint that the mask `moving` (nv,) lets move, whatever the limits.
+    The point stays in a shell about the first joint that the mask `moving` (nv,) lets move, whatever the limits. For
+    the distances `l_i` from joint to joint, its radii are `2 max(l) - sum(l)` and `sum(l)`. The range of each sliding
+    joint widens it both ways.
     """
     tree = chain.tree
     joints = [joint for joint in tree.lineage([frame]) if (tree.coordinates([joint]) & moving).any()]
@@ -55,10 +62,10 @@ def outside_shell(chain: Chain, frame: int, p_world: Array, goal: Array, moving:
     lower, upper = space.bounds(chain.model, goal.dtype)
     ranges = jnp.where(tree.sliding, (upper - lower)[space.position_index(tree)], 0)
     for joint in joints:
-        slot, law = tree.drives[joint]
+        slot, polynomial = tree.drives[joint]
         if tree.kinds[joint] in ("prismatic", "planar", "free"):
-            simple = len(law) == 2 and tree.sliding[slot.v[0]]
-            margin = margin + (abs(float(law[1])) * ranges[np.array(slot.v)].sum() if simple else np.inf)
+            linear = len(polynomial) == 2 and tree.sliding[slot.v[0]]
+            margin = margin + (abs(float(polynomial[1])) * ranges[np.array(slot.v)].sum() if linear else np.inf)
     distance = rotations.norm(goal - pivots[0])
     outer = lengths.sum()
     return (distance > outer + margin) | (distance < 2 * lengths.max(initial=0) - outer - margin)

@@ -1,29 +1,29 @@
 """The public kinematics: each function checks its arguments and maps one configuration's mathematics over a batch."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
-from jaxik import lanes
 from jaxik._core.arguments import as_array
-from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError, unknown
-from jaxik._core.pytrees import float_dtype
 from jaxik._core.random import as_seed, is_key
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayLike
 from jaxik.kinematics import extent, space
+from jaxik.kinematics.batching import over_batch
 from jaxik.kinematics.chain import Chain, massive
 from jaxik.model import Model, limits
 from jaxik.model.model import as_configuration, topology_of
 from jaxik.spatial import Pose, rotations
 
 _ROWS = {"all": slice(0, 6), "linear": slice(0, 3), "angular": slice(3, 6)}
+_REACH_MARGIN = 16  # [eps] of the coordinates: room for rounding, since a verdict of "unreachable" must be certain
+_OPEN_TRAVEL = 1.0  # [m] either side of `home`, over which a sliding joint without limits is sampled
 
 
-def fk(model: Model, q: Array, frame: str | Sequence[str] | None = None, *, backend: str = "auto") -> Pose:
+def fk(model: Model, q: ArrayLike, frame: str | Sequence[str] | None = None, *, backend: str = "auto") -> Pose:
     """World poses at the configurations `q` (..., nq).
 
     One name gives a pose of shape (...), several give (..., names), and None gives all of `model.frames`.
@@ -36,11 +36,17 @@ def fk(model: Model, q: Array, frame: str | Sequence[str] | None = None, *, back
     index = topology_of(model).index
     frame = model.frames if frame is None else frame
     frames = tuple(map(index, frame)) if isinstance(frame, Iterable) and not isinstance(frame, str) else index(frame)
-    return _batched(_fk, (frames,), backend, model, as_configuration(model, q))
+    return over_batch(_fk, model, as_configuration(model, q), static=(frames,), backend=backend)
 
 
 def jacobian(
-    model: Model, q: Array, frame: str, point: Array = None, *, axes: str = "world", backend: str = "auto"
+    model: Model,
+    q: ArrayLike,
+    frame: str,
+    point: ArrayLike | None = None,
+    *,
+    axes: str = "world",
+    backend: str = "auto",
 ) -> Array:
     """The Jacobian (..., 6, nv) of a frame: linear rows, then angular.
 
@@ -50,12 +56,12 @@ def jacobian(
     """
     if axes not in ("world", "local"):
         raise unknown("axes", axes, ("world", "local"))
-    statics = (topology_of(model).index(frame), axes == "local")
-    return _batched(_jacobian, statics, backend, model, as_configuration(model, q), _point(point))
+    static = (topology_of(model).index(frame), axes == "local")
+    return over_batch(_jacobian, model, as_configuration(model, q), _point(point), static=static, backend=backend)
 
 
 def manipulability(
-    model: Model, q: Array, frame: str, point: Array = None, *, rows: str = "all", backend: str = "auto"
+    model: Model, q: ArrayLike, frame: str, point: ArrayLike | None = None, *, rows: str = "all", backend: str = "auto"
 ) -> Array:
     """Yoshikawa's measure (...): the product of the singular values of the frame's Jacobian.
 
@@ -64,42 +70,37 @@ def manipulability(
     """
     if rows not in _ROWS:
         raise unknown("rows", rows, _ROWS)
-    return _batched(
-        _manipulability,
-        (topology_of(model).index(frame), rows),
-        backend,
-        model,
-        as_configuration(model, q),
-        _point(point),
-    )
+    static = (topology_of(model).index(frame), rows)
+    return over_batch(_manipulability, model, as_configuration(model, q), _point(point), static=static, backend=backend)
 
 
-def reachable(model: Model, frame: str, pos: Array, point: Array = None, *, backend: str = "auto") -> Array:
+def reachable(
+    model: Model, frame: str, pos: ArrayLike, point: ArrayLike | None = None, *, backend: str = "auto"
+) -> Array:
     """Whether (...) the frame's `point` might reach `pos` (..., 3) [m], judged by the lengths of its links alone.
 
     False is certain. True is not, since it ignores angles' limits: only a solve can tell.
     """
-    return _batched(
-        _reachable, (topology_of(model).index(frame),), backend, model, as_array(pos, (3,), "pos"), _point(point)
-    )
+    static = (topology_of(model).index(frame),)
+    return over_batch(_reachable, model, as_array(pos, (3,), "pos"), _point(point), static=static, backend=backend)
 
 
-def center_of_mass(model: Model, q: Array, *, backend: str = "auto") -> Array:
+def center_of_mass(model: Model, q: ArrayLike, *, backend: str = "auto") -> Array:
     """The centre of mass (..., 3) [m] of all links, the fixed ones too, in the world."""
-    return _batched(_center_of_mass, (), backend, model, as_configuration(model, q))
+    return over_batch(_center_of_mass, model, as_configuration(model, q), backend=backend)
 
 
-def integrate(model: Model, q: Array, v: Array) -> Array:
+def integrate(model: Model, q: ArrayLike, v: ArrayLike) -> Array:
     """The configuration (..., nq) reached from `q` at the velocity `v` (..., nv) in unit time. Nothing is clipped."""
-    return _batched(_integrate, (), "vmap", model, as_configuration(model, q), as_array(v, (model.nv,), "v"))
+    return over_batch(_integrate, model, as_configuration(model, q), as_array(v, (model.nv,), "v"), backend="vmap")
 
 
-def difference(model: Model, q0: Array, q1: Array) -> Array:
+def difference(model: Model, q0: ArrayLike, q1: ArrayLike) -> Array:
     """The velocity (..., nv) that takes `q0` to `q1` in unit time. Quaternions go the short way; angles never wrap."""
-    return _batched(_difference, (), "vmap", model, as_configuration(model, q0), as_configuration(model, q1))
+    return over_batch(_difference, model, as_configuration(model, q0), as_configuration(model, q1), backend="vmap")
 
 
-def sample(model: Model, key: Array, shape: int | Sequence[int] = (), *, dtype: Any = float) -> Array:
+def sample(model: Model, key: Array | int, shape: int | Sequence[int] = (), *, dtype: DTypeLike = float) -> Array:
     """Configurations (*shape, nq) drawn uniformly within the limits, from a JAX random key or an integer seed.
 
     An unbounded angle covers a whole turn, an unbounded length 1 m either side of `home`, and a quaternion all
@@ -111,18 +112,11 @@ def sample(model: Model, key: Array, shape: int | Sequence[int] = (), *, dtype: 
         raise JaxikError("sample takes one key or seed; ask for a batch with shape=")
     key = key if is_key(key) else jax.random.key(seed)
     sizes = (*np.ravel(shape).tolist(), topology_of(model).nv)
-    return _batched(_sample, (), "vmap", model, jax.random.uniform(key, sizes, jnp.result_type(dtype)))
+    return over_batch(_sample, model, jax.random.uniform(key, sizes, jnp.result_type(dtype)), backend="vmap")
 
 
-def _point(point: Array) -> Array:
+def _point(point: ArrayLike | None) -> Array | None:
     return None if point is None else as_array(point, (3,), "point")
-
-
-@jit(static_argnums=(0, 1, 2))
-def _batched(function: Any, statics: tuple[Any, ...], backend: str, model: Model, *vectors: Array) -> Any:
-    dtype = float_dtype(vectors[0])
-    vectors = jax.tree.map(lambda x: jnp.asarray(x, dtype), vectors)
-    return lanes.apply(function, model, *vectors, rank=1, static=statics, backend=backend)
 
 
 def _fk(frames: int | tuple[int, ...], model: Model, q: Array) -> Pose:
@@ -130,7 +124,7 @@ def _fk(frames: int | tuple[int, ...], model: Model, q: Array) -> Pose:
     return Chain(model, q, index.ravel()).pose(index)
 
 
-def _jacobian(frame: int, local: bool, model: Model, q: Array, point: Array) -> Array:
+def _jacobian(frame: int, local: bool, model: Model, q: Array, point: Array | None) -> Array:
     chain = Chain(model, q, [frame])
     pose = chain.pose(frame)
     J = chain.jacobian(frame, pose.pos if point is None else pose.apply(point))
@@ -139,11 +133,14 @@ def _jacobian(frame: int, local: bool, model: Model, q: Array, point: Array) -> 
     return rotations.rotate(rotations.inverse(pose.quat), J.T.reshape(-1, 2, 3)).reshape(-1, 6).T
 
 
-def _manipulability(frame: int, rows: str, model: Model, q: Array, point: Array) -> Array:
+def _manipulability(frame: int, rows: str, model: Model, q: Array, point: Array | None) -> Array:
+    """`sqrt(det(J J^T))`: the volume spanned by the rows of `J`, or by its columns if they are fewer.
+
+    Gram-Schmidt keeps it accurate near a singular pose, where the determinant would lose half the digits.
+    """
     tree = model.topology
-    J = _jacobian(frame, False, model, q, point)[_ROWS[rows], np.flatnonzero(tree.coordinates(tree.lineage([frame])))]
-    # The volume spanned by the rows, or by the columns if they are fewer. Gram-Schmidt keeps it accurate near a
-    # singular pose, where a determinant of J Jt would lose half the digits.
+    columns = np.flatnonzero(tree.coordinates(tree.lineage([frame])))
+    J = _jacobian(frame, False, model, q, point)[_ROWS[rows], columns]
     vectors = J if J.shape[0] <= J.shape[1] else J.T
     volume = jnp.asarray(len(vectors) > 0, q.dtype)
     while len(vectors):
@@ -154,10 +151,10 @@ def _manipulability(frame: int, rows: str, model: Model, q: Array, point: Array)
     return volume
 
 
-def _reachable(frame: int, model: Model, goal: Array, point: Array) -> Array:
+def _reachable(frame: int, model: Model, goal: Array, point: Array | None) -> Array:
     chain = Chain(model, jnp.asarray(model.home, goal.dtype), [frame])
     p_world = chain.pose(frame).pos if point is None else chain.pose(frame).apply(point)
-    rounding = 16 * jnp.finfo(goal.dtype).eps * (abs(goal).max() + extent.size(model, [frame], goal.dtype))
+    rounding = _REACH_MARGIN * jnp.finfo(goal.dtype).eps * (abs(goal).max() + extent.size(model, [frame], goal.dtype))
     outside = extent.outside_shell(chain, frame, p_world, goal, np.ones(model.nv, bool), rounding)
     return jnp.isfinite(goal).all() & ~outside
 
@@ -176,5 +173,5 @@ def _difference(model: Model, q0: Array, q1: Array) -> Array:
 
 def _sample(model: Model, u: Array) -> Array:
     lower, upper = space.bounds(model, u.dtype)
-    box = space.sampling_box(model, lower, upper, jnp.asarray(model.home, u.dtype), 1.0)
+    box = space.sampling_box(model, lower, upper, jnp.asarray(model.home, u.dtype), _OPEN_TRAVEL)
     return limits.project(jnp, model.topology, lower, upper, space.from_unit_cube(model.topology, *box, u))

@@ -11,7 +11,7 @@ from jaxik.spatial import rotations
 
 
 def integrate(tree: Topology, q: Array, v: Array) -> Array:
-    """`q` (nq,) moved by `v` (nv,) for unit time."""
+    """`q` (nq,) moved by `v` (nv,) for unit time: `q + v`, and for each quaternion `quat exp(v)`."""
     plain_q, plain_v = tree.plain
     quat_q, quat_v = tree.quaternions
     if not len(quat_q):
@@ -21,7 +21,7 @@ def integrate(tree: Topology, q: Array, v: Array) -> Array:
 
 
 def difference(tree: Topology, q0: Array, q1: Array) -> Array:
-    """The velocity (nv,) that takes `q0` to `q1` in unit time."""
+    """The velocity (nv,) that takes `q0` to `q1` in unit time: `q1 - q0`, and for quaternions `log(q0^-1 q1)`."""
     plain_q, plain_v = tree.plain
     quat_q, quat_v = tree.quaternions
     if not len(quat_q):
@@ -46,7 +46,7 @@ def position_index(tree: Topology) -> np.ndarray:
     return index
 
 
-def sampling_box(model: Model, lower: Array, upper: Array, centre: Array, travel: Array) -> tuple[Array, Array]:
+def sampling_box(model: Model, lower: Array, upper: Array, centre: Array, travel: Array | float) -> tuple[Array, Array]:
     """Finite bounds (nq,): an open range becomes a whole turn, or `travel` [m] either way, around `centre`."""
     half = jnp.where(model.topology.sliding[velocity_index(model.topology)], travel, np.pi).astype(lower.dtype)
     open_below = lower == -jnp.inf
@@ -56,7 +56,11 @@ def sampling_box(model: Model, lower: Array, upper: Array, centre: Array, travel
 
 
 def from_unit_cube(tree: Topology, low: Array, high: Array, u: Array) -> Array:
-    """The configuration within finite bounds that `u` (nv,) in [0, 1) stands for. Uniform `u` covers them evenly."""
+    """The configuration within finite bounds that `u` (nv,) in [0, 1) stands for. Uniform `u` covers them evenly.
+
+    A plain coordinate is `low + (high - low) u`. A swing is the point of the unit disc at the radius `sqrt(u1)` and the
+    angle `2 pi u2`, with each quadrant stretched to its limits.
+    """
     q = low + (high - low) * u[velocity_index(tree)]
     if len(tree.swings[0]):
         index = tree.swings[0]
@@ -81,7 +85,10 @@ def bounds(model: Model, dtype: np.dtype) -> tuple[Array, Array]:
 
 
 def turned_towards(model: Model, q: Array, goal: Array) -> Array:
-    """`q` with the whole turns, within the limits, that bring it nearest to `goal`."""
+    """`q` with the whole turns, within the limits, that bring it nearest to `goal`.
+
+    Each angle gains `2 pi k`, for `k = round((goal - q) / 2 pi)` clipped to what the limits allow.
+    """
     turn = 2 * np.pi
     fewest = jnp.ceil(jnp.minimum(model.lower - q, 0) / turn)
     most = jnp.floor(jnp.maximum(model.upper - q, 0) / turn)

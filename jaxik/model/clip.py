@@ -129,3 +129,8 @@ class Clip:
 
     def __repr__(self) -> str:
         return f"Clip({self.name!r}, {self.times.shape[-1]} keys, {self.model!r})"
+
+
+def curves_of(clip: Clip) -> Curves | None:
+    """How the clip passes between its keys; None if all of it goes straight."""
+    return clip._curves

@@ -13,7 +13,7 @@ import numpy as np
 from jaxik._core.arguments import as_array, as_names, expect, is_traced, library
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array, ArrayLike
 from jaxik.model import editing, limits, outline
 from jaxik.model.limits import HOME, LOWER, MOBILITY, UPPER, VELOCITY
 from jaxik.model.parts import KINDS, Link, Loop
@@ -328,7 +328,7 @@ def from_source(
     return Model(tree, frozen, limits.tabulate(tree, ordered))
 
 
-def as_configuration(model: Model, q: Array, what: str = "q") -> Array:
+def as_configuration(model: Model, q: ArrayLike, what: str = "q") -> AnyArray:
     """A caller's configurations (..., nq), as floats."""
     if isinstance(q, dict):
         raise JaxikError(f"{what} must be an array; make one from names with model.configuration({{...}})")

@@ -54,14 +54,14 @@ class Topology:
             self.index(loop.frame), self.index(loop.other)
 
     @cached_property
-    def _digest(self) -> bytes:
+    def digest(self) -> bytes:
         return hashlib.sha256(repr((self.links, self.loops, self.name, self.source)).encode()).digest()
 
     def __hash__(self) -> int:
-        return hash(self._digest)
+        return hash(self.digest)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Topology) and self._digest == other._digest
+        return isinstance(other, Topology) and self.digest == other.digest
 
     def __repr__(self) -> str:
         return f"<topology {self.name!r}>"

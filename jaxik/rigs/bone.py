@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxik._core.arguments import as_finite
 from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.typing import ArrayLike
 from jaxik.model import Joint
-from jaxik.model.parts import _numbers, _unit
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.directions import as_unit
 
 AXES = {"x": (1.0, 0.0, 0.0), "y": (0.0, 1.0, 0.0), "z": (0.0, 0.0, 1.0)}
 _LEAST_STRETCH_MOBILITY = 1e-3
@@ -71,7 +73,8 @@ class Bone:
         if length <= 0:
             raise JaxikError(f"the length {of} must be above zero; move its tail away from its head")
         rolled = rotations.about(AXES["y"], _numbers(roll, 1, f"the roll {of}")[0])
-        quat = rotations.multiply(_unit((1, 0, 0, 0) if quat is None else quat, 4, f"the quaternion {of}"), rolled)
+        unrolled = _numbers(rotations.IDENTITY if quat is None else quat, 4, f"the quaternion {of}")
+        quat = rotations.multiply(as_unit(unrolled, 4, f"the quaternion {of}"), rolled)
         stiffness = _numbers(self.stiffness, 3, f"the stiffness {of}", spread=True)
         if not all(0 <= x < 1 for x in stiffness):
             raise JaxikError(f"the stiffness {of} must be from 0 to below 1; to hold an axis still, lock it")
@@ -127,6 +130,14 @@ class Bone:
         near = dataclasses.replace(self, length=at * self.length, lock=self.lock + "y")
         place = {"head": near._rest_tail.pos, "length": self.length - near.length, "connected": None}
         return near, dataclasses.replace(self, name=name, parent=self.name, lock="xz", limits={"y": limits}, **place)
+
+
+def _numbers(value: ArrayLike, count: int, what: str, *, spread: bool = False) -> tuple[float, ...]:
+    """`count` finite floats; with `spread`, one number stands for them all."""
+    numbers = as_finite(value, (), what)
+    if numbers.shape != (count,) and (numbers.ndim or not (spread or count == 1)):
+        raise JaxikError(f"{what} needs {count} numbers, not {value!r:.80}")
+    return tuple(np.broadcast_to(numbers + 0.0, count).tolist())
 
 
 def _lock(lock: Any, of: str) -> str:

@@ -12,7 +12,7 @@ from jaxik._core.typing import Array
 from jaxik.lanes.program import trace
 from jaxik.model import Model
 from jaxik.spatial import Pose
-from jaxik.tasks import Kin, Residual, Task
+from jaxik.tasks import Kin, Residual, Task, protocol
 from jaxik.tasks.kin import Survey
 
 
@@ -21,7 +21,7 @@ def hoisted(task: Task, model: Model, dtype: np.dtype) -> Task:
     if not isinstance(task, Residual):
         return task
     leaves, structure = jax.tree.flatten((model, task.args))
-    ranks = [*core_ranks(model), *task._field_ranks()["args"]]
+    ranks = [*core_ranks(model), *protocol.argument_ranks(task)]
     cores = [
         jax.ShapeDtypeStruct(np.shape(x)[np.ndim(x) - rank :], jax.typeof(x).dtype)
         for x, rank in zip(leaves, ranks, strict=True)

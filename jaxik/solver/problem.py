@@ -18,7 +18,7 @@ from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.model.model import topology_of
 from jaxik.solver.reader import Reader
-from jaxik.tasks import Reach, Task
+from jaxik.tasks import Reach, Task, protocol
 
 
 def checked(model: Model, tasks: Task | Iterable[Task]) -> tuple[Task, ...]:
@@ -33,7 +33,7 @@ def checked(model: Model, tasks: Task | Iterable[Task]) -> tuple[Task, ...]:
 
 def prepared(model: Model, tasks: Sequence[Task], dtype: np.dtype) -> tuple[Task, ...]:
     """Batched `tasks` as a `Problem` takes them."""
-    return cast(tuple(task._for_model(model) for task in tasks), dtype)
+    return cast(tuple(protocol.for_model(task, model) for task in tasks), dtype)
 
 
 class Point(NamedTuple):
@@ -91,7 +91,7 @@ class Problem:
         self.level = self.term_level[self.term]
         self.inequality = np.array([term.inequality for _, term in terms], bool)[self.term]
         self.weight = self._rows(_product(self.tasks[i].weight, t.weight) * jnp.ones_like(t.value) for i, t in terms)
-        bounds = [self.tasks[i]._tolerances()[term.angular] for i, term in terms]
+        bounds = [protocol.tolerances(self.tasks[i])[term.angular] for i, term in terms]
         self.bounded = np.array([bound is not None for bound in bounds], bool)
         self.tolerance = self._rows(jnp.full(1, np.inf if bound is None else bound, q.dtype) for bound in bounds)
 
@@ -178,7 +178,7 @@ class Problem:
 
         firsts = {int(task): term for term, task in reversed(list(enumerate(self.task)))}
         tests = [
-            self.used[term] & self.tasks[task]._beyond_reach(functools.partial(outside, self.tolerance[term]))
+            self.used[term] & protocol.beyond_reach(self.tasks[task], functools.partial(outside, self.tolerance[term]))
             for task, term in firsts.items()
         ]
         return jnp.array(tests, bool).any()

@@ -13,7 +13,7 @@ from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.model.model import has_variable_geometry
 from jaxik.spatial import Pose, rotations
-from jaxik.tasks import Kin, Task
+from jaxik.tasks import Kin, Task, protocol
 from jaxik.tasks.kin import Survey
 
 
@@ -30,7 +30,7 @@ class Reader:
         self.task = task
         self.q = q
         self._survey = Survey(model, q)
-        self.terms = task._terms(self._survey)
+        self.terms = protocol.terms(task, self._survey)
         self.frames = self._survey.frames
         self.massive = self._survey.massive
 
@@ -116,4 +116,6 @@ class Reader:
 
     def _rows(self, q: Array, pos: Array, quat: Array, center: Array) -> Array:
         kin = Kin(self.model, q, {frame: Pose(pos[i], quat[i]) for i, frame in enumerate(self.frames)}, center)
-        return jnp.concatenate([jnp.zeros(0, q.dtype), *(term.value.astype(q.dtype) for term in self.task._terms(kin))])
+        return jnp.concatenate(
+            [jnp.zeros(0, q.dtype), *(term.value.astype(q.dtype) for term in protocol.terms(self.task, kin))]
+        )

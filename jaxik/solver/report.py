@@ -9,7 +9,7 @@ from jaxik._core.batches import take
 from jaxik.model import Model, limits
 from jaxik.solver.problem import checked
 from jaxik.solver.status import Status, in_words, tally
-from jaxik.tasks import Task
+from jaxik.tasks import Task, protocol
 
 _ADVICE = {
     Status.COMPROMISE: "The tasks conflict: change their weights, or rank them with priority=.",
@@ -52,12 +52,12 @@ def _explain(solution: Outcome, model: Model, tasks: tuple[Task, ...]) -> list[s
     for i, (task, errors) in enumerate(zip(tasks, np.asarray(solution.errors), strict=True)):
         parts = [
             f"{1e3 * error:.4g} {unit} (tolerance {1e3 * bound:.4g})"
-            for error, bound, unit in zip(errors, task._tolerances(), ("mm", "mrad"), strict=True)
+            for error, bound, unit in zip(errors, protocol.tolerances(task), ("mm", "mrad"), strict=True)
             if bound is not None and error > bound
         ]
         if parts or np.isnan(errors).any():
             lines.append(
-                f"  task {i}, {task._label()}, "
+                f"  task {i}, {protocol.label(task)}, "
                 + ("misses by " + " and ".join(parts) if parts else "has no valid error")
             )
     if status == Status.SUCCESS:

@@ -10,7 +10,7 @@ from jaxik._core.arguments import as_array, library
 from jaxik._core.batches import Record
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayField, ArrayLike
 from jaxik.spatial import rotations
 
 ORIGIN = (0.0, 0.0, 0.0)
@@ -29,10 +29,10 @@ class Pose(Record):
     [1.0, -2.0, 0.0]
     """
 
-    pos: Array = data(3)
-    quat: Array = data(4)
+    pos: ArrayField = data(3)
+    quat: ArrayField = data(4)
 
-    def __init__(self, pos: Array = ORIGIN, quat: Array = UNTURNED) -> None:
+    def __init__(self, pos: ArrayLike = ORIGIN, quat: ArrayLike = UNTURNED) -> None:
         if isinstance(quat, list | tuple) and quat is not UNTURNED:
             quat = as_array(quat, (4,), "Pose's quat")
             length = rotations.norm(quat)[..., None]
@@ -41,7 +41,7 @@ class Pose(Record):
         self.__post_init__()  # type: ignore[attr-defined]
 
     @staticmethod
-    def from_matrix(matrix: Array) -> Pose:
+    def from_matrix(matrix: ArrayLike) -> Pose:
         """The pose of a homogeneous matrix (..., 4, 4)."""
         matrix = as_array(matrix, (4, 4), "matrix")
         return Pose(matrix[..., :3, 3], rotations.from_matrix(matrix[..., :3, :3]))
@@ -52,19 +52,20 @@ class Pose(Record):
         return np.broadcast_shapes(self.pos.shape[:-1], self.quat.shape[:-1])
 
     def matrix(self) -> Array:
-        """The homogeneous matrix (..., 4, 4)."""
+        """The homogeneous matrix (..., 4, 4): `[[R, pos], [0, 1]]`."""
         full = self._expanded()
         xp = library(self)
         top = xp.concatenate([rotations.to_matrix(full.quat), full.pos[..., None]], -1)
-        return xp.concatenate([top, xp.broadcast_to(xp.asarray([0, 0, 0, 1], top.dtype), (*self.shape, 1, 4))], -2)
+        bottom = xp.broadcast_to(xp.asarray([0, 0, 0, 1], top.dtype), (*self.shape, 1, 4))
+        return xp.concatenate([top, bottom], -2)
 
     def inverse(self) -> Pose:
-        """`T_b_a` from `T_a_b`."""
+        """`T_b_a` from `T_a_b`: `(-R^T pos, R^T)`."""
         back = rotations.inverse(self.quat)
         return Pose(-rotations.rotate(back, self.pos), back)
 
-    def apply(self, point: Array) -> Array:
-        """The point (..., 3), given in this frame, in the outer one."""
+    def apply(self, point: ArrayLike) -> Array:
+        """The point (..., 3), given in this frame, in the outer one: `pos + R point`."""
         return rotations.add(self.pos, rotations.rotate(self.quat, point))
 
     def __matmul__(self, other: Pose) -> Pose:

@@ -4,17 +4,12 @@ Every function broadcasts over leading axes. Given only NumPy arrays or lists it
 a model keeps float64 and touches no device. None uses a matrix product, which accelerators round coarsely.
 """
 
-import functools
-import inspect
-from collections.abc import Callable
-from typing import Any
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import as_array, library
+from jaxik._core.arguments import library
 from jaxik._core.typing import Array
+from jaxik.spatial.dispatch import numpy_or_jax
 
 __all__ = [
     "about",
@@ -32,38 +27,7 @@ __all__ = [
 ]
 
 IDENTITY = np.array([1.0, 0.0, 0.0, 0.0])
-
-
-def _numpy_or_jax(*cores: tuple[int | None, ...]) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
-    """Give a function arrays of these core shapes and of one kind: NumPy's, or if any is JAX's, all JAX's."""
-
-    def decorate(function: Callable[..., Array]) -> Callable[..., Array]:
-        compiled = jax.jit(function)
-        signature = inspect.signature(function)
-        labels = [f"{function.__name__}'s {name}" for name in signature.parameters]
-
-        @functools.wraps(function)
-        def call(*values: Any, **named: Any) -> Array:
-            values = signature.bind(*values, **named).args if named or len(values) != len(cores) else values
-            arrays = list(map(as_array, map(_floats, values), cores, labels))
-            dtypes = [array.dtype for array in arrays if isinstance(array, jax.Array)]
-            if not dtypes:
-                return function(*arrays)
-            dtype = jnp.result_type(float, *dtypes)  # NumPy constants follow the JAX arrays' precision
-            return compiled(*[array if array.dtype == dtype else array.astype(dtype) for array in arrays])
-
-        return call
-
-    return decorate
-
-
-def _floats(value: Any) -> Array:
-    if isinstance(value, jax.Array):
-        return value
-    if isinstance(value, list | tuple) and any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
-        return jnp.asarray(value)
-    array = np.asarray(value)
-    return array if array.dtype.kind == "f" else array.astype(float)
+_OPPOSED = 16  # [eps]: the sum of two unit vectors is a few eps long by rounding alone, and then has no direction
 
 
 def _components(*arrays: Array) -> list[Array]:
@@ -74,18 +38,25 @@ def _components(*arrays: Array) -> list[Array]:
 
 
 def _series_limit(x: Array) -> float:
-    """Below this square of an angle, four terms of a series are exact to rounding."""
+    """Below this square of an angle, four terms of a series in it are exact to rounding: `t^4 < eps`."""
     return float(jnp.finfo(x.dtype).eps) ** 0.25
 
 
-@_numpy_or_jax((), ())
+@numpy_or_jax((), ())
 def add(a: Array, b: Array) -> Array:
     """The sum of vectors whose batch axes differ in number."""
     xp = library(a)
     return xp.add(*xp.broadcast_arrays(a, b))
 
 
-@_numpy_or_jax((3,), (3,))
+@numpy_or_jax((None,), ())
+def scale(v: Array, factor: Array) -> Array:
+    """Vectors (..., n) times numbers (...) whose batch axes differ in number."""
+    xp = library(v)
+    return xp.multiply(*xp.broadcast_arrays(v, factor[..., None]))
+
+
+@numpy_or_jax((3,), (3,))
 def cross(a: Array, b: Array) -> Array:
     """The cross product of vectors (..., 3)."""
     xp = library(a)
@@ -93,7 +64,7 @@ def cross(a: Array, b: Array) -> Array:
     return xp.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], -1)
 
 
-@_numpy_or_jax((None,))
+@numpy_or_jax((None,))
 def norm(v: Array) -> Array:
     """The length along the last axis, with a zero derivative at zero where the plain formula gives NaN."""
     xp = library(v)
@@ -101,16 +72,19 @@ def norm(v: Array) -> Array:
     return xp.where(square == 0, 0, xp.sqrt(xp.where(square == 0, 1, square)))
 
 
-@_numpy_or_jax((None,))
+@numpy_or_jax((None,))
 def normalize(v: Array) -> Array:
     """A vector or quaternion scaled to unit length; NaN for a zero one."""
     xp = library(v)
     return v * (1 / xp.sqrt((v * v).sum(-1, keepdims=True)))
 
 
-@_numpy_or_jax((4,), (4,))
+@numpy_or_jax((4,), (4,))
 def multiply(a: Array, b: Array) -> Array:
-    """The product `a b`: `R_x_z = multiply(R_x_y, R_y_z)`."""
+    """The product `a b`: `R_x_z = multiply(R_x_y, R_y_z)`.
+
+    It is Hamilton's: `(s, u) (t, v) = (s t - u . v, s v + t u + u x v)`.
+    """
     xp = library(a)
     aw, ax, ay, az, bw, bx, by, bz = _components(a, b)
     w = aw * bw - ax * bx - ay * by - az * bz
@@ -120,14 +94,15 @@ def multiply(a: Array, b: Array) -> Array:
     return xp.stack([w, x, y, z], -1)
 
 
-@_numpy_or_jax((4,))
+@numpy_or_jax((4,))
 def inverse(quat: Array) -> Array:
-    """The inverse of a unit quaternion."""
+    """The inverse of a unit quaternion `(w, v)`: its conjugate `(w, -v)`."""
     xp = library(quat)
     return xp.concatenate([quat[..., :1], -quat[..., 1:]], -1)
 
 
 def _matrix_rows(w: Array, x: Array, y: Array, z: Array) -> list[list[Array]]:
+    """`R = I + 2 w [v]x + 2 [v]x^2`, with `[v]x` the cross-product matrix of `v = (x, y, z)`."""
     x2 = x + x
     y2 = y + y
     z2 = z + z
@@ -138,25 +113,28 @@ def _matrix_rows(w: Array, x: Array, y: Array, z: Array) -> list[list[Array]]:
     ]
 
 
-@_numpy_or_jax((4,), (3,))
+@numpy_or_jax((4,), (3,))
 def rotate(quat: Array, v: Array) -> Array:
-    """The vector `v` (..., 3) turned by a unit quaternion."""
+    """The vector `v` (..., 3) turned by a unit quaternion: `R(quat) v`."""
     xp = library(quat)
     # By the matrix, since turning several sparse vectors by one quaternion then shares nearly all the work.
     *parts, x, y, z = _components(quat, v)
     return xp.stack([a * x + b * y + c * z for a, b, c in _matrix_rows(*parts)], -1)
 
 
-@_numpy_or_jax((4,))
+@numpy_or_jax((4,))
 def to_matrix(quat: Array) -> Array:
-    """The rotation matrix (..., 3, 3) of a unit quaternion."""
+    """The rotation matrix (..., 3, 3) of a unit quaternion `(w, v)`: `I + 2 w [v]x + 2 [v]x^2`."""
     xp = library(quat)
     return xp.stack([xp.stack(row, -1) for row in _matrix_rows(*_components(quat))], -2)
 
 
-@_numpy_or_jax((3, 3))
+@numpy_or_jax((3, 3))
 def from_matrix(matrix: Array) -> Array:
-    """The unit quaternion of a rotation matrix (..., 3, 3), from its best conditioned form (Shepperd, 1978)."""
+    """The unit quaternion of a rotation matrix (..., 3, 3), from its best conditioned form (Shepperd, 1978).
+
+    Sums of the entries give `4 c quat` for each component `c`. The signs of the diagonal pick one with `|c| >= 1/2`.
+    """
     xp = library(matrix)
     xx, xy, xz, yx, yy, yz, zx, zy, zz = _components(matrix.reshape((*matrix.shape[:-2], 9)))
     from_w = xp.stack([1 + xx + yy + zz, zy - yz, xz - zx, yx - xy], -1)
@@ -168,25 +146,28 @@ def from_matrix(matrix: Array) -> Array:
     return normalize(xp.where((zz < 0)[..., None], x_or_y, z_or_w))
 
 
-@_numpy_or_jax((3,), ())
+@numpy_or_jax((3,), ())
 def about(axis: Array, angle: Array) -> Array:
-    """The turn by `angle` (...) [rad] about the unit `axis` (..., 3)."""
+    """The turn by `angle` (...) [rad] about the unit `axis` (..., 3): `(cos(angle/2), axis sin(angle/2))`."""
     xp = library(axis)
     x, y, z, half = _components(axis, angle[..., None] / 2)
     sine = xp.sin(half)
     return xp.stack(xp.broadcast_arrays(xp.cos(half), x * sine, y * sine, z * sine), -1)
 
 
+@numpy_or_jax((3,))
 def from_rpy(rpy: Array) -> Array:
-    """The turn by roll, pitch and yaw (..., 3) [rad] about the fixed x, y and z axes, as in URDF."""
-    angles = as_array(_floats(rpy), (3,), "rpy")
-    roll, pitch, yaw = (about(axis, angles[..., i]) for i, axis in enumerate(np.eye(3, dtype=angles.dtype)))
+    """The turn by roll, pitch and yaw (..., 3) [rad] about the fixed x, y and z axes, as in URDF: `Rz Ry Rx`."""
+    roll, pitch, yaw = (about(axis, rpy[..., i]) for i, axis in enumerate(np.eye(3, dtype=rpy.dtype)))
     return multiply(yaw, multiply(pitch, roll))
 
 
-@_numpy_or_jax((3,))
+@numpy_or_jax((3,))
 def exp(rotvec: Array) -> Array:
-    """The unit quaternion of a rotation vector (..., 3) [rad]."""
+    """The unit quaternion of a rotation vector (..., 3) [rad].
+
+    With the half angle `h = |rotvec| / 2` it is `(cos h, rotvec sin(h) / 2h)`, and near zero their series in `t = h^2`.
+    """
     xp = library(rotvec)
     t = (rotvec * rotvec).sum(-1, keepdims=True) / 4
     small = t < _series_limit(t)
@@ -196,9 +177,12 @@ def exp(rotvec: Array) -> Array:
     return xp.concatenate([cosine, rotvec * (sinc / 2)], -1)
 
 
-@_numpy_or_jax((4,))
+@numpy_or_jax((4,))
 def log(quat: Array) -> Array:
-    """The rotation vector (..., 3) [rad], at most pi long, of a quaternion of any non-zero length."""
+    """The rotation vector (..., 3) [rad], at most pi long, of a quaternion of any non-zero length.
+
+    For `(w, v)` with `w >= 0` it is `2 atan2(|v|, w) v / |v|`, and near zero the series of that in `t = |v|^2 / w^2`.
+    """
     xp = library(quat)
     w = quat[..., :1]
     v = quat[..., 1:]
@@ -207,36 +191,38 @@ def log(quat: Array) -> Array:
     square = (v * v).sum(-1, keepdims=True)
     small = square < _series_limit(w) * w * w
     length = xp.sqrt(xp.where(small, 1, square))
-    scale = 1 / xp.where(small, w, length)
-    t = square * scale * scale
+    reciprocal = 1 / xp.where(small, w, length)
+    t = square * reciprocal * reciprocal
     angle = xp.where(small, 1 - t * (1 / 3 - t * (1 / 5 - t * (1 / 7))), xp.arctan2(length, w))
-    return v * (2 * sign * angle * scale)
+    return v * (2 * sign * angle * reciprocal)
 
 
-@_numpy_or_jax((3,))
+@numpy_or_jax((3,))
 def perpendicular(v: Array) -> Array:
-    """Some unit vector at right angles to the non-zero `v` (..., 3)."""
+    """Some unit vector at right angles to the non-zero `v` (..., 3): along `z x v`, or `x x v` if that is longer."""
     xp = library(v)
     x, y, z = _components(v)
     zero = xp.zeros_like(x)
     return normalize(xp.where((abs(x) > abs(z))[..., None], xp.stack([-y, x, zero], -1), xp.stack([zero, -z, y], -1)))
 
 
-@_numpy_or_jax((3,), (3,))
+@numpy_or_jax((3,), (3,))
 def between(a: Array, b: Array) -> Array:
-    """The least turn that takes the unit vector `a` to the unit vector `b`; a half turn where they are opposed."""
+    """The least turn that takes the unit vector `a` to the unit vector `b`; a half turn where they are opposed.
+
+    It is `(1 + a . b, a x b)`, normalised. Written with `m = a + b`, as `(|m|^2 / 2, a x m)`, it keeps its digits where
+    the two are nearly opposed.
+    """
     xp = library(a)
     a, b = xp.broadcast_arrays(a, b)
     middle = a + b
     square = (middle * middle).sum(-1, keepdims=True)
-    opposed = square < (16 * float(xp.finfo(square.dtype).eps)) ** 2
+    opposed = square < (_OPPOSED * float(xp.finfo(square.dtype).eps)) ** 2
     axis = xp.where(opposed, perpendicular(a), cross(a, middle))
     return normalize(xp.concatenate([square / 2, axis], -1))
 
 
-@_numpy_or_jax((4,), (4,), ())
+@numpy_or_jax((4,), (4,), ())
 def slerp(a: Array, b: Array, fraction: Array) -> Array:
-    """The rotation `fraction` (...) of the way from `a` to `b`, along the short arc."""
-    xp = library(a)
-    turn, fraction = xp.broadcast_arrays(log(multiply(inverse(a), b)), fraction[..., None])
-    return multiply(a, exp(fraction * turn))
+    """The rotation `fraction` (...) of the way from `a` to `b`, along the short arc: `a exp(fraction log(a^-1 b))`."""
+    return multiply(a, exp(scale(log(multiply(inverse(a), b)), fraction)))

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 
 from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayField, OptionalField
 from jaxik.spatial import rotations
 from jaxik.tasks.kin import Kin
 from jaxik.tasks.task import Task, Term, located
@@ -19,11 +19,12 @@ class Align(Task):
     """Turn `frame`'s own `axis` (..., 3) along `direction` (..., 3), given in the world or the frame `relative_to`."""
 
     frame: str = static()
-    direction: Array = data(3)
-    axis: Array = data(3, default=(0.0, 0.0, 1.0), kw_only=True)
+    direction: ArrayField = data(3)
+    axis: ArrayField = data(3, default=(0.0, 0.0, 1.0), kw_only=True)
     relative_to: str | None = static(default=None, kw_only=True)
 
     def _terms(self, kin: Kin) -> list[Term]:
+        """`r = misalignment(direction, R axis)`, for the frame's rotation `R`."""
         axis = rotations.rotate(kin.pose(self.frame, self.relative_to).quat, self.axis)
         return [Term(misalignment(self.direction, axis), angular=True)]
 
@@ -36,12 +37,14 @@ class LookAt(Task):
     """
 
     frame: str = static()
-    pos: Array = data(3)
-    axis: Array = data(3, default=(0.0, 0.0, 1.0), kw_only=True)
-    point: Array = data(3, default=None, kw_only=True)
+    pos: ArrayField = data(3)
+    axis: ArrayField = data(3, default=(0.0, 0.0, 1.0), kw_only=True)
+    point: OptionalField = data(3, default=None, kw_only=True)
     relative_to: str | None = static(default=None, kw_only=True)
 
     def _terms(self, kin: Kin) -> list[Term]:
+        """`r = misalignment(pos - p, R axis)`, for the eye `p` and the frame's rotation `R`."""
         axis = rotations.rotate(kin.pose(self.frame, self.relative_to).quat, self.axis)
         sight = self.pos - located(kin, self.frame, self.point, self.relative_to)
-        return [Term(misalignment(jnp.where((sight * sight).sum() == 0, axis, sight), axis), angular=True)]
+        wanted = jnp.where((sight * sight).sum() == 0, axis, sight)
+        return [Term(misalignment(wanted, axis), angular=True)]

@@ -1,6 +1,6 @@
 """Tasks on joint values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import numpy as np
 from jaxik._core.arguments import as_array, as_names
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, replace, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayField, NamesField, OptionalField
 from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.model.model import joint_coordinates
@@ -18,8 +18,8 @@ from jaxik.tasks.kin import Kin
 from jaxik.tasks.task import Task, Term
 
 
-def _joint_terms(kin: Kin, goal: Array, joints: Any, weights: Array = None) -> list[Term]:
-    """The way from `goal` (nq,) to the configuration in these joints, with lengths and angles apart."""
+def _joint_terms(kin: Kin, goal: Array, joints: Iterable[str], weights: Array | None = None) -> list[Term]:
+    """`r = difference(goal, q)` in these joints, for a `goal` (nq,): a term of lengths, and one of angles."""
     tree = kin.model.topology
     error = space.difference(tree, goal, kin.q)
     chosen = tree.coordinates(tree.slot(name).frame for name in joints)
@@ -40,7 +40,7 @@ class JointTarget(Task):
     _preference: ClassVar[bool] = True
 
     def _check(self) -> None:
-        Task._check(self)
+        super()._check()
         if not isinstance(self.values, Mapping):
             raise JaxikError("JointTarget takes values by joint name; for a whole configuration, use Posture")
         self.__dict__["values"] = {
@@ -77,15 +77,15 @@ class Posture(Task):
         joint_weight: A weight (..., nv) for each velocity coordinate.
     """
 
-    q: Array = data(None)
-    joints: Any = static(default=None, kw_only=True)
-    joint_weight: Array = data(None, default=None, kw_only=True)
+    q: ArrayField = data(None)
+    joints: NamesField = static(default=None, kw_only=True)
+    joint_weight: OptionalField = data(None, default=None, kw_only=True)
     priority: float = static(default=1000, kw_only=True)
 
     _preference: ClassVar[bool] = True
 
     def _check(self) -> None:
-        Task._check(self)
+        super()._check()
         if self.joints is not None:
             self.__dict__["joints"] = as_names(self.joints)
 

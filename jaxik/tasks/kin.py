@@ -37,7 +37,7 @@ class Kin:
 
 
 class Survey(Kin):
-    """Stands in for a `Kin`, to learn what a task reads."""
+    """Stands in for a `Kin`, to learn what a task reads. Its poses are valid and mean nothing."""
 
     def __init__(self, model: Model, q: Array) -> None:
         self.model = model

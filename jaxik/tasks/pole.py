@@ -3,10 +3,14 @@
 import jax.numpy as jnp
 
 from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import ArrayField, OptionalField
 from jaxik.spatial import rotations
 from jaxik.tasks.kin import Kin
 from jaxik.tasks.task import Task, Term, located
+
+# The product of the sines of the pole and the facing direction, each from the line, below which rounding decides the
+# angle between them: about 100 eps in float32.
+_ON_THE_LINE = 1e-5
 
 
 @pytree
@@ -24,11 +28,12 @@ class Pole(Task):
 
     frame: str = static()
     tip: str = static()
-    pos: Array = data(3)
-    angle: Array = data(default=0.0, kw_only=True)
-    point: Array = data(3, default=None, kw_only=True)
+    pos: ArrayField = data(3)
+    angle: ArrayField = data(default=0.0, kw_only=True)
+    point: OptionalField = data(3, default=None, kw_only=True)
 
     def _terms(self, kin: Kin) -> list[Term]:
+        """`r = atan2(|l| l . (p x f), (l x p) . (l x f))`: the angle about the line `l`, from the pole `p` to `f`."""
         root = kin.pose(self.frame)
         line = located(kin, self.tip, self.point) - root.pos
         local = jnp.stack([jnp.cos(self.angle), 0 * self.angle, jnp.sin(self.angle)]).astype(line.dtype)
@@ -36,6 +41,6 @@ class Pole(Task):
         to_pole = self.pos - root.pos
         cosine = (rotations.cross(line, to_pole) * rotations.cross(line, facing)).sum(keepdims=True)
         sine = (line * rotations.cross(to_pole, facing)).sum(keepdims=True) * rotations.norm(line)
-        noise = 1e-5 * (line * line).sum() * rotations.norm(to_pole)
+        noise = _ON_THE_LINE * (line * line).sum() * rotations.norm(to_pole)
         undefined = sine * sine + cosine * cosine <= noise * noise
         return [Term(jnp.arctan2(jnp.where(undefined, 0, sine), jnp.where(undefined, 1, cosine)), angular=True)]

@@ -1,19 +1,17 @@
 """Bring a frame to a position, an orientation, or both."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayLike, Field, OptionalField
 from jaxik.spatial import Pose, rotations
 from jaxik.tasks.align import misalignment
 from jaxik.tasks.kin import Kin
-from jaxik.tasks.task import Task, Term, located, per_axis
+from jaxik.tasks.task import ReachTest, Task, Term, located
 
 _AXES = ("world", "target", "frame")
 _ALL = (True, True, True)
@@ -38,19 +36,19 @@ class Reach(Task):
     """
 
     frame: str = static()
-    pos: Array = data(3, default=None)
-    quat: Array = data(4, default=None)
+    pos: OptionalField = data(3, default=None)
+    quat: OptionalField = data(4, default=None)
     pose: Pose | None = dataclasses.field(default=None, kw_only=True)
-    point: Array = data(3, default=None, kw_only=True)
+    point: OptionalField = data(3, default=None, kw_only=True)
     relative_to: str | None = static(default=None, kw_only=True)
-    pos_weight: Array = data(default=None, kw_only=True)
-    rot_weight: Array = data(default=None, kw_only=True)
+    pos_weight: OptionalField = data(3, default=None, kw_only=True, scalar=True)
+    rot_weight: OptionalField = data(3, default=None, kw_only=True, scalar=True)
     axes: str = static(default="world", kw_only=True)
-    pos_mask: Any = static(default=_ALL, kw_only=True)
-    rot_mask: Any = static(default=_ALL, kw_only=True)
+    pos_mask: Field[tuple[bool, ...], ArrayLike] = static(default=_ALL, kw_only=True)
+    rot_mask: Field[tuple[bool, ...], ArrayLike] = static(default=_ALL, kw_only=True)
 
     def _check(self) -> None:
-        Task._check(self)
+        super()._check()
         values = self.__dict__
         if self.pose is not None:
             if not isinstance(self.pose, Pose) or self.pos is not None or self.quat is not None:
@@ -64,13 +62,9 @@ class Reach(Task):
             if values[name] is not _ALL and np.shape(values[name]) != (3,):
                 raise JaxikError(f"{name} must be three booleans; for a batch of masks, use per-axis weights")
             values[name] = tuple(map(bool, values[name]))
-        for name in "pos_weight", "rot_weight":
-            per_axis(values[name], name)
-
-    def _field_ranks(self) -> dict[str, int]:
-        return {"pos_weight": 1, "rot_weight": 1}
 
     def _terms(self, kin: Kin) -> list[Term]:
+        """`r = p - pos` and `r = log(R R_goal^T)` for the point `p` and the frame's rotation `R`, in the `axes`."""
         turn = kin.pose(self.frame, self.relative_to).quat
         terms = []
         if self.pos is not None and any(self.pos_mask):
@@ -80,22 +74,23 @@ class Reach(Task):
             elif self.axes == "target" and self.quat is not None:
                 error = rotations.rotate(rotations.inverse(rotations.normalize(self.quat)), error)
             kept = np.flatnonzero(self.pos_mask)
-            terms.append(Term(error[kept], self.pos_weight[kept] if np.ndim(self.pos_weight) else self.pos_weight))
+            weight = self.pos_weight
+            terms.append(Term(error[kept], weight[kept] if weight is not None and np.ndim(weight) else weight))
         if self.quat is not None and any(self.rot_mask):
-            terms.append(Term(self._rotation_error(turn), self.rot_weight, angular=True))
+            terms.append(Term(self._rotation_error(turn, self.quat), self.rot_weight, angular=True))
         return terms
 
-    def _rotation_error(self, turn: Array) -> Array:
-        """The rotation vector from the target to the frame, which is the same in the axes of either."""
-        back = rotations.inverse(self.quat)
+    def _rotation_error(self, turn: Array, goal: Array) -> Array:
+        """The rotation vector from the goal to the frame, which is the same in the axes of either."""
+        back = rotations.inverse(goal)
         difference = rotations.multiply(turn, back) if self.axes == "world" else rotations.multiply(back, turn)
         if sum(self.rot_mask) > 1:
             return rotations.log(difference)
         axis = jnp.asarray(self.rot_mask, turn.dtype)
-        wanted = rotations.rotate(rotations.normalize(self.quat), axis) if self.axes == "world" else axis
+        wanted = rotations.rotate(rotations.normalize(goal), axis) if self.axes == "world" else axis
         return misalignment(wanted, rotations.rotate(rotations.normalize(difference), wanted))
 
-    def _beyond_reach(self, outside: Callable[[str, Array, Array], Array]) -> Array:
+    def _beyond_reach(self, outside: ReachTest) -> Array | bool:
         if self.pos is None or self.relative_to or not all(self.pos_mask):
             return False
         return outside(self.frame, self.point, self.pos) & (self.pos_weight is None or jnp.all(self.pos_weight != 0))

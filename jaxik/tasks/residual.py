@@ -10,7 +10,7 @@ from jaxik._core.arguments import as_array
 from jaxik._core.batches import core_ranks
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import ArrayLike
 from jaxik.tasks.kin import Kin
 from jaxik.tasks.task import Task, Term
 
@@ -28,7 +28,7 @@ class Residual(Task):
     >>> batch = Residual(height_error, [0.2, 0.3, 0.4], ranks=[0])
     """
 
-    function: Callable[..., Array] = static()
+    function: Callable[..., Any] = static()
     args: tuple[Any, ...] = ()
     ranks: tuple[int | None, ...] = static(default=())
     inequality: bool = static(default=False)
@@ -36,14 +36,14 @@ class Residual(Task):
 
     def __init__(
         self,
-        function: Callable[..., Array],
+        function: Callable[..., Any],
         *args: Any,
         ranks: Sequence[int | None] | int | None = None,
         inequality: bool = False,
         angular: bool = False,
-        weight: Array = None,
+        weight: ArrayLike | None = None,
         priority: float = 0,
-        tolerance: Any = None,
+        tolerance: ArrayLike | None = None,
     ) -> None:
         ranks = tuple(ranks) if isinstance(ranks, Sequence) else (ranks,) * len(args)
         if not callable(function) or len(ranks) != len(args):

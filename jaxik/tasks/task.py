@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import as_array, as_pair
+from jaxik._core.arguments import as_pair
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, OptionalField, ToleranceField
 from jaxik.model import Model
 from jaxik.tasks.kin import Kin
 
-DEFAULT_TOLERANCE = (1e-4, 1e-3)  # [m], [rad]
+# [m], [rad]: about the repeatability of an industrial arm, and well above float32's rounding at its size.
+DEFAULT_TOLERANCE = (1e-4, 1e-3)
+
+Bound: TypeAlias = Array | float | None
+# `outside(frame, point, goal)`: whether a frame certainly cannot take its `point`, or its origin, to a world `goal`.
+ReachTest: TypeAlias = Callable[[str, Array | None, Array], Array]
 
 
 class Term(NamedTuple):
@@ -28,7 +33,7 @@ class Term(NamedTuple):
     """
 
     value: Array
-    weight: Array = None
+    weight: Array | None = None
     angular: bool = False
     inequality: bool = False
 
@@ -44,32 +49,28 @@ class Task:
             None is 0.1 mm and 1 mrad. With `inf` the task is a preference, which only has to settle.
     """
 
-    weight: Array = data(default=None, kw_only=True)
+    weight: OptionalField = data(default=None, kw_only=True)
     priority: float = static(default=0, kw_only=True)
-    tolerance: Any = data(default=None, kw_only=True, tuples=True)
+    tolerance: ToleranceField = data(default=None, kw_only=True, tuples=True)
 
-    _preference: ClassVar[bool] = False  # whether it has no tolerance by default
+    # What a kind of task overrides. The module `protocol` says what each means, and calls it for other packages.
+    _preference: ClassVar[bool] = False
 
     def _terms(self, kin: Kin) -> list[Term]:
-        """The residual at the configuration that `kin` shows. Weights must not depend on that."""
         raise NotImplementedError
 
     def _for_model(self, model: Model) -> Task:
-        """This task, still batched, checked against `model` and in the form that `_terms` expects."""
         return self
 
-    def _beyond_reach(self, outside: Callable[[str, Array, Array], Array]) -> Array:
-        """Whether it certainly cannot be met, given the test `outside(frame, local point or None, world goal)`."""
+    def _beyond_reach(self, outside: ReachTest) -> Array | bool:
         return False
 
-    def _tolerances(self) -> tuple[Any, Any]:
-        """The bounds on the linear and the angular error; None where there is none."""
+    def _tolerances(self) -> tuple[Bound, Bound]:
         if self.tolerance is None:
             return (None, None) if self._preference else DEFAULT_TOLERANCE
         return as_pair(self.tolerance)
 
     def _label(self) -> str:
-        """Its name in a report."""
         frame = getattr(self, "frame", None)
         return type(self).__name__ + (f'("{frame}")' if frame else "")
 
@@ -80,12 +81,7 @@ class Task:
             raise JaxikError(f"priority must be one plain number, not {self.priority!r}: it is compiled in")
 
 
-def per_axis(weight: Any, what: str) -> Array:
-    """A weight that is one number, or ends in an axis of 3."""
-    return weight if weight is None or np.ndim(weight) == 0 else as_array(weight, (3,), what)
-
-
-def located(kin: Kin, frame: str, point: Array, relative_to: str | None = None) -> Array:
+def located(kin: Kin, frame: str, point: Array | None, relative_to: str | None = None) -> Array:
     """Where a frame's `point`, or its origin for None, is."""
     pose = kin.pose(frame, relative_to)
     return pose.pos if point is None else pose.apply(jnp.asarray(point, pose.pos.dtype))

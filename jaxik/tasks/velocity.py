@@ -1,20 +1,18 @@
 """Velocity commands, which have no goal pose. Only a `Tracker` follows them."""
 
-from typing import Any
-
 import jax.numpy as jnp
 
 from jaxik._core.arguments import as_array, as_names
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayField, NamesField, OptionalField
 from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.spatial import rotations
 from jaxik.tasks.joints import Posture
 from jaxik.tasks.kin import Kin
 from jaxik.tasks.reach import Reach
-from jaxik.tasks.task import Task, Term, located, per_axis
+from jaxik.tasks.task import Task, Term, located
 
 _AXES = ("world", "frame")
 
@@ -24,7 +22,6 @@ class Command(Task):
     """A task on velocity. For one step, it is the task of arriving where that velocity leads."""
 
     def _after(self, kin: Kin, dt: Array) -> Task:
-        """The task that holds after following this one for `dt` [s] from the configuration that `kin` shows."""
         raise NotImplementedError
 
     def _terms(self, kin: Kin) -> list[Term]:
@@ -48,31 +45,31 @@ class Velocity(Command):
     """
 
     frame: str = static()
-    linear: Array = data(3, default=None)
-    angular: Array = data(3, default=None)
-    point: Array = data(3, default=None, kw_only=True)
+    linear: OptionalField = data(3, default=None)
+    angular: OptionalField = data(3, default=None)
+    point: OptionalField = data(3, default=None, kw_only=True)
     relative_to: str | None = static(default=None, kw_only=True)
     axes: str = static(default="world", kw_only=True)
-    pos_weight: Array = data(default=None, kw_only=True)
-    rot_weight: Array = data(default=None, kw_only=True)
+    pos_weight: OptionalField = data(3, default=None, kw_only=True, scalar=True)
+    rot_weight: OptionalField = data(3, default=None, kw_only=True, scalar=True)
 
     def _check(self) -> None:
-        Task._check(self)
+        super()._check()
         if self.linear is None and self.angular is None:
             raise JaxikError(f"{self._label()} commands nothing; give it linear=, angular= or both")
         if self.axes not in _AXES:
             raise unknown("axes", self.axes, _AXES)
-        per_axis(self.pos_weight, "pos_weight"), per_axis(self.rot_weight, "rot_weight")
-
-    def _field_ranks(self) -> dict[str, int]:
-        return {"pos_weight": 1, "rot_weight": 1}
 
     def _after(self, kin: Kin, dt: Array) -> Task:
+        """The goal `(p + linear dt, exp(angular dt) R)`.
+
+        In the frame's own axes the motion is a screw. With `s = linear dt` and `w = angular dt`, the chord of its arc
+        is `R exp(w / 2) (s + w x (w x s) / 24)`, to third order in `w`.
+        """
         pos = located(kin, self.frame, self.point, self.relative_to)
         quat = kin.pose(self.frame, self.relative_to).quat
         shift, turn = (jnp.zeros_like(pos) if rate is None else rate * dt for rate in (self.linear, self.angular))
         if self.axes == "frame":
-            # The axes turn along the way, so the frame follows an arc, whose chord this is.
             half = rotations.exp(turn / 2)
             across = rotations.cross(turn, rotations.cross(turn, shift)) / 24
             shift = rotations.rotate(rotations.multiply(quat, half), shift + across)
@@ -96,11 +93,11 @@ class Velocity(Command):
 class JointVelocity(Command):
     """Move the joints at `velocity` (..., nv) [rad/s or m/s]. Only those named in `joints` count; by default all."""
 
-    velocity: Array = data(None)
-    joints: Any = static(default=None, kw_only=True)
+    velocity: ArrayField = data(None)
+    joints: NamesField = static(default=None, kw_only=True)
 
     def _check(self) -> None:
-        Task._check(self)
+        super()._check()
         if self.joints is not None:
             self.__dict__["joints"] = as_names(self.joints)
 

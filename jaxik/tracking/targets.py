@@ -15,7 +15,7 @@ from jaxik.kinematics import chain, space
 from jaxik.model import Model
 from jaxik.solver.problem import Problem
 from jaxik.spatial import Pose, rotations
-from jaxik.tasks import Kin, Posture, Task
+from jaxik.tasks import Kin, Posture, Task, protocol
 from jaxik.tasks.velocity import Command
 from jaxik.tracking.correction import lengths
 from jaxik.tracking.state import Memory
@@ -44,7 +44,7 @@ def pose_problem(model: Model, targets: Targets, q: Array, dt: Array, joints: An
         frames = sorted(model.topology.index(name) for name in named if name is not None)
         poses = chain.Chain(model, q, frames)
         kin = Kin(model, q, {frame: poses.pose(frame) for frame in frames}, None)
-        tasks = tuple(task._after(kin, dt) if isinstance(task, Command) else task for task in tasks)
+        tasks = tuple(protocol.after(task, kin, dt) if isinstance(task, Command) else task for task in tasks)
     return Problem(model, (*tasks, *_reserve(model)), q, joints)
 
 
@@ -139,7 +139,9 @@ def check_velocity(model: Model, task: Task, velocity: Array) -> None:
     has = {name for name in ("pos", "quat", "direction") if getattr(task, name, None) is not None}
     sizes = (model.nv,) if isinstance(task, Posture) else (3, 6) if has == {"pos"} else (6,) if has else ()
     if not sizes:
-        raise JaxikError(f"{task._label()} has no goal that takes a velocity; pass None for it, to have one estimated")
+        raise JaxikError(
+            f"{protocol.label(task)} has no goal that takes a velocity; pass None for it, to have one estimated"
+        )
     if velocity.shape[-1] not in sizes:
         wanted = " or ".join(f"(..., {size})" for size in sizes)
-        raise JaxikError(f"the velocity of {task._label()} must have shape {wanted}, not {velocity.shape}")
+        raise JaxikError(f"the velocity of {protocol.label(task)} must have shape {wanted}, not {velocity.shape}")

@@ -20,7 +20,7 @@ from jaxik.solver import Status
 from jaxik.solver.problem import checked
 from jaxik.solver.solve import solve
 from jaxik.spatial import rotations
-from jaxik.tasks import Task
+from jaxik.tasks import Task, protocol
 from jaxik.trajectory import goals, holding, problems, spline
 from jaxik.trajectory.planner import Pace, Plan, snapped
 from jaxik.trajectory.problems import Rules
@@ -117,7 +117,10 @@ def _track(rules: Rules, tasks: tuple[Task, ...], count: int, per_leg: int, firs
     avoid = [] if rules.body is None else [Avoid(rules.body, rules.scene, rules.margin + _SPARE, priority=0)]
 
     def advance(q: Array, place: Array) -> tuple[Array, tuple[Array, Array]]:
-        here = [task if task._preference else replace(task, tolerance=_TIGHT) for task in _between(tasks, count, place)]
+        here = [
+            task if protocol.is_preference(task) else replace(task, tolerance=_TIGHT)
+            for task in _between(tasks, count, place)
+        ]
         found = solve(rules.model, here + avoid, q, iterations=30)
         return found.q, (found.q, found.iterations)
 

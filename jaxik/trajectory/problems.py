@@ -21,7 +21,7 @@ from jaxik.collision.queries import nearest, require_body
 from jaxik.model import Model
 from jaxik.model.model import topology_of
 from jaxik.solver.problem import checked
-from jaxik.tasks import Task
+from jaxik.tasks import Task, protocol
 
 
 @pytree
@@ -77,9 +77,9 @@ def rules(model: Model, body: Body | None, scene: Scene | Iterable[Scene] | None
         raise JaxikError("a scene needs a body to collide with; pass body=collision.Body.from_model(model)")
     body = body if body is None or require_body(body).checks else None
     for task in (hold := checked(model, hold)):
-        if task._tolerances() == (None, None):
+        if protocol.tolerances(task) == (None, None):
             raise JaxikError(
-                f"{task._label()} has no tolerance to hold; give it one, or make it a cost with costs.tasks"
+                f"{protocol.label(task)} has no tolerance to hold; give it one, or make it a cost with costs.tasks"
             )
     return Rules(model, body, as_scene(scene), margin, hold)
 

@@ -15,8 +15,8 @@ from jaxik import lanes
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
 from jaxik.collision import proximity, queries
-from jaxik.collision.body import Body
-from jaxik.collision.obstacles import Scene
+from jaxik.collision.body import Body, bounding_spheres, checked_parts
+from jaxik.collision.obstacles import Scene, grids_of
 from jaxik.collision.queries import Contact
 from jaxik.kinematics.chain import origins
 from jaxik.model import Model
@@ -96,7 +96,7 @@ def _speeds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
 
     motions = {frame: motion(frame) for frame in tree.drives}
     shares: list[dict[int, Array]] = []  # for each part, the speed that each joint above it can give it
-    for part, bound in zip(body._parts, body._bounds, strict=True):
+    for part, bound in bounding_spheres(body):
         lever = rotations.norm(bound[:3]) + bound[3]
         share = {}
         for frame in reversed(tree.lineage([tree.index(part.frame)])):
@@ -106,9 +106,10 @@ def _speeds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
                 lever = lever + slid
             lever += offsets[frame]
         shares.append(share)
-    slope = jnp.stack([zero + 1, *(grid.slope for grid in scene._grids)]).max()
-    speeds = [slope * sum(shares[i].values(), zero) for i in body._exposed]
+    slope = jnp.stack([zero + 1, *(grid.slope for grid in grids_of(scene))]).max()
+    exposed, pairs = checked_parts(body)
+    speeds = [slope * sum(shares[i].values(), zero) for i in exposed]
     # A joint that carries both parts of a pair does not change their distance.
-    for a, b in ((shares[i], shares[j]) for i, j in body._pairs):
+    for a, b in ((shares[i], shares[j]) for i, j in pairs):
         speeds.append(sum(((a | b)[frame] for frame in sorted(a.keys() ^ b.keys())), zero))
     return jnp.stack(speeds)

@@ -13,7 +13,7 @@ from jaxik.character import FeetInfo, Leg
 from jaxik.kinematics import fk, manipulability, sample
 from jaxik.model import Model
 from jaxik.solver import solve
-from jaxik.tasks import Reach, Task
+from jaxik.tasks import Reach, Task, protocol
 from jaxik.viz.drawing import CONTACT, TARGET, configurations
 
 _PLANES = ("xy", "xz", "yz")
@@ -62,7 +62,7 @@ def plot_errors(
         raise JaxikError(f"errors must have the shape (n, tasks, 2), not {errors.shape}; index one robot of the batch")
     labels = [f"task {i}" for i in range(errors.shape[1])]
     if tasks is not None:
-        labels = [task._label() for task in (tasks if isinstance(tasks, Iterable) else [tasks])]
+        labels = [protocol.label(task) for task in (tasks if isinstance(tasks, Iterable) else [tasks])]
     if len(labels) != errors.shape[1]:
         raise JaxikError(f"these are the errors of {errors.shape[1]} tasks, not {len(labels)}")
     axes = _panels(ax, 2, 2, (4, 3))

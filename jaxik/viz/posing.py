@@ -14,7 +14,7 @@ from jaxik.model import Model
 from jaxik.model.parts import KINDS
 from jaxik.solver import Status, solve
 from jaxik.spatial import Pose, rotations
-from jaxik.tasks import Reach, Task
+from jaxik.tasks import Reach, Task, protocol
 from jaxik.tracking import Tracker
 from jaxik.viz.stage import Stage
 
@@ -98,7 +98,7 @@ class Posing:
                 "invalid target" if info.held else "on target" if info.on_target else stopped if resting else "moving"
             )
             rows = [
-                (getattr(task, "frame", task._label()), *(f"{1e3 * x:.1f}" for x in error))
+                (getattr(task, "frame", protocol.label(task)), *(f"{1e3 * x:.1f}" for x in error))
                 for task, error in zip(self.tasks, info.errors, strict=True)
             ]
             self._status.content = note(display.table(word, ("task", "mm", "mrad"), rows))
@@ -129,7 +129,7 @@ class Posing:
                 wxyz=(1, 0, 0, 0) if quat is None else rotations.normalize(np.asarray(quat, float)),
             )
             box = server.gui.add_vector3(
-                frame or task._label(), _tidy(handle.position), step=0.01, disabled=pos is None
+                frame or protocol.label(task), _tidy(handle.position), step=0.01, disabled=pos is None
             )
             self._handles[i] = handle, box
             handle.on_update(listen(functools.partial(self._moved, i, typed=False)))

@@ -11,9 +11,10 @@ import numpy as np
 
 from jaxik._core.errors import JaxikError
 from jaxik.collision import Scene, Terrain, solids
-from jaxik.collision import terrain as terrains
 from jaxik.collision.meshes import read_mesh
+from jaxik.collision.obstacles import grids_of, solids_of
 from jaxik.collision.rays import FAR, Mesh
+from jaxik.collision.terrain import parts_of
 from jaxik.model import Model, Shape
 from jaxik.model.source import Source
 from jaxik.spatial import Pose
@@ -85,9 +86,9 @@ def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     planes = [NOTHING]
     others = [NOTHING]
     scene = jax.device_get(scene)
-    if scene._solids.ndim > 2:
+    if solids_of(scene).ndim > 2:
         raise JaxikError("this is a batch of scenes; take one with jax.tree.map before drawing it")
-    for solid in np.asarray(scene._solids, float):
+    for solid in np.asarray(solids_of(scene), float):
         kind = solid[solids.KIND]
         pose = solids.pose(solid)
         half = solid[solids.HALF]
@@ -98,7 +99,7 @@ def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             others.append(pose.apply(_cylinder(half[0], 2 * half[2])))
         elif kind == solids.BOX:
             others.append(pose.apply(_capsule(radius, 2 * half[2]) if radius else _box(-half, half)))
-    others += [grid.pose.apply(_cells(grid.values < 0) * grid.spacing) for grid in scene._grids]
+    others += [grid.pose.apply(_cells(grid.values < 0) * grid.spacing) for grid in grids_of(scene)]
     return np.concatenate(planes), np.concatenate(others)
 
 
@@ -109,21 +110,19 @@ def of_terrain(terrain: Terrain, bounds: np.ndarray, hull: np.ndarray | None = N
     """
     planes = [NOTHING]
     others = [NOTHING]
-    terrain = jax.device_get(terrain)
-    if terrain._parts.ndim > 2:
-        raise JaxikError("this is a batch of terrains; take one with jax.tree.map before drawing it")
-    for part, surface in zip(terrain._parts, [None] * terrain._boxes + list(terrain._surfaces), strict=True):
-        pose = Pose(part[terrains._POS], part[terrains._QUAT])
+    for pose, lower, upper, surface in parts_of(jax.device_get(terrain)):
+        if pose.shape:
+            raise JaxikError("this is a batch of terrains; take one with jax.tree.map before drawing it")
         if isinstance(surface, Mesh):
             others.append(pose.apply(surface.triangles))
         elif surface is not None:
             x, y = (np.unique(np.linspace(0, n - 1, _MOST_CELLS).round().astype(int)) for n in surface.heights.shape)
             across = np.meshgrid(x * surface.spacing[0], y * surface.spacing[1], indexing="ij")
             others.append(pose.apply(_sheet(np.stack([*across, surface.heights[np.ix_(x, y)]], -1))))
-        elif part[terrains._LOWER][2] < -FAR / 2:
+        elif lower[2] < -FAR / 2:
             planes.append(_plane(pose, bounds))
         else:
-            corners = np.stack([part[terrains._LOWER], part[terrains._UPPER]])
+            corners = np.stack([lower, upper])
             if hull is not None:
                 local = pose.inverse().apply(hull)
                 corners = np.clip(corners, local.min(0), local.max(0))

@@ -16,7 +16,7 @@ from jaxik.io.gltf.reading import GltfSource, animations
 from jaxik.io.gltf.rig import Rig
 from jaxik.io.skeleton import Space
 from jaxik.model import Model
-from jaxik.model.clip import CUBIC, LINEAR, Clip
+from jaxik.model.clip import CUBIC, LINEAR, Clip, curves_of
 from jaxik.model.topology import children_of
 from jaxik.spatial import Pose, rotations
 
@@ -66,12 +66,13 @@ def write(clip: Clip, path: files.PathLike, space: Space) -> None:
         nodes = dict(enumerate(range(len(parents))))
         draft.append("animations", animation)
 
+    curves = curves_of(clip)
     keys = draft.accessor(times[:, None])
     steps = np.diff(times, prepend=times[0] - 1, append=times[-1] + 1)[:, None]
     for frame, node in nodes.items():
         kinds = np.full(7, LINEAR)
-        if clip._curves and frame in tree.drives:
-            kinds = np.asarray(clip._curves.kinds, int)[tree.drives[frame][0].q]
+        if curves and frame in tree.drives:
+            kinds = np.asarray(curves.kinds, int)[tree.drives[frame][0].q]
         pos_kind = kinds[0] if tree.kinds[frame] == "free" else LINEAR
         tracks = (
             ("translation", points.pos, pos_kind),
@@ -98,10 +99,11 @@ def _control_points(clip: Clip, local: Pose) -> Pose:
     """The local poses (keys, 3, frames) before, at and after each key."""
     pos = local.pos[:, None].repeat(3, 1)
     quat = local.quat[:, None].repeat(3, 1)
-    if clip._curves and clip._curves.handles is not None:
+    curves = curves_of(clip)
+    if curves and curves.handles is not None:
         for _, frame, span, _ in clip.model.topology.slots.values():
             origin = clip.model.geometry.quat[frame]
-            handles = np.asarray(clip._curves.handles, float)[..., span]
+            handles = np.asarray(curves.handles, float)[..., span]
             quat[:, :, frame] += rotations.multiply(origin, handles[..., -4:])
             pos[:, :, frame] += rotations.rotate(origin, handles[..., :3]) if len(span) == 7 else 0
     return Pose(pos, quat)
