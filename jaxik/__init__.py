@@ -11,7 +11,7 @@ from jaxik._core.errors import FileError, JaxikError, JaxikWarning
 from jaxik.calibration import Calibration, calibrate
 from jaxik.io import Setup, load, load_clip, load_setup, load_state, save, save_clip, save_state
 from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, reachable, sample
-from jaxik.model import Clip, Joint, Link, Loop, Mimic, Model, Shape
+from jaxik.model import Clip, Joint, Link, Loop, Mimic, Model, Shape, Tendon
 from jaxik.solver import DLS, SDLS, Solution, Status, cost, residuals, solve, solve_many, solve_nearest
 from jaxik.solver.sharding import sharded
 from jaxik.solver.streaming import solve_in_chunks
@@ -66,6 +66,7 @@ __all__ = [
     "Solution",
     "Status",
     "Task",
+    "Tendon",
     "Tracker",
     "TrackerInfo",
     "TrackerState",

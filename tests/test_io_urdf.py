@@ -14,6 +14,7 @@ import pytest
 from rigs_on_file import DATA, hastily, world
 
 import jaxik as jk
+from jaxik.collision.meshes import mesh_of, read_mesh
 from jaxik.spatial import rotations
 
 ODD = json.loads((DATA / "odd/expected.json").read_text())
@@ -215,3 +216,101 @@ def test_what_urdf_cannot_say_is_announced(tmp_path):
     assert pin.buildModelFromUrdf(str(tmp_path / "rig.urdf")).nv == jk.load(DATA / "exports/biped.bvh").nv
     with pytest.raises(jk.FileError, match="swing"):
         jk.save(jk.Model.from_links([jk.Link("a", None, jk.Joint("j", "swing"))]), tmp_path / "swing.urdf")
+
+
+def arm(tmp_path, joint="", link="", kind="revolute", rest=""):
+    (path := tmp_path / "arm.urdf").write_text(f"""<robot name="r"><link name="base"/><link name="arm">{link}</link>
+        <joint name="j" type="{kind}"><parent link="base"/><child link="arm"/>{joint}</joint>{rest}</robot>""")
+    return path
+
+
+@pytest.mark.parametrize("name", ROBOTS)
+def test_inertias_and_efforts_agree_with_pinocchio(name):
+    model, theirs = published(name), pin.buildModelFromUrdf(str(ROBOTS[name]))
+    totals = [pin.Inertia.Zero() for _ in theirs.inertias]
+    for link in model.links:
+        frame = theirs.frames[theirs.getFrameId(link.name, pin.BODY)]
+        own = pin.Inertia.Zero()  # its constructor refuses the unphysical inertias that its parser reads
+        own.mass, own.lever, own.inertia = link.mass, np.array(link.com), np.array(link.inertia)
+        totals[frame.parentJoint] += frame.placement.act(own)
+    for ours, wanted in zip(totals[1:], theirs.inertias.tolist()[1:], strict=True):
+        np.testing.assert_allclose(ours.matrix(), wanted.matrix(), atol=1e-10)
+    efforts = theirs.effortLimit[[theirs.joints[theirs.getJointId(joint)].idx_v for joint in model.joints]]
+    assert model.max_effort.tolist() == np.where(efforts > 0, efforts, np.inf).tolist()
+
+
+def test_changed_inertias_and_efforts_are_saved(tmp_path):
+    inertial = '<inertial><origin rpy="0 0 1.5707963267948966"/><mass value="2"/><inertia ixx="1" iyy="2"/></inertial>'
+    model = jk.load(arm(tmp_path, '<limit lower="0" upper="1" effort="3"/>', inertial))
+    np.testing.assert_allclose(model.links[1].inertia, np.diag([2, 1, 0]), atol=1e-12)
+    changed = model.with_inertias([1, 4], inertia=2 * model.inertias.inertia).with_limits(max_effort=0)
+    jk.save(changed, tmp_path / "again.urdf")
+    again = jk.load(tmp_path / "again.urdf")
+    assert [(k.mass, k.inertia) for k in again.links] == [(k.mass, k.inertia) for k in changed.links]
+    assert again.max_effort < 1e-9
+
+
+def test_soft_limits_are_taken_by_an_option():
+    path = DATA / "faults/soft_limits.urdf"
+    assert (jk.load(path).upper, jk.load(path, soft_limits=True).upper) == (3, 2.5)
+
+
+def test_dashes_in_comments_are_read_as_ros_reads_them(tmp_path):
+    text = (DATA / "faults/dashes_in_comment.urdf").read_text() + "<!---->\n<!-- a --->"
+    for name in "a.urdf", "a.urdf.xacro":
+        (tmp_path / name).write_text(text)
+        jk.save(jk.load(tmp_path / name), tmp_path / "again.urdf")
+        assert ElementTree.parse(tmp_path / "again.urdf").find("joint").get("name") == "j"
+
+
+def test_zero_to_minus_one_is_no_limit(tmp_path):
+    with pytest.warns(jk.JaxikWarning, match="unbounded"):
+        model = jk.load(arm(tmp_path, '<limit lower="0" upper="-1" effort="0" velocity="0"/>'))
+    assert np.isinf([model.lower, model.upper, model.max_effort]).all()
+
+
+def test_all_that_is_not_used_is_named_in_one_warning(tmp_path):
+    limit = '<limit lower="0" upper="1" effort="much" jerk="3"/>'
+    path = arm(
+        tmp_path, limit, '<inertial><inertia ixx="nan"/></inertial>', rest="<gazebo><joint/></gazebo><constraint/>"
+    )
+    with pytest.warns(jk.JaxikWarning, match="effort limits.*inertias.*jerk limits.*<gazebo>.*<constraint>") as caught:
+        jk.load(path)
+    assert len(caught) == 1
+
+
+def test_the_limits_of_planar_and_free_joints_survive_a_save(tmp_path):
+    model = jk.load(DATA / "odd/planar_floating.urdf")
+    model = model.with_limits({"drive": [-1, -2, -np.inf]}, 5, max_velocity={"drive": [1, 2, 3]}, max_effort=9)
+    jk.save(model, path := tmp_path / "a.urdf")
+    assert jk.load(path).links == model.links and pin.buildModelFromUrdf(str(path)).nv == model.nv
+
+
+@pytest.mark.parametrize(
+    ("urdf", "package", "searched"),
+    [
+        ("ws/src/cell/urdf", "ws/src/vendor/arms/arm-main", False),
+        ("repository/cell/urdf", "repository/arm_v2", False),
+        ("repository/cell/urdf", "parts/parts", False),
+        ("cell/urdf", "elsewhere/group/arm", True),
+    ],
+)
+def test_packages_are_found_by_their_declared_names(urdf, package, searched, tmp_path, monkeypatch):
+    for folder, name in (tmp_path / urdf / "..", "cell"), (tmp_path / package, "parts"):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "package.xml").write_text(f"<package><!-- <name>old</name> --><name>{name}</name></package>")
+    monkeypatch.setenv("ROS_PACKAGE_PATH", str(tmp_path / "elsewhere") * searched)
+    source = jk.load(arm(tmp_path / urdf, kind="fixed")).topology.source
+    for name in "a b.stl", "c%20d.stl":
+        (tmp_path / package / name).touch()
+    assert source.locate("package://parts/a%20b.stl") == tmp_path / package / "a b.stl"
+    assert source.locate("package://parts/c%20d.stl") == tmp_path / package / "c%20d.stl"
+    assert source.locate((tmp_path / package / "a b.stl").as_uri()).is_file()
+
+
+def test_a_collada_mesh_has_its_unit_and_is_found_after_attaching(tmp_path):
+    model = jk.robots.ur5().attach(jk.load(DATA / "faults/millimetre_mesh.urdf"), "tool0")
+    assert mesh_of(model.links[-1].shapes[0], model.topology.source.locate).max() == pytest.approx(0.1)
+    moved = '<node id="m"><translate>200 0 0</translate><instance_geometry url="#g"/></node></visual_scene>'
+    (tmp_path / "two.dae").write_text((DATA / "faults/millimetres.dae").read_text().replace("</visual_scene>", moved))
+    assert read_mesh(tmp_path / "two.dae").max() == pytest.approx(0.3)

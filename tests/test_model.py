@@ -112,3 +112,34 @@ def test_long_chains_of_mimics_are_quick_or_refused():
     for law, message in ((1, 0, (1,)), "degree above 64"), ((1e30,), "overflow"):
         with pytest.raises(jk.JaxikError, match=message):
             chain(40, *law)
+
+
+def test_inertias_and_efforts_survive_every_edit():
+    tensor = [[3, 0.1, 0], [0.1, 2, 0.2], [0, 0.2, 4]]
+    arm = jk.Model.from_links(
+        [
+            Link("a", None, Joint("j", max_effort=7, armature=0.1), mass=1, inertia=tensor),
+            Link("b", "a", Joint("k", "ball", max_effort=[1, 2, 3]), mass=2, inertia=[1, 2, 2]),
+        ]
+    )
+    edited = arm.attach(arm.lock({"j": 1.0}), "b", prefix="_").with_frame("tip", "_b").with_floating_base()
+    edited = edited.with_limits(max_effort={"_k": 5}).with_geometry(edited.geometry)
+    again = jk.Model.from_links(edited.links)
+    assert again.max_effort.tolist() == [np.inf] * 6 + [7, 1, 2, 3, 5, 5, 5]
+    assert again.inertias.inertia[1:5].tolist() == [tensor, np.diag([1, 2, 2]).tolist()] * 2
+    assert again.links[1].joint.armature == (0.1,)
+    with pytest.raises(jk.JaxikError, match="symmetric"):
+        Link("a", inertia=np.triu(np.ones((3, 3))))
+    with pytest.raises(jk.JaxikError, match="effort limit"):
+        arm.with_limits(max_effort=-1)
+
+
+def test_inertias_as_data_batch_and_differentiate():
+    bar = jk.Model.from_links([Link("a", None, Joint("j"), mass=1), Link("b", "a", pos=(2, 0, 0))])
+
+    def centre(mass):
+        return jk.center_of_mass(bar.with_inertias(mass), [0.0], backend="vmap")[..., 0]
+
+    np.testing.assert_allclose(centre(np.array([[1, 1], [1, 3]])), [1, 1.5])
+    np.testing.assert_allclose(jax.grad(centre)(np.ones(2)), [-0.5, 0.5])  # of 2 b / (a + b)
+    assert bar.with_inertias(inertia=[np.eye(3)] * 2).lock("j").links[1].inertia[2] == (0, 0, 1)

@@ -19,7 +19,7 @@ from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import Array
 from jaxik.collision.shapes import Fitting, fit
 from jaxik.kinematics import fk, sample
-from jaxik.model import Model, Shape
+from jaxik.model import Model, Shape, contacts
 from jaxik.model.topology import Topology, read_only
 
 START = slice(0, 3)
@@ -68,6 +68,7 @@ class Body:
         Args:
             ignore: The pairs of links that are never checked, as from `jaxik.io.load_srdf`. By default they are found:
                 neighbours, and links that overlap in nearly all sampled poses, or at home and in most of them.
+                Either way an MJCF's `pair`, `exclude`, `contype` and `conaffinity` count too.
             mounted: The links that are not checked against a scene; by default those that cannot move.
             role: Which of the shapes to use, "collision" or "visual".
             spheres, tolerance: A shape gets the fewest spheres, up to this many, that stand out by `tolerance` [m].
@@ -200,8 +201,11 @@ def _build(
     resting = [f for f in frames if _mover(tree, f) < 0] if mounted is None else [*map(tree.index, as_names(mounted))]
     pairs = [(i, j) for i, j in itertools.combinations(range(len(frames)), 2) if movers[i] != movers[j]]
     body = replace(body, _exposed=tuple(i for i, f in enumerate(frames) if f not in resting), _pairs=tuple(pairs))
+    filters = (*contacts.filters_of(ignore), *tree.filters)
+    wanted = {(i, j): contacts.decided(filters, body._parts[i].name, body._parts[j].name) for i, j in pairs}
+    body = replace(body, _pairs=tuple(pair for pair in pairs if wanted[pair] is not False))
     if ignore is None:
-        return replace(body, _pairs=_worth_checking(model, body))
+        return replace(body, _pairs=tuple(sorted({*_worth_checking(model, body), *filter(wanted.get, pairs)})))
     if isinstance(ignore, str | os.PathLike):
         raise JaxikError("ignore takes pairs of link names; to use an SRDF, pass ignore=jaxik.io.load_srdf(path)")
     ignore = list(ignore)

@@ -1,11 +1,20 @@
 """Surfaces as triangles (n, 3, 3): reading them from a file, and dividing them."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from jaxik._core.errors import FileError, require
+from jaxik.model import Shape
+
+
+def mesh_of(shape: Shape, locate: Callable[[str], Path]) -> np.ndarray:
+    """The scaled triangles of a mesh: its own, or those in the file that `locate` finds for it."""
+    if shape.faces:
+        return np.array(shape.vertices)[np.array(shape.faces)] * shape.size
+    return read_mesh(locate(shape.mesh or "")) * shape.size
 
 
 def read_mesh(path: Path) -> np.ndarray:
@@ -19,7 +28,10 @@ def read_mesh(path: Path) -> np.ndarray:
 def _read(path: Path, stamp: int) -> np.ndarray:
     trimesh = require("trimesh", "mesh")
     try:
-        triangles = np.array(trimesh.load(path, force="mesh", process=False, skip_materials=True).triangles, float)
+        mesh = trimesh.load(path, force="mesh", process=False, skip_materials=True)
+        if path.suffix.lower() in (".dae", ".zae"):  # as in ROS, COLLADA's unit counts, and its up axis does not
+            mesh.convert_units("meters")
+        triangles = np.array(mesh.triangles, float)
     except Exception as error:  # each of trimesh's readers fails in its own way
         raise FileError(f"cannot read this mesh ({error}); convert it to STL or OBJ", path) from error
     if not triangles.size or not np.isfinite(triangles).all():

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxik._core.errors import JaxikError
 from jaxik.collision.covering import covering_spheres, prism
-from jaxik.collision.meshes import read_mesh
+from jaxik.collision.meshes import mesh_of
 from jaxik.model import Shape
 from jaxik.spatial import Pose
 
@@ -61,4 +61,4 @@ def _triangles(shape: Shape, fitting: Fitting) -> np.ndarray:
         angles = np.arange(_SIDES) * 2 * np.pi / _SIDES
         radius = shape.size[0] / np.cos(np.pi / _SIDES)
         return prism(radius * np.column_stack([np.cos(angles), np.sin(angles)]), shape.size[1])
-    return read_mesh(fitting.locate(shape.mesh or "")) * shape.size
+    return mesh_of(shape, fitting.locate)

@@ -1,14 +1,12 @@
 """What all readers and writers share: the limits on input, decoding, and replacing a file atomically."""
 
-import codecs
 import contextlib
 import io
 import os
 import re
-import secrets
 import shutil
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,12 +22,8 @@ MAX_INCLUDES = 1_000
 MAX_LINKS = 10_000
 MAX_CLIP_VALUES = 200_000_000
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_PATIENCE = 60.0  # [s] for another save of the same file to end; a gigabyte takes about as long on a slow disk
 
 
 @contextlib.contextmanager
@@ -48,6 +42,12 @@ def blame(path: PathLike, line: int | None = None, about: str = "") -> Iterator[
 def warn(path: PathLike, message: str) -> None:
     """Say what was assumed about a file."""
     warnings.warn(f"{os.fspath(path)}: {message}", JaxikWarning, stacklevel=2)
+
+
+def warn_of(path: PathLike, remarks: Sequence[str]) -> None:
+    """Say in one warning all that was assumed or left out, if anything was."""
+    if remarks:
+        warn(path, "; ".join(remarks))
 
 
 def check_count(count: int, limit: int, what: str) -> None:
@@ -72,34 +72,41 @@ def read_bytes(path: PathLike, limit: int = MAX_DESCRIPTION_BYTES) -> bytes:
         return content
 
 
-def encoding_of(content: bytes, declared: str = "cp1252") -> str:
-    """The encoding that text was saved in. Editors re-encode without changing a declaration, so that counts last."""
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    if b"\0" in content[:2]:
-        return "utf-16-be" if content[0] == 0 else "utf-16-le"
-    for encoding in "utf-8-sig", declared, "cp1252":
-        with contextlib.suppress(ValueError, LookupError):
-            if b"<a>".decode(encoding) == "<a>":
-                codecs.getincrementaldecoder(encoding)().decode(content)
-                return encoding
-    return "latin-1"
+def encoding_of(content: bytes) -> str:
+    """Which of `ENCODINGS` some text was saved in."""
+    import charset_normalizer
+
+    # Names and numbers are not the prose that the library ranks by. So the threshold passes all but text of which half
+    # is null bytes, which scores 4, and among the encodings that are left the usual ones come first.
+    matches = charset_normalizer.from_bytes(content, threshold=3.0, cp_isolation=ENCODINGS)
+    if not matches:
+        raise JaxikError("this is no text in UTF-8, UTF-16, UTF-32 or Windows-1252; save it as UTF-8")
+    return min(
+        matches, key=lambda match: (not match.bom, match.encoding != "utf_8", match.encoding != "cp1252")
+    ).encoding
 
 
-def read_text(path: PathLike, limit: int = MAX_DESCRIPTION_BYTES) -> str:
-    """A text file in any common encoding, with "\\n" for every line end."""
-    content = read_bytes(path, limit)
-    declared = re.search(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", content[:200])
-    text = content.decode(encoding_of(content, declared[1].decode() if declared else "cp1252"), "replace")
+def decoded(content: bytes) -> str:
+    """Text, with "\\n" for every line end, and without the marks that editors put at its ends."""
+    text = content.decode(encoding_of(content))
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\0\x1a")
 
 
+def read_text(path: PathLike, limit: int = MAX_DESCRIPTION_BYTES) -> str:
+    """The `decoded` content of a text file."""
+    with blame(path):
+        return decoded(read_bytes(path, limit))
+
+
 def read_lines(path: PathLike) -> Generator[str, None, None]:
-    """The lines of a text file of any size, decoded as by `read_text`."""
+    """The lines of a text file of any size, in the encoding of its first mebibyte."""
     with io.BufferedReader(io.FileIO(path), MAX_LINE) as file:
-        encoding = encoding_of(file.peek(MAX_LINE))
-        with io.TextIOWrapper(file, encoding, "replace") as text:
+        head = file.peek(MAX_LINE)
+        if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+            raise JaxikError("this is a workbook or an archive; save the sheet as CSV")
+        while len(head) > MAX_LINE // 2 and not head[-4:].isascii():
+            head = head[:-4]  # so that it does not end inside a character
+        with io.TextIOWrapper(file, encoding_of(head), "replace") as text:
             while line := text.readline(MAX_LINE + 1):
                 check_count(len(line), MAX_LINE, "characters in a line")
                 yield line.replace("\0", "").strip("\ufeff\x1a")
@@ -114,18 +121,47 @@ def number(text: str) -> float:
     raise JaxikError(f'"{text:.60}" is not a number{cure}')
 
 
+def is_stream(path: PathLike) -> bool:
+    """Whether `path` is a pipe or a terminal, which can be written to but not replaced."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file to write that takes the place of `path` once complete, so that a failure leaves the old one whole."""
+def replacing(path: PathLike, resume: Path | None = None) -> Iterator[BinaryIO]:
+    """A draft to write, which takes the place of `path` once complete, so that a failure leaves the old file whole.
+
+    One writer at a time holds a lock on `path`. So the draft can have a fixed name, and one that a killed writer left
+    goes with the next save.
+
+    Args:
+        resume: A draft beside `path` that is opened as it is, and is kept after a failure unless it is empty. It is
+            for long work, so it does not wait for another writer.
+    """
+    import portalocker
+
     with blame(path):
-        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a terminal cannot be replaced
+        if is_stream(path):
             with open(path, "wb") as stream:
                 yield stream
             return
         target = Path(os.path.realpath(path))
-        draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}")
+        if target.is_dir():
+            raise JaxikError("this is a folder; name a file to write")
+        hidden = f".{target.name[:60]}"  # at four bytes a character, still a legal name
+        draft = resume or target.with_name(f"{hidden}.draft")
+        lock = portalocker.TemporaryFileLock(
+            str(target.with_name(f"{hidden}.lock")), None if resume else _PATIENCE, fail_when_locked=bool(resume)
+        )
         try:
-            with open(draft, "xb") as file:
+            lock.acquire()
+        except portalocker.AlreadyLocked:
+            raise JaxikError("another run is writing this file; wait for it to end, or name another file") from None
+        except portalocker.LockException as error:
+            raise JaxikError(f"this folder allows no file locks ({error}); write to a local folder") from None
+        try:
+            if not resume:
+                draft.unlink(missing_ok=True)
+            with open(draft, "r+b" if draft.exists() else "x+b") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -133,7 +169,9 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
                 shutil.copymode(target, draft)
             os.replace(draft, target)
         finally:
-            draft.unlink(missing_ok=True)
+            if draft.exists() and not (resume and draft.stat().st_size):
+                draft.unlink()
+            lock.release()
 
 
 def write(path: PathLike, content: str | bytes) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from jaxik._core.errors import JaxikError
 from jaxik.io import clips, files, robot_files, urdf_writing
 from jaxik.io.setups import load_setup
+from jaxik.io.source import Options
 from jaxik.model import Model
 
 
@@ -15,8 +15,10 @@ def load(
     *,
     floating_base: bool = False,
     mimics: bool = True,
-    args: Mapping[str, Any] | None = None,
+    args: Mapping[str, object] | None = None,
     packages: Mapping[str, files.PathLike] | None = None,
+    soft_limits: bool = False,
+    couple_tendons: bool = False,
 ) -> Model:
     """The robot in a URDF, xacro or MJCF file, the rig in a BVH, glTF or GLB file, or a set-up file's model.
 
@@ -28,6 +30,8 @@ def load(
         args: The arguments of a xacro file, which is to be trusted like code.
         packages: The folders of ROS packages by name, for `$(find ...)` and `package://`, where they are not found
             around the file.
+        soft_limits: Narrow a URDF's joints to the soft limits of their `<safety_controller>`.
+        couple_tendons: Make the joints that an MJCF drives through one fixed tendon follow the first of them.
 
     Raises:
         FileError: With the file, the cause and, where there is one, the line.
@@ -39,15 +43,15 @@ def load(
         elif suffix in clips.SUFFIXES:
             model = clips.load_clip(path).model
         else:
-            model = robot_files.read(path, mimics, args or {}, packages)
+            model = robot_files.read(path, Options(mimics, soft_limits, couple_tendons), args or {}, packages)
         return robot_files.floating(model) if floating_base else model
 
 
 def save(model: Model, path: files.PathLike) -> None:
     """Write a model as URDF, with its current geometry and limits.
 
-    A model that came from a URDF keeps all that jaxik does not interpret. A ball joint becomes three hinges and loops
-    are left open, each with a warning.
+    A model that came from a URDF keeps all that jaxik does not interpret. One warning names what URDF cannot
+    express, such as a ball joint, which becomes three hinges, or a loop, which is left open.
     """
     if not isinstance(model, Model):
         raise JaxikError("save takes the model first, then the path; for a clip there is save_clip")

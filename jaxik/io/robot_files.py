@@ -3,11 +3,10 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from jaxik._core.errors import JaxikError
 from jaxik.io import clips, files, mjcf, urdf, xacro, xml
-from jaxik.io.source import XmlSource
+from jaxik.io.source import Options, XmlSource
 from jaxik.model import Model
 
 XML_SUFFIXES = (".urdf", ".xacro", ".xml", ".mjcf")
@@ -19,7 +18,9 @@ def floating(model: Model) -> Model:
     return model if first and first.joint.kind == "free" else model.with_floating_base()
 
 
-def read(path: files.PathLike, mimics: bool, args: Mapping[str, Any], packages: Any) -> Model:
+def read(
+    path: files.PathLike, options: Options, args: Mapping[str, object], packages: Mapping[str, files.PathLike] | None
+) -> Model:
     """The robot in a file; see `load`."""
     suffix = check_arguments(path, args)
     source = XmlSource.of("urdf", files.read_text(path), path, packages)
@@ -32,11 +33,11 @@ def read(path: files.PathLike, mimics: bool, args: Mapping[str, Any], packages: 
         path = f"{path} (expanded)"
     root = xml.parse(source.text, path)
     if root.tag == "mujoco":
-        return mjcf.read(root, path, mimics=mimics)
-    return urdf.read(root, source, path, mimics=mimics)
+        return mjcf.read(root, path, options)
+    return urdf.read(root, source, path, options)
 
 
-def check_arguments(path: files.PathLike, args: Mapping[str, Any] | None) -> str:
+def check_arguments(path: files.PathLike, args: Mapping[str, object] | None) -> str:
     """The file's suffix, which must be xacro's if there are `args`."""
     suffix = Path(path).suffix.lower()
     if args and suffix != ".xacro":

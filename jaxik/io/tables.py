@@ -117,8 +117,6 @@ def _order(quat_order: str | None) -> str:
 
 def _from_text(lines: Iterator[str], path: files.PathLike, quat_order: str | None, decimal: str | None) -> Targets:
     head = list(itertools.islice(lines, MAX_TITLE_LINES))
-    if head and head[0].startswith(("PK\3\4", "\xd0\xcf")):
-        raise JaxikError("this is a workbook or an archive; save the sheet as CSV")
     start, delimiter, header = csv.beginning(head, lambda cell: _heading(cell)[0])
     headed = not csv.NUMERIC.fullmatch(header[0])
     with files.blame(path, start + 1):

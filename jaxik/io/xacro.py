@@ -5,7 +5,6 @@ import errno
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any
 from xml.dom import minidom
 from xml.parsers import expat
 
@@ -16,7 +15,7 @@ from jaxik.io.source import XmlSource
 _lock = threading.Lock()  # xacro keeps its state in its module
 
 
-def expand(path: files.PathLike, source: XmlSource, args: Mapping[str, Any]) -> str:
+def expand(path: files.PathLike, source: XmlSource, args: Mapping[str, object]) -> str:
     """The XML that a xacro file stands for. It evaluates the file's expressions, so trust the file like code."""
     xacro = require("xacro", "xacro")
     substitutions = require("xacro.substitution_args", "xacro")
@@ -25,7 +24,7 @@ def expand(path: files.PathLike, source: XmlSource, args: Mapping[str, Any]) -> 
     def find(package: str) -> str:
         return str(source.package(package))
 
-    def parse(_: None, filename: str) -> Any:
+    def parse(_: None, filename: str) -> minidom.Document:
         """Read a file as every other reader does, within the same limits."""
         if not os.path.isfile(filename):
             xacro.filestack.pop()  # as xacro itself does; an optional include goes on from this error
@@ -36,7 +35,7 @@ def expand(path: files.PathLike, source: XmlSource, args: Mapping[str, Any]) -> 
         files.check_count(len(texts), files.MAX_INCLUDES, "includes")
         xml.parse(texts[-1], filename)
         try:
-            return minidom.parseString(texts[-1].lstrip())
+            return minidom.parseString(xml.mended(texts[-1].lstrip()))
         except expat.ExpatError as error:
             cure = 'declare xmlns:xacro="http://www.ros.org/wiki/xacro", and any other prefix, on the root element'
             raise FileError(f"{expat.ErrorString(error.code)}; {cure}", filename, error.lineno) from None
@@ -59,7 +58,7 @@ def expand(path: files.PathLike, source: XmlSource, args: Mapping[str, Any]) -> 
 
 
 @contextlib.contextmanager
-def _replaced(names: dict[str, Any], name: str, value: Any) -> Iterator[None]:
+def _replaced(names: dict[str, object], name: str, value: object) -> Iterator[None]:
     original = names[name]
     names[name] = value
     try:

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik._core.arguments import library
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array
 from jaxik.model import Model
-from jaxik.model.model import has_variable_geometry
+from jaxik.model.model import has_variable_geometry, has_variable_inertias
 from jaxik.model.parts import SCALAR_KINDS
 from jaxik.spatial import Pose, rotations
 
@@ -68,7 +69,8 @@ class Chain:
         """
         carriers, columns, linear, angular = self._twists
         carried = np.array([np.isin(carriers, self.tree.lineage([frame])) for frame in self.frames]).T
-        share = (carried @ self._mass_fractions)[:, None].astype(self.q.dtype)
+        fractions = self._mass_fractions[None]
+        share = library(fractions).where(carried, fractions, 0).sum(1, keepdims=True).astype(self.q.dtype)
         moments = jnp.where(carried[:, :, None], self._moments[None], 0).sum(1)
         velocities = share * linear + rotations.cross(angular, moments - share * self.pose(carriers).pos)
         return self._in_columns(velocities, columns)
@@ -78,14 +80,14 @@ class Chain:
         return jnp.zeros((self.tree.nv, twists.shape[1]), twists.dtype).at[columns].add(twists).T
 
     @cached_property
-    def _mass_fractions(self) -> np.ndarray:
-        masses = np.array([self.tree.links[frame].mass for frame in self.frames])
+    def _mass_fractions(self) -> AnyArray:
+        masses = self.model.inertias.mass[self.frames]
         return masses / masses.sum()
 
     @cached_property
     def _moments(self) -> Array:
         """Each frame's first moment of mass (frames, 3) in the world, divided by the whole mass."""
-        centres = self.pose(self.frames).apply(np.array([self.tree.links[frame].com for frame in self.frames]))
+        centres = self.pose(self.frames).apply(self.model.inertias.com[self.frames])
         return self._mass_fractions[:, None].astype(self.q.dtype) * centres
 
     @cached_property
@@ -222,8 +224,8 @@ def origins(model: Model, dtype: np.dtype) -> Pose:
 
 
 def massive(model: Model) -> list[int]:
-    """The frames that have mass."""
-    frames = [i for i, link in enumerate(model.topology.links) if link.mass > 0]
+    """The frames that have mass, or may have."""
+    frames = [i for i, link in enumerate(model.topology.links) if link.mass > 0 or has_variable_inertias(model)]
     if not frames:
         raise JaxikError(f'model "{model.name}" has no mass, and so no centre of mass; give its links masses')
     return frames

@@ -14,7 +14,7 @@ from jaxik._core.typing import Array, ArrayLike
 from jaxik.kinematics import extent, space
 from jaxik.kinematics.batching import over_batch
 from jaxik.kinematics.chain import Chain, massive
-from jaxik.model import Model, limits
+from jaxik.model import Model, limits, ranges
 from jaxik.model.model import as_configuration, topology_of
 from jaxik.spatial import Pose, rotations
 
@@ -111,7 +111,8 @@ def sample(model: Model, key: Array | int, shape: int | Sequence[int] = (), *, d
     if np.ndim(seed := as_seed(key)):
         raise JaxikError("sample takes one key or seed; ask for a batch with shape=")
     key = key if is_key(key) else jax.random.key(seed)
-    sizes = (*np.ravel(shape).tolist(), topology_of(model).nv)
+    tree = topology_of(model)
+    sizes = (*np.ravel(shape).tolist(), tree.nv * ranges.candidates(tree))
     return over_batch(_sample, model, jax.random.uniform(key, sizes, jnp.result_type(dtype)), backend="vmap")
 
 
@@ -174,4 +175,8 @@ def _difference(model: Model, q0: Array, q1: Array) -> Array:
 def _sample(model: Model, u: Array) -> Array:
     lower, upper = space.bounds(model, u.dtype)
     box = space.sampling_box(model, lower, upper, jnp.asarray(model.home, u.dtype), _OPEN_TRAVEL)
-    return limits.project(jnp, model.topology, lower, upper, space.from_unit_cube(model.topology, *box, u))
+    tree = model.topology
+    if not (tree.spans or tree.caps):
+        return limits.project(jnp, tree, lower, upper, space.from_unit_cube(tree, *box, u))
+    candidates = jax.vmap(lambda u: space.from_unit_cube(tree, *box, u))(u.reshape(-1, tree.nv))
+    return model.clip(ranges.chosen(tree, candidates))

@@ -2,6 +2,6 @@
 
 from jaxik.model.clip import Clip
 from jaxik.model.model import Model
-from jaxik.model.parts import Joint, Link, Loop, Mimic, Shape
+from jaxik.model.parts import Joint, Link, Loop, Mimic, Shape, Tendon
 
-__all__ = ["Clip", "Joint", "Link", "Loop", "Mimic", "Model", "Shape"]
+__all__ = ["Clip", "Joint", "Link", "Loop", "Mimic", "Model", "Shape", "Tendon"]

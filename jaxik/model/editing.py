@@ -1,34 +1,61 @@
 """Changes to a list of links, from which `Model`'s methods make new models."""
 
+import contextlib
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
-from jaxik._core.errors import JaxikError
-from jaxik.model.parts import Joint, Link
-from jaxik.model.topology import Topology
+from jaxik._core.errors import JaxikError, JaxikWarning
+from jaxik._core.typing import ArrayLike
+from jaxik.model.parts import Floats, Joint, Link, Loop, Shape, Tendon
+from jaxik.model.source import Source
+from jaxik.model.topology import Relations, Topology
 from jaxik.spatial import Pose, rotations
+
+
+def floats(values: ArrayLike) -> Floats:
+    """Numbers as a part keeps them."""
+    return tuple(np.ravel(values).tolist())
 
 
 def placed(link: Link, origin: Pose) -> Link:
     """`link` with another origin."""
-    return replace(link, pos=origin.pos, quat=origin.quat)
+    return replace(link, pos=floats(origin.pos), quat=floats(origin.quat))
 
 
-def locked(tree: Topology, links: Sequence[Link], joints: Sequence[str], q: np.ndarray) -> list[Link]:
-    """`links` with `joints`, and the joints that mimic them, fixed at their values in `q`."""
+def values_of(tree: Topology, joints: Sequence[str], q: np.ndarray) -> dict[str, np.ndarray]:
+    """The coordinates at `q` (nq,) of `joints`, and of the joints that mimic them."""
+    drives = {joint.name: drive for frame, drive in tree.drives.items() if (joint := tree.links[frame].joint)}
+    return {name: polyval(q[slot.q], law) for name, (slot, law) in drives.items() if slot.joint.name in joints}
+
+
+def locked(tree: Topology, links: Sequence[Link], values: Mapping[str, np.ndarray]) -> list[Link]:
+    """`links` with some joints fixed at these `values`."""
     result = list(links)
-    for frame, (slot, law) in tree.drives.items():
-        link = links[frame]
-        if link.joint and slot.joint.name in joints:
-            moved = Pose(link.pos, link.quat) @ _motion(link.joint.kind, tree.axes[frame], polyval(q[slot.q], law))
+    for frame, link in enumerate(links):
+        if link.joint and link.joint.name in values:
+            moved = Pose(link.pos, link.quat) @ _motion(link.joint.kind, tree.axes[frame], values[link.joint.name])
             result[frame] = replace(placed(link, moved), joint=Joint(link.joint.name, "fixed"))
     return result
 
 
+def shortened(tendons: Sequence[Tendon], values: Mapping[str, np.ndarray]) -> tuple[Tendon, ...]:
+    """The tendons over the joints that still move, with the share of those fixed at `values` taken off their ranges."""
+    result = []
+    for tendon in tendons:
+        taken = sum(x * values[name].item() for name, x in tendon.joints if name in values)
+        if moving := [(name, x) for name, x in tendon.joints if name not in values and x]:
+            result.append(Tendon(tendon.name, moving, tendon.lower - taken, tendon.upper - taken))
+        elif not tendon.lower - 1e-6 <= taken <= tendon.upper + 1e-6:  # beyond float32's rounding
+            warnings.warn(f'tendon "{tendon.name}" is locked outside its range', JaxikWarning, stacklevel=3)
+    return tuple(result)
+
+
 def _motion(kind: str, axes: np.ndarray, value: np.ndarray) -> Pose:
+    """The pose that a joint with these `axes` (3, 3) adds to its link's origin at `value`; see `Joint`."""
     match kind:
         case "prismatic":
             return Pose(value * axes[2])
@@ -69,8 +96,33 @@ def mounted(links: Sequence[Link], parent: str | None, origin: Pose, prefix: str
     return result
 
 
-def from_dh(columns: Mapping[str, object], kinds: str | None, modified: bool) -> list[Link]:
-    """The links `base`, `link1` to `linkN` and `tool` of a table of Denavit-Hartenberg parameters."""
+def joined(mine: Relations, theirs: Relations, prefix: str) -> Relations:
+    """The relations of two models, with the names of the second prefixed."""
+    loops = [Loop(prefix + loop.frame, prefix + loop.other, loop.weld) for loop in theirs.loops]
+    tendons = [
+        Tendon(prefix + tendon.name, [(prefix + name, x) for name, x in tendon.joints], tendon.lower, tendon.upper)
+        for tendon in theirs.tendons
+    ]
+    filters = [each.prefixed(prefix) for each in theirs.filters]
+    return Relations((*mine.loops, *loops), (*mine.tendons, *tendons), (*mine.filters, *filters))
+
+
+def located(link: Link, source: Source) -> Link:
+    """`link` with the whole path of each mesh, so that they are found from a model of another file too."""
+
+    def absolute(shape: Shape) -> Shape:
+        with contextlib.suppress(JaxikError):  # a package that is not found now may be given later
+            return replace(shape, mesh=source.locate(shape.mesh).as_posix()) if shape.mesh else shape
+        return shape
+
+    return replace(link, shapes=tuple(map(absolute, link.shapes)))
+
+
+def from_dh(columns: Mapping[str, ArrayLike], kinds: str | None, modified: bool) -> list[Link]:
+    """The links `base`, `link1` to `linkN` and `tool` of a table of Denavit-Hartenberg parameters.
+
+    A row is Rz(theta) Tz(d) Tx(a) Rx(alpha), or if `modified`, Rx(alpha) Tx(a) Rz(theta) Tz(d).
+    """
     try:
         table = np.broadcast_arrays(*(np.atleast_1d(np.asarray(column, float)) for column in columns.values()))
     except ValueError:

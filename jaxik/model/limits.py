@@ -3,25 +3,32 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.errors import JaxikWarning
-from jaxik._core.typing import Array
+from jaxik._core.errors import JaxikWarning, quoted
+from jaxik._core.typing import AnyArray, Array
+from jaxik.model import ranges
 from jaxik.model.parts import KINDS, Link
+from jaxik.model.ranges import A, put
 from jaxik.model.topology import Topology, read_only
 from jaxik.spatial import rotations
 
-# The rows of the table (5, nq). The last two use only its first nv columns. One array makes one leaf, and each leaf
+# The rows of the table (6, nq). The last three use only its first nv columns. One array makes one leaf, and each leaf
 # adds to the cost of a call.
-LOWER, UPPER, HOME, VELOCITY, MOBILITY = range(5)
+LOWER, UPPER, HOME, VELOCITY, MOBILITY, EFFORT = range(6)
+RATES = (VELOCITY, MOBILITY, EFFORT)
 
 
 def tabulate(tree: Topology, links: Sequence[Link]) -> np.ndarray:
-    """The table for `links`, in which the limits of a mimic joint narrow those of its source."""
-    table = np.array([[-np.inf], [np.inf], [0.0], [0.0], [0.0]]).repeat(tree.nq, 1)
+    """The table for `links`, in which the limits of a mimic joint narrow those of its source.
+
+    A mimic y = offset + multiplier x bounds x by (bound - offset) / multiplier, and its speed by speed / |multiplier|.
+    The effort limit stays the source's own, since its motor drives both.
+    """
+    table = np.array([[-np.inf], [np.inf], [0.0], [0.0], [0.0], [0.0]]).repeat(tree.nq, 1)
     joints = {frame: joint for frame in tree.drives if (joint := links[frame].joint)}
     for slot in tree.slots.values():
         joint = joints[slot.frame]
@@ -30,6 +37,7 @@ def tabulate(tree: Topology, links: Sequence[Link]) -> np.ndarray:
         table[UPPER, plain] = joint.upper
         table[VELOCITY, slot.v] = joint.max_velocity
         table[MOBILITY, slot.v] = joint.mobility
+        table[EFFORT, slot.v] = joint.max_effort
     for frame, (slot, (offset, multiplier, *higher)) in tree.drives.items():
         if frame == slot.frame or higher or multiplier == 0:
             continue
@@ -59,28 +67,45 @@ def tabulate(tree: Topology, links: Sequence[Link]) -> np.ndarray:
             high = table[UPPER, q]
             if not low <= 0 <= high and math.isfinite(high - low):
                 table[HOME, q] = (low + high) / 2
-    table[HOME] = project(np, tree, table[LOWER], table[UPPER], table[HOME])
+    table[HOME] = within(np, tree, table[LOWER], table[UPPER], table[HOME])
+    check_tendons(tree, table[HOME])
     return read_only(table)
 
 
-def cone_axes(xp: Any, tree: Topology, lower: Array, upper: Array, q: Array) -> Array:
+def check_tendons(tree: Topology, home: np.ndarray) -> None:
+    """Warn of the tendons that even `within` could not bring into their ranges, by more than a micrometre."""
+    if broken := [span.name for span in tree.spans if not ranges.holds(span, home, 1e-6).all()]:
+        message = f"no configuration within the joints' limits was found that keeps the tendons {quoted(broken)}"
+        warnings.warn(f"{message} in range, so solves may fail; widen one or the other", JaxikWarning, stacklevel=4)
+
+
+def cone_axes(xp: ModuleType, tree: Topology, lower: AnyArray, upper: AnyArray, q: A) -> A:
     """The inverse half-axes (..., k, 2) of the quarter ellipse that each swing lies in; 0 where there is none."""
     index = tree.swings[0]
     half = xp.where(q[..., index] < 0, -lower[..., index], upper[..., index])
     return xp.where(half > 0, 1 / xp.where(half > 0, half, 1), 0)
 
 
-def project(xp: Any, tree: Topology, lower: Array, upper: Array, q: Array) -> Array:
-    """`q` clipped to the box, with swings drawn back to their cones along the line to rest, and unit quaternions."""
+def project(xp: ModuleType, tree: Topology, lower: AnyArray, upper: AnyArray, q: A) -> A:
+    """`q` clipped to the box, with swings drawn back to their cones along the line to rest, and unit quaternions.
+
+    A swing s with the half-axes h becomes s / max(1, |s / h|).
+    """
     lower, upper, q = xp.broadcast_arrays(lower, upper, q)
     swings = tree.swings[0]
     quaternions = tree.quaternions[0]
     if len(swings):
         extent = ((q[..., swings] * cone_axes(xp, tree, lower, upper, q)) ** 2).sum(-1, keepdims=True)
-        q = _put(xp, q, swings, q[..., swings] / xp.sqrt(xp.where(extent > 1, extent, 1)))
+        q = put(xp, q, swings, q[..., swings] / xp.sqrt(xp.where(extent > 1, extent, 1)))
     if len(quaternions):
-        q = _put(xp, q, quaternions, rotations.normalize(q[..., quaternions]))
+        q = put(xp, q, quaternions, rotations.normalize(q[..., quaternions]))
     return xp.where(q < lower, lower, xp.where(q > upper, upper, q))
+
+
+def within(xp: ModuleType, tree: Topology, lower: AnyArray, upper: AnyArray, q: A) -> A:
+    """Like `project`, and within the ranges of the tendons and ball joints too."""
+    lower, upper, q = xp.broadcast_arrays(lower, upper, q)
+    return ranges.restrict(xp, tree, lower, upper, project(xp, tree, lower, upper, q))
 
 
 def inward(lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -89,11 +114,3 @@ def inward(lower: Array, upper: Array) -> tuple[Array, Array]:
     low = lower * (1 + margin * jnp.sign(lower))
     high = upper * (1 - margin * jnp.sign(upper))
     return jnp.where(low <= high, low, lower), jnp.where(low <= high, high, upper)
-
-
-def _put(xp: Any, array: Array, index: np.ndarray, values: Array) -> Array:
-    if xp is jnp:
-        return array.at[..., index].set(values)
-    array = array.copy()
-    array[..., index] = values
-    return array

@@ -2,15 +2,19 @@
 
 import dataclasses
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.polynomial import polyadd
+from numpy.typing import ArrayLike
 
 from jaxik._core.errors import JaxikError, quoted, unknown
-from jaxik.model.parts import KINDS, SCALAR_KINDS, Joint, Link, Loop, Mimic
+from jaxik.model.contacts import ContactFilter
+from jaxik.model.parts import KINDS, SCALAR_KINDS, Floats, Joint, Link, Loop, Mimic, Tendon
 from jaxik.model.source import Source
 
 _HIGHEST_DEGREE = 64  # of a mimic's polynomial, which multiplies along a chain of them
@@ -25,15 +29,34 @@ class Slot(NamedTuple):
     v: range
 
 
+class Span(NamedTuple):
+    """A tendon in terms of `q`: its length is the sum of `laws`, each an index in `q` and a polynomial of that."""
+
+    name: str
+    laws: tuple[tuple[int, Floats], ...]
+    lower: float
+    upper: float
+    angular: bool
+
+
+class Relations(NamedTuple):
+    """What a model says of several links or joints at once."""
+
+    loops: tuple[Loop, ...] = ()
+    tendons: tuple[Tendon, ...] = ()
+    filters: tuple[ContactFilter, ...] = ()
+
+
 class Topology:
-    """Links in an order with parents first, compared by content. Its joints carry no limits: those are data.
+    """Links in an order with parents first, compared by content. Its joints carry no box limits: those are data.
 
     Index tables are int32, since JAX remembers an int64 array's type from one setting of `enable_x64` to the next.
     """
 
-    def __init__(self, links: Sequence[Link], loops: Sequence[Loop], name: str, source: Source) -> None:
+    def __init__(self, links: Sequence[Link], relations: Relations, name: str, source: Source) -> None:
         self.links = tuple(dataclasses.replace(link, joint=_bare(link.joint)) if link.joint else link for link in links)
-        self.loops = tuple(loops)
+        self.relations = relations
+        self.loops, self.tendons, self.filters = relations
         self.name = name
         self.source = source
         self.frames = tuple(link.name for link in links)
@@ -50,12 +73,15 @@ class Topology:
                 self.nq = q.stop
                 self.nv = v.stop
         self.drives = self._drives()
-        for loop in loops:
-            self.index(loop.frame), self.index(loop.other)
+        self.spans = self._spans()
+        for loop in self.loops:
+            self.index(loop.frame)
+            self.index(loop.other)
 
     @cached_property
     def digest(self) -> bytes:
-        return hashlib.sha256(repr((self.links, self.loops, self.name, self.source)).encode()).digest()
+        """A hash of all its content, which is the same in every process."""
+        return hashlib.sha256(repr((self.links, self.relations, self.name, self.source)).encode()).digest()
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -123,6 +149,42 @@ class Topology:
             i: known[link.joint.name] for i, link in enumerate(self.links) if link.joint and link.joint.name in known
         }
 
+    def _spans(self) -> list[Span]:
+        """The tendons that have a bound, with each joint replaced by its polynomial of an independent one."""
+        frames = {link.joint.name: i for i, link in enumerate(self.links) if link.joint}
+        spans = []
+        for tendon in self.tendons:
+            laws: dict[int, np.ndarray] = {}
+            for name, coefficient in tendon.joints:
+                if name not in frames:
+                    raise JaxikError(f'tendon "{tendon.name}": {unknown("joint", name, frames)}')
+                if self.kinds[frames[name]] not in SCALAR_KINDS:
+                    raise JaxikError(f'tendon "{tendon.name}" cannot pull on "{name}", which has no single value')
+                slot, law = self.drives[frames[name]]
+                laws[slot.q[0]] = polyadd(laws.get(slot.q[0], [0.0]), coefficient * np.array(law))
+            terms = tuple((index, (*law.tolist(), 0.0)[: max(2, len(law))]) for index, law in sorted(laws.items()))
+            angular = all(self.kinds[frames[name]] != "prismatic" for name, _ in tendon.joints)
+            if math.isfinite(tendon.lower) or math.isfinite(tendon.upper):
+                spans.append(Span(tendon.name, terms, tendon.lower, tendon.upper, angular))
+        return spans
+
+    @cached_property
+    def tendon_groups(self) -> list[list[Span]]:
+        """The `spans`, in groups that share no coordinate with each other."""
+        groups: list[list[Span]] = []
+        for span in self.spans:
+            own = dict(span.laws)
+            joined = [group for group in groups if any(index in own for other in group for index, _ in other.laws)]
+            groups = [group for group in groups if group not in joined]
+            groups.append([*(other for group in joined for other in group), span])
+        return groups
+
+    @cached_property
+    def caps(self) -> list[tuple[np.ndarray, float]]:
+        """For each ball joint that cannot take every rotation: its indices (4,) in `q`, and its largest angle."""
+        slots = [slot for slot in self.slots.values() if slot.joint.max_angle < math.pi]
+        return [(np.array(slot.q, np.int32), slot.joint.max_angle) for slot in slots]
+
     @cached_property
     def children(self) -> list[list[int]]:
         """The children of each frame, and last, at index -1, the roots."""
@@ -132,7 +194,8 @@ class Topology:
     def plain(self) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates that are no quaternion: their indices in `q`, and in a velocity."""
         pairs = [(s.q[k], s.v[k]) for s in self.slots.values() for k in range(KINDS[s.joint.kind][0])]
-        return tuple(np.array(pairs, np.int32).reshape(-1, 2).T)  # type: ignore[return-value]
+        q, v = np.array(pairs, np.int32).reshape(-1, 2).T
+        return q, v
 
     @cached_property
     def quaternions(self) -> tuple[np.ndarray, np.ndarray]:
@@ -183,8 +246,14 @@ class Topology:
         """Each frame's position (frames, 3) and quaternion (frames, 4) in its parent."""
         return read_only([link.pos for link in self.links]), read_only([link.quat for link in self.links])
 
+    @cached_property
+    def inertias(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each frame's mass (frames,), centre of mass (frames, 3) and inertia (frames, 3, 3)."""
+        mass = read_only([link.mass for link in self.links])
+        return mass, read_only([link.com for link in self.links]), read_only([link.inertia for link in self.links])
 
-def read_only(values: Any) -> np.ndarray:
+
+def read_only(values: ArrayLike) -> np.ndarray:
     """A float64 array that cannot be written to, since models are shared and hashed."""
     array = np.array(values, float)
     array.flags.writeable = False
@@ -228,7 +297,7 @@ def parents_first(links: Sequence[Link]) -> list[Link]:
 
 
 def _composed(name: str, mimic: Mimic, law: tuple[float, ...]) -> tuple[float, ...]:
-    """The polynomial of a joint that mimics one with this `law`."""
+    """The polynomial of a joint that mimics one with this `law`: mimic(law(x)), by Horner's rule."""
     if (len(mimic.higher) + 1) * (len(law) - 1) > _HIGHEST_DEGREE:
         raise JaxikError(f'joint "{name}" is a mimic of degree above {_HIGHEST_DEGREE}; let it follow a joint directly')
     terms = np.zeros(1)
@@ -242,6 +311,9 @@ def _composed(name: str, mimic: Mimic, law: tuple[float, ...]) -> tuple[float, .
 
 
 def _bare(joint: Joint) -> Joint:
+    """The joint without what the model's table of limits holds for it."""
     if joint.mimic:
         return joint
-    return Joint(joint.name, joint.kind, joint.axis, reserve=joint.reserve)
+    return Joint(
+        joint.name, joint.kind, joint.axis, reserve=joint.reserve, armature=joint.armature, max_angle=joint.max_angle
+    )

@@ -2,18 +2,22 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 from jaxik.model import Joint, Link, Model, Shape
-from jaxik.robots.capsules import capsule
+from jaxik.robots.capsules import capsule, weighed
 
+# Lengths [m], and the knee's angle at home [rad], which keeps the leg away from its singular pose.
 THIGH = 0.42
 SHIN = 0.42
 ANKLE_HEIGHT = 0.08
 HIP_DROP = 0.08
 KNEE_BEND = 0.3
 AXES = {"roll": (1, 0, 0), "pitch": (0, 1, 0), "yaw": (0, 0, 1)}
-SPEED = 20.0  # [rad/s]
+SPEED = 20.0  # [rad/s], about what a sprinter's knee reaches
+# Effort limits [N m], by the last word of a joint's name: round figures near a fit adult's strength.
+EFFORTS = {"waist": 200, "neck": 30, "hip": 200, "knee": 250, "ankle": 150, "toe": 30}
+EFFORTS |= {"shoulder": 80, "elbow": 60, "wrist": 15}
 
 
 @functools.cache
@@ -23,6 +27,7 @@ def humanoid() -> Model:
     At home it stands on z = 0 and faces +x, with its knees and elbows a little bent. Its main frames are `pelvis`,
     `torso` and `head`, and after `left_` or `right_`: `thigh`, `shin`, `foot`, `toe`, `upper_arm`, `forearm` and
     `hand`, each at the joint that carries it, and `heel`, `sole` and `toe_tip` on the underside of the foot.
+    Its inertias are those of its capsules.
 
     >>> humanoid().nq, humanoid().nv
     (40, 39)
@@ -30,8 +35,9 @@ def humanoid() -> Model:
     height = HIP_DROP + (THIGH + SHIN) * math.cos(KNEE_BEND / 2) + ANKLE_HEIGHT
     base = Joint("floating_base", "free", home=(0, 0, height, 1, 0, 0, 0))
     chest = capsule((0, -0.05, 0.27), (0, 0.05, 0.27), 0.1), capsule((0, -0.03, 0.1), (0, 0.03, 0.1), 0.09)
+    hips = [capsule((0, -0.05, 0), (0, 0.05, 0), 0.09)]
     links = [
-        Link("pelvis", joint=base, mass=10.0, shapes=(capsule((0, -0.05, 0), (0, 0.05, 0), 0.09),)),
+        Link("pelvis", joint=base, mass=10.0, shapes=hips, inertia=weighed(hips, 10.0, (0, 0, 0))),
         *_part("torso", "pelvis", (0, 0, 0.1), "waist", 24.6, chest, yaw=(-1, 1), pitch=(-0.5, 1.2), roll=(-0.6, 0.6)),
         *_part(
             "head", "torso", (0, 0, 0.42), "neck", 5.6, [Shape("sphere", (0.1,), (0, 0, 0.14))],
@@ -86,16 +92,28 @@ def _limb(top: float, bottom: float, radius: float) -> Shape:
     return capsule((0, 0, -top), (0, 0, -bottom), radius)
 
 
-def _part(name: str, parent: str, pos: Any, joint: str, mass: float, shapes: Any, **hinges: Any) -> list[Link]:
+def _part(
+    name: str,
+    parent: str,
+    pos: Sequence[float],
+    joint: str,
+    mass: float,
+    shapes: Sequence[Shape],
+    **hinges: Sequence[float],
+) -> list[Link]:
     """A body part on hinges that meet at `pos`, each given as (lower, upper) or (lower, upper, home)."""
     links: list[Link] = []
+    effort = EFFORTS[joint.rpartition("_")[2]]
+    com = shapes[0].pos
     for axis, (lower, upper, *home) in hinges.items():
         label = joint if len(hinges) == 1 else f"{joint}_{axis}"
-        hinge = Joint(label, "revolute", AXES[axis], lower, upper, SPEED, home=home or None)
+        hinge = Joint(label, "revolute", AXES[axis], lower, upper, SPEED, home=home or None, max_effort=effort)
         if len(links) < len(hinges) - 1:
             links.append(Link(f"{label}_link", parent, hinge, pos))
         else:
-            links.append(Link(name, parent, hinge, pos, mass=mass, com=shapes[0].pos, shapes=tuple(shapes)))
+            links.append(
+                Link(name, parent, hinge, pos, mass=mass, com=com, shapes=shapes, inertia=weighed(shapes, mass, com))
+            )
         parent = links[-1].name
         pos = (0, 0, 0)
     return links

@@ -19,6 +19,7 @@ from jaxik.model import Model
 from jaxik.model.model import topology_of
 from jaxik.solver.reader import Reader
 from jaxik.tasks import Reach, Task, protocol
+from jaxik.tasks.ranges import range_tasks
 
 
 def checked(model: Model, tasks: Task | Iterable[Task]) -> tuple[Task, ...]:
@@ -53,7 +54,7 @@ class Point(NamedTuple):
 
 
 class Problem:
-    """A model and its tasks, for one item of a batch. The model's loops come last, with a priority above all.
+    """A model and its tasks, for one item of a batch. Its loops and ranges come last, above all priorities.
 
     Attributes:
         active: The velocity coordinates (n,) that may move and that some task depends on.
@@ -76,7 +77,7 @@ class Problem:
             )
             for loop in model.loops
         ]
-        self.tasks = (*tasks, *cast(closing, q.dtype))
+        self.tasks = (*tasks, *cast([*closing, *range_tasks(model)], q.dtype))
         self.readers = [Reader(model, task, q) for task in self.tasks]
         self.frames = sorted({frame for reader in self.readers for frame in (*reader.frames, *reader.massive)})
         self.size = extent.size(model, self.frames, q.dtype)

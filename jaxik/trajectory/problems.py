@@ -36,8 +36,8 @@ class Rules:
 
     @property
     def holds(self) -> bool:
-        """Whether there are tasks, or closed loops, to keep."""
-        return bool(self.hold or self.model.loops)
+        """Whether there are tasks, closed loops or tendons' ranges to keep."""
+        return bool(self.hold or self.model.loops or self.model.tendons)
 
     def free(self, q: Array, spare: Array) -> Array:
         """Whether (...) the body has `spare` [m] beyond its margin at `q` (..., nq)."""

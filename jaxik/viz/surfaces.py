@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxik._core.errors import JaxikError
 from jaxik.collision import Scene, Terrain, solids
-from jaxik.collision.meshes import read_mesh
+from jaxik.collision.meshes import mesh_of
 from jaxik.collision.obstacles import grids_of, solids_of
 from jaxik.collision.rays import FAR, Mesh
 from jaxik.collision.terrain import parts_of
@@ -60,7 +60,7 @@ def _skin(model: Model, role: str) -> Skin:
 
 def _shape(shape: Shape, source: Source) -> np.ndarray:
     if shape.kind == "mesh":
-        triangles = read_mesh(source.locate(shape.mesh or "")) * shape.size
+        triangles = mesh_of(shape, source.locate)
         return triangles if np.prod(shape.size) > 0 else triangles[:, ::-1]
     if shape.kind == "box":
         return _box(-np.array(shape.size) / 2, np.array(shape.size) / 2)

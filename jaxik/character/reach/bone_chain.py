@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import choose, data, pytree, replace, static
 from jaxik._core.typing import Array
 from jaxik.character.reach import goals, linkage
@@ -94,6 +95,9 @@ class BoneChain:
         own = Model.from_links(linkage.limited([dataclasses.replace(links[0], parent=None), *links[1:]], limits or {}))
         if not own.nv:
             raise JaxikError(f'no joint moves from "{root}" to "{tip}"; name a root further up')
+        if pulling := [tendon.name for tendon in model.tendons if set(own.joints) & dict(tendon.joints).keys()]:
+            message = f'a chain does not keep the range of tendon "{pulling[0]}"; jaxik.solve does'
+            warnings.warn(message, JaxikWarning, stacklevel=2)
         iterations = METHODS[method][1] if iterations is None else iterations
         return BoneChain(model, own, method, point, iterations, damping, tolerance, relaxed, radius)
 

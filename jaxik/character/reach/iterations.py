@@ -42,7 +42,7 @@ class Aim(NamedTuple):
         return chain.pose(len(self.model.frames) - 1) @ Pose(self.point)
 
     def clipped(self, q: Array) -> Array:
-        return limits.project(jnp, self.model.topology, *space.bounds(self.model, q.dtype), q)
+        return limits.within(jnp, self.model.topology, *space.bounds(self.model, q.dtype), q)
 
     def moved(self, q: Array, step: Array) -> Array:
         return self.clipped(space.integrate(self.model.topology, q, step))

@@ -66,7 +66,8 @@ def limited(links: list[Link], limits: Mapping[str, Hinge | Ball]) -> list[Link]
             twist = Joint(joint.name, "revolute", axis, *limit.twist, mobility=limit.mobility)
             result += [Link(name, link.parent, swing, link.pos, link.quat), Link(link.name, name, twist)]
         else:
-            result.append(dataclasses.replace(link, joint=Joint(joint.name, "ball", mobility=joint.mobility[-3:])))
+            ball = Joint(joint.name, "ball", mobility=joint.mobility[-3:], max_angle=joint.max_angle)
+            result.append(dataclasses.replace(link, joint=ball))
     return result
 
 

@@ -60,8 +60,9 @@ class Document:
         packed = b""
         if content.startswith(b"glTF"):
             content, packed = _chunks(content)
+        text = files.decoded(content)
         try:
-            self.json = json.loads(content.decode(files.encoding_of(content), "replace").rstrip("\0"))
+            self.json = json.loads(text)
         except json.JSONDecodeError as error:
             raise FileError(f"this is neither a GLB nor well-formed JSON: {error.msg}", path, error.lineno) from None
         except (RecursionError, ValueError):

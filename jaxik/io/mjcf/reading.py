@@ -10,9 +10,10 @@ from numpy.polynomial import Polynomial
 from jaxik.io import files, skeleton
 from jaxik.io.mjcf.compiling import LEAST_MASS, Compiled, compiled
 from jaxik.io.mjcf.qpos import MjcfSource
-from jaxik.io.source import XmlSource
+from jaxik.io.source import Options, XmlSource
 from jaxik.model import Joint, Link, Loop, Mimic, Model, Shape
 from jaxik.model.model import from_source
+from jaxik.model.topology import Relations
 from jaxik.spatial import Pose, rotations
 
 # MuJoCo's enumerations, by value.
@@ -22,7 +23,7 @@ CONNECT, WELD, COUPLING = range(3)
 SITE = 6
 
 
-def read(robot: Any, path: files.PathLike, *, mimics: bool = True) -> Model:
+def read(robot: Any, path: files.PathLike, options: Options) -> Model:
     """The model of a <mujoco> element: bodies and sites are frames, and equalities are mimics and loops."""
     whole = compiled(robot, path)
     m = whole.model
@@ -45,7 +46,7 @@ def read(robot: Any, path: files.PathLike, *, mimics: bool = True) -> Model:
             loop, anchors = _loop(m, e, names)
             loops = [*loops, loop]
             extras = extras + anchors
-        elif m.eq_type[e] != COUPLING or (mimics and not _couple(m, e, joints)):
+        elif m.eq_type[e] != COUPLING or (options.mimics and not _couple(m, e, joints)):
             ignored.append(f'the equality "{m.equality(e).name or e}"')
     if ignored:
         files.warn(
@@ -66,7 +67,7 @@ def read(robot: Any, path: files.PathLike, *, mimics: bool = True) -> Model:
         for key, qpos in keyframes.items()
     }
     name = robot.get("model") or "model"
-    return from_source(source, links + extras, name, loops, keys)
+    return from_source(source, links + extras, name, Relations(tuple(loops)), keys)
 
 
 class _Names:

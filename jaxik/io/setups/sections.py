@@ -13,6 +13,7 @@ from jaxik import robots, solver, tasks
 from jaxik._core.errors import JaxikError
 from jaxik.io import clips, files, robot_files
 from jaxik.io.setups.toml import Table
+from jaxik.io.source import Options
 from jaxik.model import Link, Model
 from jaxik.model.model import rebuilt
 from jaxik.spatial import Pose, rotations
@@ -64,14 +65,14 @@ def model(table: Table, folder: Path) -> Model:
             scale = _shaped(table, "scale", ()) if "scale" in table.values else 1.0
             result = clips.load_clip(path, scale=scale, up=table.get("up", str, None)).model
         else:
-            table.allow(["file", "floating_base", "mimics", "args", "packages"])
+            table.allow(["file", "floating_base", *Options._fields, "args", "packages"])
             packages = {
                 name: folder / table.table("packages").get(name, str) for name in table.table("packages").values
             }
-            mimics = table.get("mimics", bool, True)
+            options = Options(*(table.get(key, bool, default) for key, default in Options()._asdict().items()))
             args = table.get("args", dict, {})
             with files.blame(path):
-                result = robot_files.read(path, mimics, args, packages)
+                result = robot_files.read(path, options, args, packages)
         return robot_files.floating(result) if floating else result
 
 
