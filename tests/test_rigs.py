@@ -43,6 +43,14 @@ def test_every_kind_of_bone_moves_as_specified():
         assert (turn(quats[i]).inv() * local[i]).magnitude() < 1e-5
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_batch_of_rotations_of_a_swinging_bone(count):
+    swings = np.random.default_rng(0).uniform(-1, 1, (count, 2))
+    quats = Rotation.from_rotvec(np.insert(swings, 1, 0, axis=1)).as_quat(scalar_first=True)
+    rig = Rig([Bone("arm", length=1, lock="y")])
+    np.testing.assert_allclose(rig.configuration({"arm": quats}), swings, atol=1e-9)
+
+
 def test_rotation_about_a_locked_axis_is_dropped():
     quat = (Rotation.from_rotvec([0, 0, 0.4]) * Rotation.from_rotvec([0, 0.7, 0])).as_quat(scalar_first=True)
     np.testing.assert_allclose(ARM.configuration({"spine": quat}), [0.4, 0, 0, 0], atol=1e-12)

@@ -11,6 +11,8 @@ import numpy as np
 Array: TypeAlias = jax.Array
 # What may also be NumPy's: a model's tables, and the results of code that runs on the host as well.
 AnyArray: TypeAlias = jax.Array | np.ndarray
+# The same, where a function returns the kind that it was given.
+EitherArray = TypeVar("EitherArray", jax.Array, np.ndarray)
 # What callers may pass: either of those, a number, or nested lists of numbers.
 ArrayLike: TypeAlias = AnyArray | np.generic | float | Sequence[Any]
 # The part of that which is certainly not JAX's.

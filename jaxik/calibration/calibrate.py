@@ -1,7 +1,6 @@
 """`calibrate`: measurements in, a better model out."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jaxik._core import progress
 from jaxik._core.arguments import as_array, as_names, is_traced
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError, unknown
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayLike
 from jaxik.calibration.fitting import LOSSES, Regression
 from jaxik.calibration.parameters import GROUPS, Parameter, changed, parameters
 from jaxik.calibration.result import Calibration
@@ -26,13 +25,13 @@ _OUTLIER = 5.0  # in units of the noise; Gaussian noise on three axes goes beyon
 
 def calibrate(
     model: Model,
-    q: Array,
+    q: ArrayLike,
     frame: str | Sequence[str],
-    measured: Pose | Array,
+    measured: Pose | ArrayLike,
     *,
     fit: str | Sequence[str] | None = None,
-    noise: Any = None,
-    prior: Any = (0.01, 0.02),
+    noise: ArrayLike | None = None,
+    prior: ArrayLike = (0.01, 0.02),
     loss: str = "cauchy",
 ) -> Calibration:
     """Fit the model's geometry so that `fk(model, q, frame)` matches what was `measured`.
@@ -121,7 +120,9 @@ def calibrate(
     )
 
 
-def _checked(model: Model, q: Array, frames: tuple[int, ...], measured: Any) -> tuple[Any, Array, Array, Array]:
+def _checked(
+    model: Model, q: ArrayLike, frames: tuple[int, ...], measured: Pose | ArrayLike
+) -> tuple[tuple[int, ...], np.ndarray, np.ndarray, np.ndarray | None]:
     """The measurements' shape; then q (n, nq), positions (n, frames, 3) and quaternions, or None, in float64."""
     if is_traced(q, measured):
         raise JaxikError("calibrate cannot be traced; inside jit, fit model.with_geometry(...) with your own loop")
@@ -137,7 +138,7 @@ def _checked(model: Model, q: Array, frames: tuple[int, ...], measured: Any) -> 
     return shape, q, pos, quat[0] if quat else None
 
 
-def _pair(value: Any, what: str) -> np.ndarray:
+def _pair(value: ArrayLike, what: str) -> np.ndarray:
     pair = np.asarray(as_array(value, (), what), float)
     if pair.shape not in ((), (2,)) or not (np.isfinite(pair) & (pair > 0)).all():
         raise JaxikError(f"{what} must be a positive number, or a tuple (metres, radians) of them, not {value!r}")
@@ -150,9 +151,18 @@ def _padded(values: np.ndarray) -> tuple[float, float]:
 
 @jit(static_argnums=(1, 2))
 def _errors(
-    model: Model, names: Sequence[str], chosen: Sequence[Parameter], q: Array, pos: Array, quat: Array, values: Array
+    model: Model,
+    names: Sequence[str],
+    chosen: Sequence[Parameter],
+    q: Array,
+    pos: Array,
+    quat: Array | None,
+    values: Array,
 ) -> Array:
-    """From each measurement to the model (n, frames, kinds, 3): the displacement, then any rotation vector."""
+    """From each measurement to the model (n, frames, kinds, 3): the displacement, then any rotation vector.
+
+    They are `p - pos` and `log(R quat^-1)`, for the pose `(p, R)` that the changed model gives.
+    """
     poses = fk(changed(model, chosen, values), q, names)
     turns = [] if quat is None else [rotations.log(rotations.multiply(poses.quat, rotations.inverse(quat)))]
     return jnp.stack([poses.pos - pos, *turns], -2)

@@ -1,4 +1,9 @@
-"""Robust least squares with a Gaussian prior, by reweighted Gauss-Newton steps."""
+"""Robust least squares with a Gaussian prior, by reweighted Gauss-Newton steps.
+
+For errors `e` of the values `x`, a loss `rho` and its threshold `c`, it minimises
+
+    c^2 sum(rho(|e|^2 / (c noise)^2)) + |x / prior|^2
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -6,12 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-_STEPS = 200
+_STEPS = 200  # at most; reweighting converges only linearly
+_HALVINGS = 20  # of a step in the line search, down to a millionth of it
+_SETTLED = 1e-2  # the length of a step, in standard deviations of the values, that no longer matters
 _MEDIAN = 1.538  # of the length of three standard normal numbers
-_KNEE = 4.0  # the length of an error, in units of the noise, beyond which a robust loss gives way
-_QUIET = 1e-9  # the least noise [m or rad] that is believed
+_THRESHOLD = 4.0  # in units of the noise, beyond which a robust loss gives way; Gaussian errors pass it once in 900
+_LEAST_NOISE = 1e-9  # [m or rad], so that exact data do not get an infinite weight
+_LEAST_REDUNDANCY = 0.05  # keeps the estimate of the noise finite where the fit absorbs nearly all of it
+# A value is determined if its column is this long, since its deviation is then `prior / sqrt(1 + 3)`; and if more of it
+# is left than rounding would leave of a column that others explain.
+_INFORMATIVE = np.sqrt(3)
+_DEPENDENT = 1e-7
+_PIVOT = 0.3  # of the longest column: any that is as long may go first, which trades stability for the given order
 
-# For each loss, as functions of the squared error over the squared knee: its value, and its slope.
+# For each loss, as functions of the squared error over the squared threshold: its value, and its slope.
 LOSSES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], ...]] = {
     "cauchy": (np.log1p, lambda s: 1 / (1 + s)),
     "huber": (lambda s: np.where(s < 1, s, 2 * np.sqrt(s) - 1), lambda s: np.maximum(s, 1) ** -0.5),
@@ -50,25 +63,33 @@ class Regression:
         return fit if noise is None else self._descend(fit.values, free, noise)
 
     def _descend(self, values: np.ndarray, free: np.ndarray, noise: np.ndarray | None) -> Fit:
-        spare = 1.0
+        redundancy = np.ones(1)
         for _ in range(_STEPS):
             errors = self.errors(values)
             lengths = np.linalg.norm(errors, axis=-1)
-            scale = np.maximum(np.median(lengths, 0) / (_MEDIAN * np.sqrt(spare)), _QUIET) if noise is None else noise
-            weights = (np.sqrt(LOSSES[self.loss][1]((lengths / (_KNEE * scale)) ** 2)) / scale)[..., None]
+            estimate = np.maximum(np.median(lengths, 0) / (_MEDIAN * np.sqrt(redundancy)), _LEAST_NOISE)
+            scale = estimate if noise is None else noise
+            # Each error is weighted by sqrt(rho') / noise, and the step solves the weighted problem by QR.
+            slopes = LOSSES[self.loss][1]((lengths / (_THRESHOLD * scale)) ** 2)
+            weights = (np.sqrt(slopes) / scale)[..., None]
             information = (weights[..., None] * self.jacobian(values)).reshape(errors.size, -1)
             basis, triangle = np.linalg.qr(self._stacked(information, free))
-            gain = -basis.T @ np.concatenate([(weights * errors).ravel(), (values / self.prior)[free]])
-            # The fit absorbs some of the noise, so the errors show only this share of its variance.
-            spare = np.maximum(1 - (basis[: errors.size] ** 2).sum(-1).reshape(errors.shape).mean((0, 2)), 0.05)
+            projected = -basis.T @ np.concatenate([(weights * errors).ravel(), (values / self.prior)[free]])
             step = np.zeros_like(values)
-            step[free] = np.linalg.solve(triangle, gain) * self.prior[free]
-            cost = self._cost(values, scale)
-            shares = (share for share in 0.5 ** np.arange(20) if self._cost(values + share * step, scale) < cost)
-            if np.linalg.norm(gain) < 1e-2 or (share := next(shares, None)) is None:
+            step[free] = np.linalg.solve(triangle, projected) * self.prior[free]
+            # The fit absorbs some of the noise, so the errors show only the share `1 - leverage` of its variance.
+            leverage = (basis[: errors.size] ** 2).sum(-1).reshape(errors.shape).mean((0, 2))
+            redundancy = np.maximum(1 - leverage, _LEAST_REDUNDANCY)
+            if np.linalg.norm(projected) < _SETTLED or (better := self._line_search(values, step, scale)) is None:
                 return Fit(values, scale, information, True)
-            values = values + share * step
+            values = better
         return Fit(values, scale, information, False)
+
+    def _line_search(self, values: np.ndarray, step: np.ndarray, noise: np.ndarray) -> np.ndarray | None:
+        """The first of `values + step / 2^k` that lowers the cost, if any does."""
+        cost = self._cost(values, noise)
+        trials = (values + share * step for share in 0.5 ** np.arange(_HALVINGS))
+        return next((trial for trial in trials if self._cost(trial, noise) < cost), None)
 
     def determined(self, fit: Fit) -> np.ndarray:
         """A mask (p,) of values with distinct effects, each large enough to halve its prior deviation.
@@ -77,15 +98,15 @@ class Regression:
         """
         columns = np.transpose(np.linalg.qr(fit.information * self.prior, mode="r"))
         found = np.zeros(len(columns), bool)
-        least = np.maximum(np.sqrt(3), 1e-7 * np.linalg.norm(columns, axis=-1))
+        least = np.maximum(_INFORMATIVE, _DEPENDENT * np.linalg.norm(columns, axis=-1))
         while ((lengths := np.linalg.norm(columns, axis=-1) * ~found) > least).any():
-            i = np.argmax((lengths > least) & (lengths >= 0.3 * lengths[lengths > least].max()))
+            i = np.argmax((lengths > least) & (lengths >= _PIVOT * lengths[lengths > least].max()))
             found[i] = True
             columns = columns - np.outer(columns @ columns[i], columns[i]) / lengths[i] ** 2
         return found
 
     def deviations(self, fit: Fit, free: np.ndarray) -> np.ndarray:
-        """The standard deviation of each of the `free` values."""
+        """The standard deviation of each of the `free` values: the root of the diagonal of `(R^T R)^-1`."""
         triangle = np.linalg.qr(self._stacked(fit.information, free), mode="r")
         return np.linalg.norm(np.linalg.inv(triangle), axis=-1) * self.prior[free]
 
@@ -94,5 +115,5 @@ class Regression:
         return np.concatenate([(information * self.prior)[:, free], np.eye(free.sum())])
 
     def _cost(self, values: np.ndarray, noise: np.ndarray) -> float:
-        squares = (self.errors(values) ** 2).sum(-1) / (_KNEE * noise) ** 2
-        return _KNEE**2 * LOSSES[self.loss][0](squares).sum() + ((values / self.prior) ** 2).sum()
+        squares = (self.errors(values) ** 2).sum(-1) / (_THRESHOLD * noise) ** 2
+        return _THRESHOLD**2 * LOSSES[self.loss][0](squares).sum() + ((values / self.prior) ** 2).sum()

@@ -7,12 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.errors import JaxikError
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray
+from jaxik.kinematics.joints import HINGES
 from jaxik.model import Model
 from jaxik.model.parts import SCALAR_KINDS
 from jaxik.spatial import Pose, rotations
 
 GROUPS = ("base", "tool", "offsets", "origins")
+# The places among a joint's six parameters of the shift along its own axis, and of the turn about it.
+_ALONG_AXIS = 2
+_ABOUT_AXIS = 5
+_ALIGNED = 1 - 1e-12  # axes that are x, y and z but for rounding take those names, and others u, v and w
 
 
 class Parameter(NamedTuple):
@@ -54,16 +59,16 @@ def parameters(model: Model, frames: Sequence[int], groups: Collection[str] | No
         kind = joint.kind
         six = _six(name, frame, axes, "origins")
         if kind in SCALAR_KINDS:
-            own = six.pop(2 if kind == "prismatic" else 5)
+            own = six.pop(_ALONG_AXIS if kind == "prismatic" else _ABOUT_AXIS)
             offsets.append(own._replace(name=f"{name}.offset", axis=tuple(axes[2]), group="offsets"))
-        axial += [six.pop(2)] if kind in ("revolute", "continuous") else []
+        axial += [six.pop(_ALONG_AXIS)] if kind in HINGES else []
         others += six
     found += offsets if "offsets" in chosen or "origins" in chosen else []
     return found + (others + axial if "origins" in chosen else [])
 
 
 def _six(owner: str, frame: int, axes: np.ndarray, group: str) -> list[Parameter]:
-    aligned = bool((abs(axes).max(-1) > 1 - 1e-12).all())
+    aligned = bool((abs(axes).max(-1) > _ALIGNED).all())
     letters = ["xyz"[i] for i in abs(axes).argmax(-1)] if aligned else "uvw"
     return [
         Parameter(f"{owner}.{'r' * angular}{letter}", frame, tuple(abs(axis) if aligned else axis), angular, group)
@@ -72,8 +77,8 @@ def _six(owner: str, frame: int, axes: np.ndarray, group: str) -> list[Parameter
     ]
 
 
-def changed(model: Model, parameters: Sequence[Parameter], values: Array) -> Model:
-    """`model` with its origins moved by `values` (parameters,)."""
+def changed(model: Model, parameters: Sequence[Parameter], values: AnyArray) -> Model:
+    """`model` with its origins moved by `values` (parameters,): each becomes `origin @ (shift, exp(turn))`."""
     places = np.array([(parameter.frame, parameter.angular) for parameter in parameters], int).T
     moves = values[:, None] * np.array([parameter.axis for parameter in parameters])
     twists = jnp.zeros((len(model.frames), 2, 3), moves.dtype).at[*places].add(moves)

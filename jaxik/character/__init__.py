@@ -1,8 +1,8 @@
 """Game-style IK over an animation: feet on terrain, reaches, look-at and retargeting."""
 
 from jaxik.character.feet.placement import Feet, FeetState
+from jaxik.character.feet.records import FeetInfo
 from jaxik.character.feet.settings import FootSettings
-from jaxik.character.feet.walker import FeetInfo
 from jaxik.character.reach.blocking import blocked_reach
 from jaxik.character.reach.bone_chain import BoneChain
 from jaxik.character.reach.coupled_chains import Chains

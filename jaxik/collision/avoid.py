@@ -5,7 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 
 from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import ArrayField
 from jaxik.collision import proximity
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import as_scene
@@ -33,7 +33,7 @@ class Avoid(Task):
 
     body: Body = dataclasses.field()
     scene: Obstacles = None
-    margin: Array = data(default=0.0)
+    margin: ArrayField = data(default=0.0)
     priority: float = static(default=-1, kw_only=True)
 
     def _check(self) -> None:
@@ -42,9 +42,11 @@ class Avoid(Task):
         self.__dict__["scene"] = as_scene(self.scene)
 
     def _terms(self, kin: Kin) -> list[Term]:
+        """`r = margin + tolerance - distance <= 0`, for each of the body's checks."""
         body = self.body
         scene = as_scene(self.scene)
         tolerance = self._tolerances()[0]
+        assert tolerance is not None  # only a preference has none
         poses = [kin.pose(part.frame) for part in body._parts]
         placed = Pose(jnp.stack([pose.pos for pose in poses]), jnp.stack([pose.quat for pose in poses]))
         aim = self.margin + jnp.where(tolerance < jnp.inf, tolerance, 0)

@@ -16,7 +16,7 @@ from jaxik._core import progress
 from jaxik._core.arguments import as_names
 from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayField
 from jaxik.collision.shapes import Fitting, fit
 from jaxik.kinematics import fk, sample
 from jaxik.model import Model, Shape, contacts
@@ -25,6 +25,13 @@ from jaxik.model.topology import Topology, read_only
 START = slice(0, 3)
 END = slice(3, 6)
 RADIUS = 6
+
+# Two links overlap by design if they do in this share of sampled poses, or at home and in the smaller share.
+_ALWAYS = 0.95
+_MOSTLY = 0.5
+_SAMPLES = 200  # poses, which measure those shares to a few percent
+_ALONG_CAPSULE = 9  # spheres that stand for a capsule in that test
+_BOUNDING_STEPS = 100  # after k steps, a bounding sphere is at most 1 / sqrt(k) larger than the least
 
 Pairs = Iterable[tuple[str, str]]
 
@@ -42,9 +49,9 @@ class Part(NamedTuple):
 class Body:
     """Spheres and capsules that contain a robot's links. Make one with `from_model` or `from_shapes`."""
 
-    _shapes: Array = data(None, 7)  # start, end and radius [m] in the link's frame; a sphere starts where it ends
-    _bounds: Array = data(None, 4)  # the centre and radius of a sphere around each part
-    _errors: Array = data(None)  # for each part, how far [m] its link's spheres may stand out of the true shapes
+    _shapes: ArrayField = data(None, 7)  # start, end and radius [m] in the link's frame; a sphere starts where it ends
+    _bounds: ArrayField = data(None, 4)  # the centre and radius of a sphere around each part
+    _errors: ArrayField = data(None)  # for each part, how far [m] its link's spheres may stand out of the true shapes
     _parts: tuple[Part, ...] = static()
     _exposed: tuple[int, ...] = static()  # the parts that are checked against a scene
     _pairs: tuple[tuple[int, int], ...] = static()  # and against each other
@@ -217,7 +224,7 @@ def _build(
     return body.ignoring(*(pair for pair in ignore if set(pair) <= {part.name for part in body._parts}))
 
 
-def _worth_checking(model: Model, body: Body, samples: int = 200) -> tuple[tuple[int, int], ...]:
+def _worth_checking(model: Model, body: Body) -> tuple[tuple[int, int], ...]:
     """The body's pairs, less neighbours and those that overlap by design. A pair never seen to meet is kept."""
     tree = model.topology
     movers = [_mover(tree, tree.index(part.frame)) for part in body._parts]
@@ -232,12 +239,12 @@ def _worth_checking(model: Model, body: Body, samples: int = 200) -> tuple[tuple
     pairs = [(i, j) for i, j in body._pairs if carrier(movers[i]) != movers[j] and carrier(movers[j]) != movers[i]]
     if not pairs:
         return ()
-    q = np.concatenate([np.asarray(model.home)[None], sample(model, 0, samples)])
+    q = np.concatenate([np.asarray(model.home)[None], sample(model, 0, _SAMPLES)])
     poses = jax.tree.map(np.asarray, fk(model, q, [part.frame for part in body._parts]))
     balls = []
     for i, part in enumerate(body._parts):
         rows = body._shapes[part.rows]
-        along = np.linspace(0, 1, 9 if part.capsules else 1)[:, None, None]
+        along = np.linspace(0, 1, _ALONG_CAPSULE if part.capsules else 1)[:, None, None]
         centres = (rows[:, START] + along * (rows[:, END] - rows[:, START])).reshape(-1, 3)
         balls.append((poses[:, i, None].apply(centres), np.tile(rows[:, RADIUS], len(along))))
 
@@ -245,7 +252,7 @@ def _worth_checking(model: Model, body: Body, samples: int = 200) -> tuple[tuple
         a, a_radii = balls[i]
         b, b_radii = balls[j]
         overlaps = (np.linalg.norm(a[:, :, None] - b[:, None], axis=-1) < a_radii[:, None] + b_radii).any((1, 2))
-        return bool(overlaps.mean() > (0.5 if overlaps[0] else 0.95))
+        return bool(overlaps.mean() > (_MOSTLY if overlaps[0] else _ALWAYS))
 
     return tuple(pair for pair in pairs if not by_design(*pair))
 
@@ -262,6 +269,6 @@ def _around(rows: np.ndarray) -> np.ndarray:
     points = np.concatenate([rows[:, START], rows[:, END]])
     radii = np.tile(rows[:, RADIUS], 2)
     centre = points.mean(0)
-    for step in range(2, 100):
+    for step in range(2, _BOUNDING_STEPS):
         centre = centre + (points[(np.linalg.norm(points - centre, axis=1) + radii).argmax()] - centre) / step
     return np.array([*centre, (np.linalg.norm(points - centre, axis=1) + radii).max()])

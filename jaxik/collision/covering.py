@@ -9,6 +9,16 @@ from jaxik.spatial import rotations
 
 _LATTICE = 2500  # points in the solid's bounding box that are tried as centres
 _PATCHES = 2500  # about this many patches of surface are to be covered
+# The time and memory of a fit grow with the product of those two, which these keep from growing for any shape.
+_MOST_ALONG = 200  # patches along the longest side, for a thin rod
+_SURFACE_CENTRES = 200  # points of the surface that are tried too, for a shell with no inside
+_INNER_TARGETS = 500
+_THINNEST = 1e-2  # of the longest side, as which the lattice takes a flat solid's thickness
+_PIECE = 1.5  # the longest edge of a piece of surface, in patches: about a patch's diagonal
+_BISECTIONS = 8  # of the excess that is allowed, to 0.4% of its range
+_EVENING_ROUNDS = 6  # as in Lloyd's algorithm, whose first few rounds do most
+_NO_LENGTH = 1e-9  # [m], so that a solid of no size divides nothing by zero
+_NUDGES = (1.1e-4, 2.3e-4, 3.7e-4)  # of a cell: unequal, to keep rays off the edges and diagonals of symmetric solids
 
 
 def covering_spheres(triangles: np.ndarray, count: int, tolerance: float) -> tuple[np.ndarray, float]:
@@ -18,8 +28,8 @@ def covering_spheres(triangles: np.ndarray, count: int, tolerance: float) -> tup
     how far they do stand out. A surface that is not closed is covered all the same.
     """
     extent = np.ptp(triangles.reshape(-1, 3), axis=0)
-    step = max(np.sqrt(2 * (extent * np.roll(extent, 1)).sum() / _PATCHES), extent.max() / 200, 1e-9)
-    pieces = subdivided(triangles, 1.5 * step)
+    step = max(np.sqrt(2 * (extent * np.roll(extent, 1)).sum() / _PATCHES), extent.max() / _MOST_ALONG, _NO_LENGTH)
+    pieces = subdivided(triangles, _PIECE * step)
     middles = pieces.mean(1)
     _, first, patch = np.unique(np.floor(middles / step).astype(int), axis=0, return_index=True, return_inverse=True)
     surface = middles[first]
@@ -28,10 +38,10 @@ def covering_spheres(triangles: np.ndarray, count: int, tolerance: float) -> tup
     np.maximum.at(slack, patch, np.linalg.norm(pieces - surface[patch, None], axis=-1).max(-1))
 
     inner = _inner_points(triangles)
-    centres = np.concatenate([inner, surface[:: 1 + len(surface) // 200]])
+    centres = np.concatenate([inner, surface[:: 1 + len(surface) // _SURFACE_CENTRES]])
     depth = np.concatenate([_apart(inner, surface).min(1), np.zeros(len(centres) - len(inner))])
     # How far each candidate would stand out if it reached each target. Inner targets keep the cover from being hollow.
-    core = inner[:: 1 + len(inner) // 500]
+    core = inner[:: 1 + len(inner) // _INNER_TARGETS]
     excess = np.concatenate([_apart(centres, surface) + slack / 2, _apart(centres, core)], 1) - depth[:, None]
     chosen = _fewest(excess.astype(np.float32), count, tolerance)
 
@@ -72,12 +82,12 @@ def _fewest(excess: np.ndarray, count: int, tolerance: float) -> np.ndarray:
     high = float(excess.max(1).min())
     if best is None:
         best = [int(excess.max(1).argmin())]
-        for _ in range(8):
+        for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             found = cover(middle)
             best, low, high = (best, middle, high) if found is None else (found, low, middle)
     # Greed leaves the last spheres only scraps. Moving each to the best place for its share evens that out.
-    for _ in range(6):
+    for _ in range(_EVENING_ROUNDS):
         owner = excess[best].argmin(0)
         best = [int(excess[:, owner == k].max(1).argmin()) for k in np.unique(owner)]
     return np.unique(best)
@@ -87,10 +97,9 @@ def _inner_points(triangles: np.ndarray) -> np.ndarray:
     """The points of a lattice that lie inside: those with surface on both sides, and an odd count along most axes."""
     low = triangles.min((0, 1))
     high = triangles.max((0, 1))
-    extent = np.maximum(high - low, 1e-2 * (high - low).max() + 1e-9)
+    extent = np.maximum(high - low, _THINNEST * (high - low).max() + _NO_LENGTH)
     counts = (extent / (extent.prod() / _LATTICE) ** (1 / 3)).astype(int) | 1
-    # The nudge keeps rays off the edges of symmetric solids.
-    nudged = [(np.arange(n) + 0.5 + nudge) / n for n, nudge in zip(counts, (1.1e-4, 2.3e-4, 3.7e-4), strict=True)]
+    nudged = [(np.arange(n) + 0.5 + nudge) / n for n, nudge in zip(counts, _NUDGES, strict=True)]
     ticks = [a + (b - a) * t for a, b, t in zip(low, high, nudged, strict=True)]
     votes = np.zeros(counts, int)
     for axis in range(3):
@@ -121,7 +130,7 @@ def _to_surface(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
     distances = []
     for point in points:
         offsets = point - triangles
-        along = np.clip((offsets * edges).sum(-1) / np.maximum((edges * edges).sum(-1), 1e-300), 0, 1)
+        along = np.clip((offsets * edges).sum(-1) / np.maximum((edges * edges).sum(-1), np.finfo(float).tiny), 0, 1)
         to_edges = np.linalg.norm(offsets - along[..., None] * edges, axis=-1).min()
         over = ((offsets * inward).sum(-1) > 0).all(1)
         distances.append((abs((offsets[:, 0] * normals).sum(-1))[over] / areas[over]).min(initial=to_edges))

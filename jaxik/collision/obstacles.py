@@ -14,24 +14,30 @@ from jaxik._core.arguments import as_array, as_finite, is_traced, library
 from jaxik._core.batches import joined
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, float_dtype, pytree, replace
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
 from jaxik.collision import solids
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_unit
 from jaxik.spatial.pose import ORIGIN, UNTURNED
+
+_BLOCK = 8  # capacities are multiples of this, so that scenes of about the same size share a compiled program
 
 
 @pytree
 class Grid:
     """Signed distances on a regular lattice; see `grid`. `slope` bounds the gradient of their interpolation."""
 
-    values: Array = data(None, None, None)
-    spacing: Array = data()
-    slope: Array = data()
+    values: ArrayField = data(None, None, None)
+    spacing: ArrayField = data()
+    slope: ArrayField = data()
     pose: Pose
 
     def to_point(self, p_world: Array) -> Array:
-        """The distance (...) to points (..., 3): trilinear within the lattice, and a lower bound beyond it."""
+        """The distance (...) to points (..., 3): trilinear within the lattice, and a lower bound beyond it.
+
+        A point at the distance `b` from the lattice, whose nearest place in it has the value `v > 0`, is at least
+        `sqrt(v^2 + b^2)` from anything inside.
+        """
         cells = self.pose.inverse().apply(p_world) / self.spacing
         last = np.broadcast_to(np.array(self.values.shape, cells.dtype) - 1, cells.shape)
         within = jnp.where(cells < 0, 0, jnp.where(cells > last, last, cells))
@@ -58,7 +64,7 @@ class Scene:
     Array([ 0.25, -0.1 ], dtype=float32)
     """
 
-    _solids: Array = data(None, solids.WIDTH)
+    _solids: ArrayField = data(None, solids.WIDTH)
     _grids: tuple[Grid, ...] = ()
 
     @staticmethod
@@ -70,7 +76,7 @@ class Scene:
                 raise JaxikError(f"an obstacle comes from collision.box, collision.sphere and so on, not {part!r:.80}")
         tables = [_occupied(part._solids) for part in parts]
         count = sum(table.shape[-2] for table in tables)
-        capacity = max(8, count + -count % 8) if capacity is None else max(capacity, 1)
+        capacity = max(_BLOCK, count + -count % _BLOCK) if capacity is None else max(capacity, 1)
         if count > capacity:
             raise JaxikError(f"{count} obstacles do not fit a capacity of {capacity}; raise it")
         tables.append(np.zeros((capacity - count, solids.WIDTH), np.float32 if parts else float))
@@ -95,12 +101,11 @@ class Scene:
         chosen = np.arange(self.capacity)[:, None] == index
         return replace(self, _solids=xp.where(*xp.broadcast_arrays(chosen, new[..., None, :], self._solids)))
 
-    def distance(self, points: Array) -> Array:
+    def distance(self, points: ArrayLike) -> Array:
         """The signed distance (...) [m] from points (..., 3) to the nearest obstacle; infinite if there is none."""
         points = as_array(points, (3,), "points")
-        return lanes.apply(
-            _to_point, *jax.tree.map(lambda x: jnp.asarray(x, float_dtype(points)), (self, points)), rank=1
-        )
+        arguments = jax.tree.map(lambda x: jnp.asarray(x, float_dtype(points)), (self, points))
+        return lanes.apply(_to_point, *arguments, rank=1)
 
 
 def as_scene(obstacles: Scene | Iterable[Scene] | None) -> Scene:
@@ -118,35 +123,35 @@ def grids_of(scene: Scene) -> tuple[Grid, ...]:
     return scene._grids
 
 
-def sphere(radius: Array, pos: Array = ORIGIN) -> Scene:
+def sphere(radius: ArrayLike, pos: ArrayLike = ORIGIN) -> Scene:
     """A ball of `radius` (...) [m] around `pos` (..., 3)."""
     return _solid("a sphere", solids.BOX, pos, UNTURNED, np.zeros(3), _size(radius, (), "a sphere's radius"))
 
 
-def capsule(radius: Array, length: Array, pos: Array = ORIGIN, quat: Array = UNTURNED) -> Scene:
+def capsule(radius: ArrayLike, length: ArrayLike, pos: ArrayLike = ORIGIN, quat: ArrayLike = UNTURNED) -> Scene:
     """All points within `radius` (...) [m] of a segment of `length` (...) along its own z axis, centred at `pos`."""
     half = joined([np.zeros(2), _size(length, (), "a capsule's length") / 2])
     return _solid("a capsule", solids.BOX, pos, quat, half, _size(radius, (), "a capsule's radius"))
 
 
-def box(size: Array, pos: Array = ORIGIN, quat: Array = UNTURNED) -> Scene:
+def box(size: ArrayLike, pos: ArrayLike = ORIGIN, quat: ArrayLike = UNTURNED) -> Scene:
     """A box with the full extents `size` (..., 3) [m], centred at `pos` (..., 3) and turned by `quat` (..., 4)."""
     return _solid("a box", solids.BOX, pos, quat, _size(size, (3,), "a box's size") / 2, np.zeros(1))
 
 
-def cylinder(radius: Array, height: Array, pos: Array = ORIGIN, quat: Array = UNTURNED) -> Scene:
+def cylinder(radius: ArrayLike, height: ArrayLike, pos: ArrayLike = ORIGIN, quat: ArrayLike = UNTURNED) -> Scene:
     """A cylinder of `radius` (...) and full `height` (...) [m] along its own z axis, centred at `pos`."""
     half = joined([_size(radius, (), "a cylinder's radius"), np.zeros(1), _size(height, (), "a cylinder's height") / 2])
     return _solid("a cylinder", solids.CYLINDER, pos, quat, half, np.zeros(1))
 
 
-def plane(normal: Array = (0.0, 0.0, 1.0), pos: Array = ORIGIN) -> Scene:
+def plane(normal: ArrayLike = (0.0, 0.0, 1.0), pos: ArrayLike = ORIGIN) -> Scene:
     """Everything behind the plane through `pos` (..., 3), whose `normal` (..., 3) points to free space: a floor."""
     quat = rotations.between([0.0, 0.0, 1.0], as_unit(normal, 3, "a plane's normal"))
     return _solid("a plane", solids.PLANE, pos, quat, np.zeros(3), np.zeros(1))
 
 
-def grid(values: Array, spacing: Array, pos: Array = ORIGIN, quat: Array = UNTURNED) -> Scene:
+def grid(values: ArrayLike, spacing: ArrayLike, pos: ArrayLike = ORIGIN, quat: ArrayLike = UNTURNED) -> Scene:
     """A field of signed distances `values` (..., nx, ny, nz) [m], sampled `spacing` [m] apart along its own axes.
 
     `values[0, 0, 0]` lies at `pos`. The lattice should enclose what it describes: all beyond it counts as free.
@@ -171,16 +176,16 @@ def _to_point(scene: Scene, point: Array) -> Array:
     return jnp.where(jnp.isfinite(point).all() & jnp.isfinite(scene._solids).all(), least, jnp.nan)
 
 
-def _solid(what: str, kind: int, pos: Array, quat: Array, half: Array, radius: Array) -> Scene:
+def _solid(what: str, kind: int, pos: ArrayLike, quat: ArrayLike, half: AnyArray, radius: AnyArray) -> Scene:
     pose = _pose(what, pos, quat)
     return Scene(joined([np.array([kind], np.float32), pose.pos, pose.quat, half, radius])[..., None, :])
 
 
-def _pose(what: str, pos: Array, quat: Array) -> Pose:
+def _pose(what: str, pos: ArrayLike, quat: ArrayLike) -> Pose:
     return Pose(as_finite(pos, (3,), f"the position of {what}"), as_unit(quat, 4, f"the quaternion of {what}"))
 
 
-def _size(value: Array, core: tuple[int, ...], what: str) -> Array:
+def _size(value: ArrayLike, core: tuple[int, ...], what: str) -> Array:
     """A length or lengths, ending in an axis. Traced ones that are negative become NaN."""
     value = as_finite(value, core, what)
     if is_traced(value):
@@ -190,7 +195,7 @@ def _size(value: Array, core: tuple[int, ...], what: str) -> Array:
     return value if core else value[..., None]
 
 
-def _occupied(table: Array) -> Array:
+def _occupied(table: AnyArray) -> AnyArray:
     """The table without its spare rows, where those can be told."""
     if is_traced(table):
         return table

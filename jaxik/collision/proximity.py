@@ -24,7 +24,7 @@ from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.spatial import Pose, rotations
 
-_BEADS = 12  # spheres that stand for a capsule against a grid
+_BEADS = 12  # spheres that stand for a capsule against a grid; more fit it closer, and each is a look-up
 
 
 class Nearest(NamedTuple):
@@ -83,7 +83,8 @@ def _by_gradient(function: Callable[..., Array]) -> Callable[..., Array]:
     def tangent(arguments: tuple[Any, ...], changes: tuple[Any, ...]) -> tuple[Array, Array]:
         value, gradients = jax.value_and_grad(lambda arguments: function(*arguments))(arguments)
         pairs = zip(jax.tree.leaves(gradients), jax.tree.leaves(changes), strict=True)
-        return value, sum((g * change).sum() for g, change in pairs if not isinstance(change, SymbolicZero))
+        terms = [(g * change).sum() for g, change in pairs if not isinstance(change, SymbolicZero)]
+        return value, jnp.asarray(sum(terms))
 
     wrapped = jax.custom_jvp(function)
     wrapped.defjvp(tangent, symbolic_zeros=True)
@@ -209,11 +210,10 @@ def _to_grid(capsules: bool, shapes: Array, grid: Grid) -> Array:
     radius = shapes[..., RADIUS]
     if not capsules:
         return grid.to_point(start) - radius
-    # A grid is not convex, so a row of spheres covers the capsule.
+    # A grid is not convex, so a row of spheres covers the capsule. Each needs the radius sqrt(r^2 + (spacing / 2)^2).
     beads = jnp.linspace(start, start + axis, _BEADS)
-    return grid.to_point(beads).min(0) - rotations.norm(
-        jnp.stack([radius, rotations.norm(axis) / (2 * _BEADS - 2)], -1)
-    )
+    least = grid.to_point(beads).min(0)
+    return least - rotations.norm(jnp.stack([radius, rotations.norm(axis) / (2 * _BEADS - 2)], -1))
 
 
 @jit(static_argnums=0)

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import lanes
 from jaxik._core.arguments import expect
 from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
-from jaxik._core.pytrees import cast, data, float_dtype, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
 from jaxik.collision import proximity
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene, as_scene
 from jaxik.collision.proximity import Nearest
+from jaxik.kinematics.batching import over_batch
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
 
@@ -32,9 +32,9 @@ class Contact(Record):
         obstacle: The number (...) of the obstacle, or -1 between two links.
     """
 
-    distance: Array = data()
-    index: Array = data()
-    obstacle: Array = data()
+    distance: ArrayField = data()
+    index: ArrayField = data()
+    obstacle: ArrayField = data()
     checks: tuple[tuple[str, str | None], ...] = static()
 
     def __str__(self) -> str:
@@ -48,7 +48,13 @@ class Contact(Record):
 
 
 def distances(
-    model: Model, q: Array, body: Body, scene: Obstacles = None, *, cutoff: Array = np.inf, backend: str = "auto"
+    model: Model,
+    q: ArrayLike,
+    body: Body,
+    scene: Obstacles = None,
+    *,
+    cutoff: ArrayLike = np.inf,
+    backend: str = "auto",
 ) -> Array:
     """The signed distance (..., checks) [m] for each of `body.checks` at the configurations `q` (..., nq).
 
@@ -60,7 +66,13 @@ def distances(
 
 
 def clearance(
-    model: Model, q: Array, body: Body, scene: Obstacles = None, *, cutoff: Array = np.inf, backend: str = "auto"
+    model: Model,
+    q: ArrayLike,
+    body: Body,
+    scene: Obstacles = None,
+    *,
+    cutoff: ArrayLike = np.inf,
+    backend: str = "auto",
 ) -> Array:
     """The least of `distances` (...) [m], negative in a collision.
 
@@ -75,7 +87,7 @@ def clearance(
     return found.min(-1, initial=jnp.inf)
 
 
-def contact(model: Model, q: Array, body: Body, scene: Obstacles = None) -> Contact:
+def contact(model: Model, q: ArrayLike, body: Body, scene: Obstacles = None) -> Contact:
     """The `clearance` at `q` (..., nq), with the link and the obstacle or other link that it lies between."""
     return closest(body, nearest(*_checked(model, q, body, scene), np.inf))
 
@@ -93,9 +105,8 @@ def closest(body: Body, found: Nearest) -> Contact:
 @jit(static_argnames="backend")
 def nearest(model: Model, q: Array, body: Body, scene: Scene, cutoff: Array, backend: str = "auto") -> Nearest:
     """`proximity.search` over a batch: the distances without derivatives, for less work."""
-    dtype = float_dtype(q)
-    arguments = model, jnp.asarray(q, dtype), *cast((body, scene), dtype), jnp.asarray(cutoff, dtype)[..., None]
-    return lanes.apply(_search, *jax.lax.stop_gradient(arguments), rank=1, static=(backend,), backend=backend)
+    arguments = jax.lax.stop_gradient((model, q, body, scene, jnp.asarray(cutoff)[..., None]))
+    return over_batch(_search, *arguments, static=(backend,), backend=backend)
 
 
 def require_body(body: Body) -> Body:
@@ -104,17 +115,14 @@ def require_body(body: Body) -> Body:
     return body
 
 
-def _checked(model: Model, q: Array, body: Body, scene: Obstacles) -> tuple[Model, Array, Body, Scene]:
+def _checked(model: Model, q: ArrayLike, body: Body, scene: Obstacles) -> tuple[Model, AnyArray, Body, Scene]:
     return model, as_configuration(model, q), require_body(body), as_scene(scene)
 
 
 @jit(static_argnums=0)
 def _distances(backend: str, model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Array:
-    dtype = float_dtype(q)
     found = nearest(model, q, body, scene, cutoff, backend)
-    return lanes.apply(
-        _measure, model, jnp.asarray(q, dtype), *cast((body, scene), dtype), found, rank=1, backend=backend
-    )
+    return over_batch(_measure, model, q, body, scene, found, backend=backend)
 
 
 def _search(backend: str, model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Nearest:

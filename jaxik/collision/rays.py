@@ -13,11 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.pytrees import choose, data, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array, ArrayField
 from jaxik.spatial import rotations
 
 FAR = 1e9  # [m], for a side that is open and a distance that is never reached
-_LEAF = 2  # triangles in a leaf of a mesh's tree
+_LEAF = 2  # triangles in a leaf of a mesh's tree; their tests are unrolled, so each lengthens the kernel
+_PARALLEL = 1e-12  # a component of a direction that moves a ray by a millimetre in `FAR`
+_SLACK = 1e-6  # by which the boxes of a tree are widened, relatively: more than float32 rounds away
+_NO_AREA = 1e-18  # keeps the normal of a triangle of no area finite
 
 
 class Found(NamedTuple):
@@ -28,9 +31,12 @@ class Found(NamedTuple):
     inside: Array
 
 
-def slabs(lower: Array, upper: Array, origin: Array, direction: Array) -> tuple[Array, Array]:
-    """The distances (3,) at which a ray enters and leaves the space between each pair of a box's sides."""
-    parallel = abs(direction) < 1e-12
+def slabs(lower: AnyArray, upper: AnyArray, origin: Array, direction: Array) -> tuple[Array, Array]:
+    """The distances (3,) at which a ray enters and leaves the space between each pair of a box's sides.
+
+    They are the lesser and the greater of `(lower - origin) / direction` and `(upper - origin) / direction`.
+    """
+    parallel = abs(direction) < _PARALLEL
     rate = 1 / jnp.where(parallel, 1, direction)
     first = (lower - origin) * rate
     second = (upper - origin) * rate
@@ -61,11 +67,11 @@ def box_face(lower: Array, upper: Array, face: Array, direction: Array) -> tuple
 class HeightField:
     """Bilinear `heights` (nx, ny) along z, `spacing` (2,) apart from the origin on, and solid beneath."""
 
-    heights: Array = data(None, None)
-    spacing: Array = data(2)
+    heights: ArrayField = data(None, None)
+    spacing: ArrayField = data(2)
 
     def search(self, origin: Array, direction: Array, length: Array) -> Found:
-        """Walk the cells under the ray; in each, its height over the surface is a quadratic."""
+        """Walk the cells under the ray; in each, its height over the surface is a quadratic, `a t^2 + b t + c`."""
         last = np.array(self.heights.shape, origin.dtype) - 1
         start = origin[:2] / self.spacing
         rate = direction[:2] / self.spacing
@@ -76,7 +82,7 @@ class HeightField:
         def visit(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
             t, cell, above, _ = state
             exits = slabs(cell, cell + 1, start, rate)[1]
-            exits = jnp.where(abs(rate) < 1e-12, FAR, exits)
+            exits = jnp.where(abs(rate) < _PARALLEL, FAR, exits)
             span = jnp.maximum(jnp.minimum(exits.min(), end) - t, 0)
             height, slope, twist = self._patch(cell, start + t * rate)
             a = -twist * rate[0] * rate[1]
@@ -105,7 +111,10 @@ class HeightField:
         return jnp.concatenate([point[:2], height[None]]), rotations.normalize(normal)
 
     def _patch(self, cell: Array, place: Array) -> tuple[Array, Array, Array]:
-        """The height at `place`, counted in cells, with its gradient (2,) and its mixed second derivative."""
+        """The height at `place`, counted in cells, with its gradient (2,) and its mixed second derivative.
+
+        In a cell it is `h00 + (h10 - h00) x + (h01 - h00) y + twist x y`.
+        """
         i, j = cell.astype(jnp.int32)
         x, y = place - cell
         h00, h10, h01, h11 = (self.heights[i + di, j + dj] for dj in (0, 1) for di in (0, 1))
@@ -121,9 +130,9 @@ class Mesh:
     `skips` gives the node to visit after a node's whole subtree, or 0 at the end, so that the walk needs no stack.
     """
 
-    triangles: Array = data(None, 3, 3)
-    boxes: Array = data(None, 2, 3)
-    skips: Array = data(None)
+    triangles: ArrayField = data(None, 3, 3)
+    boxes: ArrayField = data(None, 2, 3)
+    skips: ArrayField = data(None)
     solid: bool = static()
 
     @staticmethod
@@ -138,7 +147,7 @@ class Mesh:
             keys = np.take_along_axis(points, np.ptp(points, axis=1).argmax(-1)[:, None, None], -1)[..., 0]
             order = np.take_along_axis(groups, keys.argpartition(keys.shape[1] // 2, axis=1), 1).ravel()
         corners = triangles[order].reshape(1 << depth, -1, 3)
-        margin = 1e-6 * abs(corners).max()  # more than float32 rounds away
+        margin = _SLACK * abs(corners).max()
         levels = [np.stack([corners.min(1) - margin, corners.max(1) + margin], 1)]
         while len(levels[0]) > 1:
             pairs = levels[0].reshape(-1, 4, 3)
@@ -165,7 +174,7 @@ class Mesh:
         def visit(state: tuple[Array, Found]) -> tuple[Array, Found]:
             node, best = state
             enter, leave = slabs(self.boxes[node, 0], self.boxes[node, 1], origin, direction)
-            near = jnp.maximum(enter.max(), 0) <= jnp.minimum(leave.min() * (1 + 1e-6), best.distance)
+            near = jnp.maximum(enter.max(), 0) <= jnp.minimum(leave.min() * (1 + _SLACK), best.distance)
             best = jax.lax.cond(near & (node >= first_leaf), test_leaf, lambda _, best: best, node, best)
             return jnp.where(near & (node < first_leaf), 2 * node, self.skips[node]), best
 
@@ -180,7 +189,7 @@ class Mesh:
         """A corner of a triangle, and its normal on the ray's side."""
         a, b, c = self.triangles[face]
         normal = rotations.cross(b - a, c - a)
-        normal = normal / jnp.maximum(rotations.norm(normal), 1e-18)
+        normal = normal / jnp.maximum(rotations.norm(normal), _NO_AREA)
         return a, jnp.where((normal * direction).sum() > 0, -normal, normal)
 
 

@@ -12,7 +12,8 @@ from jaxik.collision.meshes import mesh_of
 from jaxik.model import Shape
 from jaxik.spatial import Pose
 
-_SIDES = 32  # of the prism around a cylinder
+_SIDES = 32  # of the prism around a cylinder, which stands out of it by 0.5% of the radius
+_CAP_FIT = 0.01  # of the radius, by which a sphere may miss a cylinder's end and still be its cap: a file's rounding
 
 
 class Fitting(NamedTuple):
@@ -39,7 +40,7 @@ def fit(shapes: Sequence[Shape], fitting: Fitting) -> tuple[np.ndarray, float]:
             ends = pose.apply([[0, 0, -length / 2], [0, 0, length / 2]])
             # URDF has no capsule, so people write a cylinder with a sphere at each end.
             off = np.array([np.linalg.norm(balls[:, :3] - end, axis=1) + abs(balls[:, 6] - radius) for end in ends])
-            caps = off < 0.01 * radius
+            caps = off < _CAP_FIT * radius
             capped = shape.kind == "capsule" or caps.any(1).all()
             if capped or length >= 2 * radius:
                 slack = off[caps].max(initial=0)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxik._core.typing import Array
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.vectors import dot
 
 EMPTY, BOX, CYLINDER, PLANE = range(4)
 KIND = 0
@@ -28,7 +29,10 @@ def pose(solid: Array) -> Pose:
 
 @jax.jit
 def to_point(solid: Array, point: Array) -> Array:
-    """The signed distance (...) from a solid to points (..., 3) in its own frame, exact inside too."""
+    """The signed distance (...) from a solid to points (..., 3) in its own frame, exact inside too.
+
+    With `b` how far a point is beyond each pair of sides, it is `|max(b, 0)| + min(max(b), 0) - radius`.
+    """
     x, y, z = jnp.unstack(point, axis=-1)
     kind = solid[KIND]
     half_x, half_y, half_z = solid[HALF]
@@ -62,7 +66,7 @@ def to_segment(solid: Array, start: Array, end: Array) -> Array:
     # The distance to a convex solid is convex along a line, so bisection finds its minimum.
     fixed = jax.lax.stop_gradient((solid, start, end))
     zero = jnp.zeros(start.shape[:-1], start.dtype)
-    halvings = 20 if start.dtype == jnp.float32 else 40
+    halvings = 20 if start.dtype == jnp.float32 else 40  # to 1e-6 or 1e-12 of the segment, near the precision of each
     low, high, falling, rising = jax.lax.fori_loop(0, halvings, halve, (zero, zero + 1, zero, zero))
     # Inside, the minimum lies on a crease. Mixing its two sides so that their slopes cancel gives the true derivative.
     share = falling / jnp.maximum(falling + rising, jnp.finfo(start.dtype).tiny)
@@ -73,14 +77,12 @@ def to_segment(solid: Array, start: Array, end: Array) -> Array:
 def between_segments(a_start: Array, a_end: Array, b_start: Array, b_end: Array) -> Array:
     """The distance (...) between segments (..., 3), which may be parallel or have no length.
 
-    After Ericson, "Real-Time Collision Detection", 5.1.9.
+    It is the least `|offset + t b - s a|` for `s` and `t` in [0, 1]: the lines' nearest `s` is clipped, then each of
+    `t` and `s` is made the best for the other. After Ericson, "Real-Time Collision Detection", 5.1.9.
     """
 
     def fraction(numerator: Array, denominator: Array) -> Array:
         return jnp.clip(jnp.where(denominator > 0, numerator / jnp.where(denominator > 0, denominator, 1), 0), 0, 1)
-
-    def dot(x: Array, y: Array) -> Array:
-        return (x * y).sum(-1)
 
     a, b, offset = jnp.broadcast_arrays(a_end - a_start, b_end - b_start, b_start - a_start)
     # Cross products keep their digits where the segments are nearly parallel; a determinant of dot products does not.

@@ -14,7 +14,7 @@ from jaxik._core.batches import Record, joined
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, choose, data, float_dtype, pytree, replace
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
 from jaxik.collision import rays
 from jaxik.collision.rays import FAR, Found, HeightField, Mesh
 from jaxik.spatial import Pose, rotations
@@ -25,6 +25,7 @@ _POS = slice(0, 3)
 _QUAT = slice(3, 7)
 _LOWER = slice(7, 10)
 _UPPER = slice(10, 13)
+_PARALLEL = 1e-9  # the cosine between a ray and a face's normal below which the ray runs along the face
 _X = (1.0, 0.0, 0.0)
 _Z = (0.0, 0.0, 1.0)
 
@@ -36,13 +37,13 @@ class Hit(Record):
     A ray that starts `inside` a solid hits it at distance 0, also with a normal against the ray.
     """
 
-    hit: Array = data()
-    distance: Array = data()
-    point: Array = data(3)
-    normal: Array = data(3)
-    layer: Array = data()
-    part: Array = data()
-    inside: Array = data()
+    hit: ArrayField = data()
+    distance: ArrayField = data()
+    point: ArrayField = data(3)
+    normal: ArrayField = data(3)
+    layer: ArrayField = data()
+    part: ArrayField = data()
+    inside: ArrayField = data()
 
 
 @pytree
@@ -57,33 +58,33 @@ class Terrain:
     Array([1. , 0.6], dtype=float32)
     """
 
-    _parts: Array = data(None, 13)
-    _layers: Array = data(None)
+    _parts: ArrayField = data(None, 13)
+    _layers: ArrayField = data(None)
     _surfaces: tuple[HeightField | Mesh, ...] = ()
 
     @staticmethod
-    def plane(normal: Array = _Z, pos: Array = ORIGIN, *, layer: int = 1) -> Terrain:
+    def plane(normal: ArrayLike = _Z, pos: ArrayLike = ORIGIN, *, layer: int = 1) -> Terrain:
         """All that lies behind the plane through `pos` (..., 3) [m] with this `normal` (..., 3)."""
         pose = Pose(pos, rotations.between(_Z, as_unit(normal, 3, "a plane's normal")))
         return Terrain._of(pose[..., None], np.full(3, -FAR), np.array([FAR, FAR, 0]), layer)
 
     @staticmethod
-    def boxes(size: Array, pos: Array = ORIGIN, quat: Array = UNTURNED, *, layer: Array = 1) -> Terrain:
+    def boxes(size: ArrayLike, pos: ArrayLike = ORIGIN, quat: ArrayLike = UNTURNED, *, layer: ArrayLike = 1) -> Terrain:
         """One box, or n of them, of the full extents `size` (..., n, 3) [m], at `pos` and turned by `quat`."""
         size = as_finite(size, (3,), "a box's size", positive=True)
         return Terrain._of(Pose(pos, quat), -size / 2, size / 2, layer)
 
     @staticmethod
     def stairs(
-        rise: Array = 0.17,
-        run: Array = 0.29,
+        rise: ArrayLike = 0.17,
+        run: ArrayLike = 0.29,
         steps: int = 10,
         *,
-        pos: Array = ORIGIN,
-        forward: Array = _X,
-        up: Array = _Z,
-        width: Array = 4.0,
-        landing: Array = 4.0,
+        pos: ArrayLike = ORIGIN,
+        forward: ArrayLike = _X,
+        up: ArrayLike = _Z,
+        width: ArrayLike = 4.0,
+        landing: ArrayLike = 4.0,
         layer: int = 1,
     ) -> Terrain:
         """A flight of boxes whose first riser stands at `pos` (3,), and whose last tread is `landing` [m] deep.
@@ -95,6 +96,8 @@ class Terrain:
             raise JaxikError(f"stairs need at least one step, not {steps}")
         rise = as_finite(rise, (), "the rise of stairs")
         run = as_finite(run, (), "the run of stairs", positive=True)
+        width = as_array(width, (), "the width of stairs")
+        landing = as_array(landing, (), "the landing of stairs")
         xp = library(rise, run, width, landing)
         k = np.arange(steps)
         near = xp.where(rise > 0, k * run, -landing)
@@ -106,7 +109,13 @@ class Terrain:
 
     @staticmethod
     def height_field(
-        heights: Array, spacing: Array, *, pos: Array = ORIGIN, forward: Array = _X, up: Array = _Z, layer: int = 1
+        heights: ArrayLike,
+        spacing: ArrayLike,
+        *,
+        pos: ArrayLike = ORIGIN,
+        forward: ArrayLike = _X,
+        up: ArrayLike = _Z,
+        layer: int = 1,
     ) -> Terrain:
         """Bilinear ground through `heights` (..., nx, ny) [m], one or two `spacing`s [m] apart, with no hit beyond it.
 
@@ -121,10 +130,10 @@ class Terrain:
 
     @staticmethod
     def mesh(
-        vertices: Array,
-        faces: Array,
-        pos: Array = ORIGIN,
-        quat: Array = UNTURNED,
+        vertices: ArrayLike,
+        faces: ArrayLike,
+        pos: ArrayLike = ORIGIN,
+        quat: ArrayLike = UNTURNED,
         *,
         solid: bool = False,
         layer: int = 1,
@@ -145,7 +154,7 @@ class Terrain:
         return Terrain._of(Pose(pos, quat), np.zeros(3), np.zeros(3), layer, Mesh.of(vertices[faces], solid))
 
     @staticmethod
-    def _of(pose: Pose, lower: Array, upper: Array, layer: Array, *surfaces: HeightField | Mesh) -> Terrain:
+    def _of(pose: Pose, lower: AnyArray, upper: AnyArray, layer: ArrayLike, *surfaces: HeightField | Mesh) -> Terrain:
         columns = [as_finite(pose.pos, (3,), "a terrain's position"), as_unit(pose.quat, 4, "its quaternion")]
         parts = joined([*columns, lower, upper])
         parts = parts if parts.ndim > 1 else parts[None]
@@ -164,7 +173,7 @@ class Terrain:
     def _boxes(self) -> int:
         return self._parts.shape[-2] - len(self._surfaces)
 
-    def pose(self, part: Array) -> Pose:
+    def pose(self, part: Array | int) -> Pose:
         """The pose in the world of the part with this number, which may be traced."""
         row = jnp.asarray(self._parts)[..., part, :]
         return Pose(row[..., _POS], row[..., _QUAT])
@@ -175,7 +184,13 @@ class Terrain:
         return replace(self, _parts=joined([pose.pos, pose.quat, self._parts[..., _LOWER.start :]]))
 
     def raycast(
-        self, origin: Array, direction: Array, length: Array = 1000.0, mask: Array = -1, *, backend: str = "auto"
+        self,
+        origin: ArrayLike,
+        direction: ArrayLike,
+        length: ArrayLike = 1000.0,
+        mask: ArrayLike = -1,
+        *,
+        backend: str = "auto",
     ) -> Hit:
         """The first hit within `length` (...) [m] of rays from `origin` (..., 3) along `direction` (..., 3).
 
@@ -208,10 +223,10 @@ def parts_of(terrain: Terrain) -> list[TerrainPart]:
 
 @pytree
 class _Ray:
-    origin: Array = data(3)
-    direction: Array = data(3)
-    length: Array = data()
-    mask: Array = data()
+    origin: ArrayField = data(3)
+    direction: ArrayField = data(3)
+    length: ArrayField = data()
+    mask: ArrayField = data()
 
 
 @jit(static_argnums=0)
@@ -279,9 +294,12 @@ def _measured(terrain: Terrain, part: Array, ray: _Ray, found: Found, point: Arr
 
 
 def _to_plane(origin: Array, direction: Array, distance: Array, point: Array, normal: Array) -> Array:
-    """The known `distance` along a ray to a plane, as a function of both."""
+    """The known `distance` along a ray to a plane, as a function of both.
+
+    Its derivatives are those of `(point - origin) . normal / (direction . normal)`.
+    """
     rate = (direction * normal).sum()
-    exact = ((point - origin) * normal).sum() / jnp.where(abs(rate) < 1e-9, 1, rate)
+    exact = ((point - origin) * normal).sum() / jnp.where(abs(rate) < _PARALLEL, 1, rate)
     return distance + (exact - jax.lax.stop_gradient(exact))
 
 
@@ -290,7 +308,7 @@ def _local(row: Array, ray: _Ray) -> tuple[Array, Array]:
     return rotations.rotate(back, ray.origin - row[_POS]), rotations.rotate(back, ray.direction)
 
 
-def _facing(forward: Array, up: Array) -> Array:
+def _facing(forward: ArrayLike, up: ArrayLike) -> Array:
     """The rotation that takes z to `up`, and x as near as it can to `forward`."""
     up = as_unit(up, 3, "up")
     side = as_unit(rotations.cross(up, as_unit(forward, 3, "forward")), 3, "the part of forward that lies across up")
@@ -298,7 +316,7 @@ def _facing(forward: Array, up: Array) -> Array:
     return rotations.from_matrix(library(side).stack(axes, -1))
 
 
-def _bits(value: Array) -> Array:
+def _bits(value: ArrayLike) -> AnyArray:
     value = value if isinstance(value, jax.Array) else np.asarray(value)
     if value.dtype.kind not in "iu":
         raise JaxikError(f"layers and masks are integers, with a bit for each layer, not {value.dtype}")

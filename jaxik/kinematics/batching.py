@@ -9,22 +9,22 @@ import jax.numpy as jnp
 from jaxik import lanes
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import cast, float_dtype
-from jaxik.model import Model
 
 
 @jit(static_argnums=0, static_argnames=("rank", "static", "backend"))
 def over_batch(
     function: Callable[..., Any],
-    model: Model,
+    subject: Any,
     *values: Any,
     rank: int | tuple[int | None, ...] = 1,
     static: tuple[Hashable, ...] = (),
     backend: str = "auto",
 ) -> Any:
-    """`function(*static, model, *values)` for each item of a batch, in the precision of the first of `values`.
+    """`function(*static, subject, *values)` for each item of a batch, in the precision of the first of `values`.
 
-    Bare arrays become floats, whereas pytrees keep their integers. The options are those of `lanes.apply`.
+    The `subject` is a model, or a tool or scene that was made beforehand. Bare arrays become floats, whereas pytrees
+    keep their integers. The options are those of `lanes.apply`; a function made of kernels takes the back end "vmap".
     """
     dtype = float_dtype(values[0])
-    arguments = [jnp.asarray(x, dtype) if isinstance(x, jax.Array) else cast(x, dtype) for x in (model, *values)]
+    arguments = [jnp.asarray(x, dtype) if isinstance(x, jax.Array) else cast(x, dtype) for x in (subject, *values)]
     return lanes.apply(function, *arguments, rank=rank, static=static, backend=backend)

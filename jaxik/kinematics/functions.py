@@ -20,7 +20,6 @@ from jaxik.spatial import Pose, rotations
 
 _ROWS = {"all": slice(0, 6), "linear": slice(0, 3), "angular": slice(3, 6)}
 _REACH_MARGIN = 16  # [eps] of the coordinates: room for rounding, since a verdict of "unreachable" must be certain
-_OPEN_TRAVEL = 1.0  # [m] either side of `home`, over which a sliding joint without limits is sampled
 
 
 def fk(model: Model, q: ArrayLike, frame: str | Sequence[str] | None = None, *, backend: str = "auto") -> Pose:
@@ -174,7 +173,7 @@ def _difference(model: Model, q0: Array, q1: Array) -> Array:
 
 def _sample(model: Model, u: Array) -> Array:
     lower, upper = space.bounds(model, u.dtype)
-    box = space.sampling_box(model, lower, upper, jnp.asarray(model.home, u.dtype), _OPEN_TRAVEL)
+    box = space.sampling_box(model, lower, upper, jnp.asarray(model.home, u.dtype), space.OPEN_TRAVEL)
     tree = model.topology
     if not (tree.spans or tree.caps):
         return limits.project(jnp, tree, lower, upper, space.from_unit_cube(tree, *box, u))

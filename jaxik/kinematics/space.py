@@ -4,10 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array
 from jaxik.model import Model, limits
 from jaxik.model.topology import Topology
 from jaxik.spatial import rotations
+
+OPEN_TRAVEL = 1.0  # [m] either way, over which a sliding joint without limits is sampled: about an arm's reach
 
 
 def integrate(tree: Topology, q: Array, v: Array) -> Array:
@@ -46,7 +48,9 @@ def position_index(tree: Topology) -> np.ndarray:
     return index
 
 
-def sampling_box(model: Model, lower: Array, upper: Array, centre: Array, travel: Array | float) -> tuple[Array, Array]:
+def sampling_box(
+    model: Model, lower: AnyArray, upper: AnyArray, centre: Array, travel: Array | float
+) -> tuple[Array, Array]:
     """Finite bounds (nq,): an open range becomes a whole turn, or `travel` [m] either way, around `centre`."""
     half = jnp.where(model.topology.sliding[velocity_index(model.topology)], travel, np.pi).astype(lower.dtype)
     open_below = lower == -jnp.inf

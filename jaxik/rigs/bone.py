@@ -1,23 +1,34 @@
 """A bone, and the joints that its locks and limits amount to."""
 
+# ruff: noqa: RUF009
+
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from jaxik._core.arguments import as_finite
 from jaxik._core.errors import JaxikError, unknown
-from jaxik._core.typing import ArrayLike
+from jaxik._core.typing import ArrayLike, Field
 from jaxik.model import Joint
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_unit
 
 AXES = {"x": (1.0, 0.0, 0.0), "y": (0.0, 1.0, 0.0), "z": (0.0, 0.0, 1.0)}
-_LEAST_STRETCH_MOBILITY = 1e-3
+_LEAST_STRETCH_MOBILITY = 1e-3  # iTaSC's floor under `stretch**2`, so that a bone that stretches at all can move
+_PI_ROUNDING = 1e-6  # [rad] by which a limit of pi may have grown on its way through float32 or text
+
+Floats: TypeAlias = tuple[float, ...]
+Limits: TypeAlias = Mapping[str, Sequence[float] | None] | Sequence[Sequence[float] | None]
+
+
+def _default(value: object) -> Any:
+    """The default of a `Field`, which is of the type that it takes."""
+    return value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,22 +57,22 @@ class Bone:
     name: str
     parent: str | None = None
     _: dataclasses.KW_ONLY
-    head: Any = (0.0, 0.0, 0.0)
-    tail: dataclasses.InitVar[Any] = None
+    head: Field[Floats, ArrayLike] = _default((0.0, 0.0, 0.0))
+    tail: dataclasses.InitVar[ArrayLike | None] = None
     roll: dataclasses.InitVar[float] = 0.0
-    quat: Any = None
-    length: Any = None
-    lock: Any = ""
-    limits: Any = None
-    stiffness: Any = 0.0
+    quat: Field[Floats, ArrayLike | None] = _default(None)
+    length: Field[float, float | None] = _default(None)
+    lock: Field[str, str | ArrayLike] = _default("")
+    limits: Field[tuple[Floats | None, ...], Limits | None] = _default(None)
+    stiffness: Field[Floats, ArrayLike] = _default(0.0)
     stretch: float = 0.0
-    stretch_range: Any = (1.0, 2.0)
+    stretch_range: Field[Floats, ArrayLike] = _default((1.0, 2.0))
     connected: bool | None = None
 
-    def __post_init__(self, tail: Any, roll: float) -> None:
+    def __post_init__(self, tail: ArrayLike | None, roll: float) -> None:
         of = f'of bone "{self.name}"'
         head = _numbers(self.head, 3, f"the head {of}")
-        quat = self.quat
+        quat: ArrayLike | None = self.quat
         length = self.length
         if (tail is None) == (length is None) or (tail is not None and quat is not None):
             raise JaxikError(f'bone "{self.name}" needs either tail=, or length= and quat=')
@@ -98,7 +109,8 @@ class Bone:
     @property
     def joints(self) -> tuple[Joint, ...]:
         """What turns it, in order: a ball; or a hinge or a swing, then a twist. The first has the bone's name."""
-        limits, stiffness = (dict(zip(AXES, x, strict=True)) for x in (self.limits, self.stiffness))
+        limits = dict(zip(AXES, self.limits, strict=True))
+        stiffness = dict(zip(AXES, self.stiffness, strict=True))
         free = "".join(axis for axis in AXES if axis not in self.lock and limits[axis] != (0, 0))
         if free == "xyz" and not any(self.limits):
             return (Joint(self.name, "ball", mobility=[1 - x for x in self.stiffness]),)
@@ -108,7 +120,9 @@ class Bone:
             kind, axis = ("swing", "y") if axes == "xz" else ("revolute", axes)
             return Joint(name, kind, AXES[axis], lower, upper, mobility=[1 - stiffness[axis] for axis in axes])
 
-        groups = [axes for axes in (free.replace("y", ""), "y" * ("y" in free)) if axes]
+        bending = free.replace("y", "")
+        twisting = "y" if "y" in free else ""
+        groups = [axes for axes in (bending, twisting) if axes]
         return tuple(map(joint, (self.name, f"{self.name}.twist"), groups))
 
     @property
@@ -120,7 +134,9 @@ class Bone:
         mobility = max(self.stretch**2, _LEAST_STRETCH_MOBILITY)
         return Joint(f"{self.name}.stretch", "prismatic", AXES["y"], lower, upper, mobility=mobility, reserve=True)
 
-    def with_twist(self, name: str, limits: Any = (-math.pi / 2, math.pi / 2), at: float = 0.5) -> tuple[Bone, Bone]:
+    def with_twist(
+        self, name: str, limits: Sequence[float] = (-math.pi / 2, math.pi / 2), at: float = 0.5
+    ) -> tuple[Bone, Bone]:
         """This bone cut in two at the fraction `at`, as for a forearm that turns the hand but not the elbow.
 
         The near part bends as before, but no longer twists. The far part, called `name`, only twists, within `limits`.
@@ -128,11 +144,20 @@ class Bone:
         if not 0 < at < 1:
             raise JaxikError(f'bone "{self.name}" can be cut only between 0 and 1, not at {at}')
         near = dataclasses.replace(self, length=at * self.length, lock=self.lock + "y")
-        place = {"head": near._rest_tail.pos, "length": self.length - near.length, "connected": None}
-        return near, dataclasses.replace(self, name=name, parent=self.name, lock="xz", limits={"y": limits}, **place)
+        far = dataclasses.replace(
+            self,
+            name=name,
+            parent=self.name,
+            head=near._rest_tail.pos,
+            length=self.length - near.length,
+            lock="xz",
+            limits={"y": limits},
+            connected=None,
+        )
+        return near, far
 
 
-def _numbers(value: ArrayLike, count: int, what: str, *, spread: bool = False) -> tuple[float, ...]:
+def _numbers(value: ArrayLike, count: int, what: str, *, spread: bool = False) -> Floats:
     """`count` finite floats; with `spread`, one number stands for them all."""
     numbers = as_finite(value, (), what)
     if numbers.shape != (count,) and (numbers.ndim or not (spread or count == 1)):
@@ -140,17 +165,16 @@ def _numbers(value: ArrayLike, count: int, what: str, *, spread: bool = False) -
     return tuple(np.broadcast_to(numbers + 0.0, count).tolist())
 
 
-def _lock(lock: Any, of: str) -> str:
+def _lock(lock: str | ArrayLike, of: str) -> str:
     if not isinstance(lock, str):
-        return "".join(
-            axis for axis, x in zip(AXES, _numbers(lock, 3, f"the lock {of}", spread=True), strict=True) if x
-        )
+        flags = _numbers(lock, 3, f"the lock {of}", spread=True)
+        return "".join(axis for axis, locked in zip(AXES, flags, strict=True) if locked)
     if others := set(lock.lower()) - set(AXES):
         raise JaxikError(f"the lock {of}: {unknown('axis', min(others), AXES)}")
     return "".join(axis for axis in AXES if axis in lock.lower())
 
 
-def _limits(limits: Any, of: str) -> tuple[tuple[float, ...] | None, ...]:
+def _limits(limits: Limits | None, of: str) -> tuple[Floats | None, ...]:
     if limits is None or isinstance(limits, Mapping):
         by_axis = {str(axis).lower(): pair for axis, pair in (limits or {}).items()}
         if others := set(by_axis) - set(AXES):
@@ -160,6 +184,6 @@ def _limits(limits: Any, of: str) -> tuple[tuple[float, ...] | None, ...]:
         raise JaxikError(f'give the limits {of} by axis, such as {{"z": (0, 2.5)}}')
     pairs = tuple(None if pair is None else _numbers(pair, 2, f"a limit {of}") for pair in limits)
     for lower, upper in filter(None, pairs):
-        if not -math.pi - 1e-6 <= lower <= 0 <= upper <= math.pi + 1e-6:
+        if not -math.pi - _PI_ROUNDING <= lower <= 0 <= upper <= math.pi + _PI_ROUNDING:
             raise JaxikError(f"the limits {of}, {(lower, upper)}, must contain 0 and lie within pi; they are radians")
     return pairs

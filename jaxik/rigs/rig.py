@@ -10,18 +10,20 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import as_array, library
+from jaxik._core.arguments import as_array
 from jaxik._core.errors import JaxikError, unknown
-from jaxik._core.typing import Array
-from jaxik.kinematics import fk
+from jaxik._core.typing import AnyArray, Array, ArrayLike
+from jaxik.kinematics import fk, joints
 from jaxik.model import Joint, Link, Model
 from jaxik.model.model import as_configuration
+from jaxik.model.topology import Slot
 from jaxik.rigs.bone import AXES, Bone
 from jaxik.solver import Solution, solve
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.vectors import signed_angle
 from jaxik.tasks import Distance, JointTarget, Pole, Reach
 
-_TOUCHING = 1e-4  # a head this near its parent's tail, as a share of that bone's length, is connected
+_TOUCHING = 1e-4  # a head this near its parent's tail, as a share of that bone's length, is on it but for rounding
 
 
 class BonePoses(NamedTuple):
@@ -61,12 +63,12 @@ class Rig:
         # A child hangs from its parent's tail, so that it follows a stretch.
         parent = None if bone.parent is None else f"{bone.parent}.tail"
         origin = bone.rest if bone.parent is None else self.bones[bone.parent]._rest_tail.inverse() @ bone.rest
-        joints = bone.joints
-        if len(joints) == 2:
-            yield Link(f"{bone.name}.swing", parent, joints[0], origin.pos, origin.quat)
+        turning = bone.joints
+        if len(turning) == 2:
+            yield Link(f"{bone.name}.swing", parent, turning[0], origin.pos, origin.quat)
             parent = f"{bone.name}.swing"
             origin = Pose()
-        yield Link(bone.name, parent, joints[-1] if joints else None, origin.pos, origin.quat)
+        yield Link(bone.name, parent, turning[-1] if turning else None, origin.pos, origin.quat)
         yield Link(f"{bone.name}.tail", bone.name, bone._slide, (0.0, bone.length, 0.0))
 
     def _bone(self, name: str) -> Bone:
@@ -74,28 +76,39 @@ class Rig:
             raise unknown("bone", name, self.bones)
         return self.bones[name]
 
-    def configuration(self, quats: Mapping[str, Array]) -> Array:
+    def configuration(self, quats: Mapping[str, ArrayLike]) -> AnyArray:
         """The configuration (..., nq) with these bones turned from rest by quaternions (..., 4) in their own axes.
 
         Rotation about a locked axis is dropped. Nothing is clipped, and the other bones are at rest.
         """
         return self.model.configuration(
-            {joint: x for name, quat in quats.items() for joint, x in _coordinates(self._bone(name), quat).items()}
+            {joint.name: x if joint.nq > 1 else x[..., 0] for joint, x in self._coordinates(quats)}
         )
 
-    def poses(self, q: Array) -> BonePoses:
+    def _slots(self, bone: Bone) -> list[Slot]:
+        return [self.model.topology.slot(joint.name) for joint in bone.joints]
+
+    def _coordinates(self, quats: Mapping[str, ArrayLike]) -> Iterator[tuple[Joint, Array]]:
+        """Each joint of these bones, with its coordinates (..., n) for their rotations."""
+        for name, given in quats.items():
+            slots = self._slots(self._bone(name))
+            quat = rotations.normalize(as_array(given, (4,), f'the rotation of bone "{name}"'))
+            values = joints.coordinates(self.model.topology, slots, quat)
+            yield from zip((slot.joint for slot in slots), values, strict=True)
+
+    def poses(self, q: ArrayLike) -> BonePoses:
         """Where the bones are at `q` (..., nq)."""
         heads, tails = (fk(self.model, q, [name + end for name in self.bones]) for end in ("", ".tail"))
         return BonePoses(heads.pos, tails.pos, heads.quat)
 
-    def local_quats(self, q: Array) -> Array:
+    def local_quats(self, q: ArrayLike) -> Array:
         """Each bone's rotation from rest (..., bones, 4) in its own axes: the inverse of `configuration`."""
         q = jnp.asarray(as_configuration(self.model, q))
         quats = []
         for bone in self.bones.values():
             quat = jnp.broadcast_to(jnp.asarray([1, 0, 0, 0], q.dtype), (*q.shape[:-1], 4))
-            for joint in bone.joints:
-                quat = rotations.multiply(quat, _turn(joint, q[..., np.array(self.model.topology.slot(joint.name).q)]))
+            for slot in self._slots(bone):
+                quat = rotations.multiply(quat, joints.rotation(self.model.topology, slot, q))
             quats.append(quat)
         return jnp.stack(quats, -2)
 
@@ -112,12 +125,18 @@ class Rig:
             last = self.bones[last].parent
         return RigChain(self, tuple(names))
 
-    def hold(self, quats: Mapping[str, Array], **options: Any) -> JointTarget:
+    def hold(self, quats: Mapping[str, ArrayLike], **options: Any) -> JointTarget:
         """Rotation control: the task that pulls these bones towards their rotations, given as for `configuration`."""
-        bones = [(self._bone(name), quat) for name, quat in quats.items()]
-        return JointTarget({joint: x for pair in bones for joint, x in _coordinates(*pair).items()}, **options)
+        # A task can tell its batch axes from a joint's own only in a pose or a tuple.
+        values: dict[str, Pose | Array | tuple[Array, Array]] = {}
+        for joint, x in self._coordinates(quats):
+            if joint.kind == "ball":
+                values[joint.name] = Pose(quat=x)
+            else:
+                values[joint.name] = (x[..., 0], x[..., 1]) if joint.kind == "swing" else x[..., 0]
+        return JointTarget(values, **options)
 
-    def drag(self, q: Array, bone: str, pos: Array, length: int = 0, **options: Any) -> Solution:
+    def drag(self, q: ArrayLike, bone: str, pos: ArrayLike, length: int = 0, **options: Any) -> Solution:
         """Auto IK: from `q` (..., nq), move `bone`'s tail to `pos` (..., 3) [m]; the bones connected above it follow.
 
         `length` bounds the number of bones that move, unless it is 0. `options` go to `solve`.
@@ -125,7 +144,7 @@ class Rig:
         names = self.chain(bone, length).bones
         first = max((i for i, name in enumerate(names) if i and not self._connected(self.bones[name])), default=0)
         chain = RigChain(self, names[first:])
-        return solve(self.model, chain.reach(pos), q, joints=chain.joints, **options)
+        return solve(self.model, chain.reach(pos), q, joints=chain.joints, **options)  # type: ignore[arg-type]
 
     def _connected(self, bone: Bone) -> bool:
         parent = self._bone(str(bone.parent))
@@ -155,12 +174,19 @@ class RigChain:
         return tuple(joint.name for bone in bones for joint in (*bone.joints, bone._slide) if joint)
 
     def reach(
-        self, pos: Array = None, quat: Array = None, *, influence: Array = None, q: Array = None, **options: Any
+        self,
+        pos: ArrayLike | None = None,
+        quat: ArrayLike | None = None,
+        *,
+        influence: ArrayLike | None = None,
+        q: ArrayLike | None = None,
+        **options: Any,
     ) -> Reach:
         """Copy pose: bring the effector to `pos` (..., 3) [m] and `quat` (..., 4) in the world, with `Reach`'s options.
 
         An `influence` (...) below 1 moves that target towards where the effector is with the chain at rest. The bones
-        above the chain are then as in `q` (..., nq), or at rest too.
+        above the chain are then as in `q` (..., nq), or at rest too. The target is `rest + influence (pos - rest)`, and
+        likewise along the short arc for the rotation.
         """
         if influence is not None:
             if options.keys() & {"pose", "relative_to", "point"}:
@@ -169,23 +195,24 @@ class RigChain:
             share = as_array(influence, (), "influence")
             if pos is not None:
                 way = rotations.add(as_array(pos, (3,), "pos"), -rest.pos)
-                xp = library(way, share)
-                pos = rotations.add(rest.pos, xp.multiply(*xp.broadcast_arrays(way, xp.asarray(share)[..., None])))
+                pos = rotations.add(rest.pos, rotations.scale(way, share))
             if quat is not None:
                 quat = rotations.slerp(rest.quat, rotations.normalize(as_array(quat, (4,), "quat")), share)
         return Reach(self.tip, pos, quat, **options)
 
-    def distance(self, pos: Array, radius: Array, mode: str = "inside", **options: Any) -> Distance:
+    def distance(self, pos: ArrayLike, radius: ArrayLike, mode: str = "inside", **options: Any) -> Distance:
         """Keep the effector "inside", "outside" or on the "surface" of a sphere of `radius` about `pos` (..., 3)."""
         return Distance(self.tip, pos, radius=radius, mode=mode, **options)
 
-    def pole(self, pos: Array, angle: Array = 0.0, **options: Any) -> Pole:
+    def pole(self, pos: ArrayLike, angle: ArrayLike = 0.0, **options: Any) -> Pole:
         """Make the chain face the pole target `pos` (..., 3) [m], as `Pole` does. Its root must be free to roll."""
         return Pole(self.bones[0], self.tip, pos, angle=angle, **options)
 
-    def aimed(self, q: Array, pos: Array, pole: Array, angle: Array = 0.0) -> Array:
+    def aimed(self, q: ArrayLike, pos: ArrayLike, pole: ArrayLike, angle: ArrayLike = 0.0) -> Array:
         """`q` (..., nq) with the chain turned rigidly to point at `pos` and face `pole` (..., 3) [m], as far as its
         root's locks allow. A solve that starts there keeps a nearly straight knee bending the way it did.
+
+        The root takes the least swing from its tip to `pos`, and then rolls about that line as `Pole` asks.
         """
         model = self.rig.model
         root = self.rig.bones[self.bones[0]]
@@ -195,50 +222,17 @@ class RigChain:
         line, wanted = (rotations.normalize(back.apply(x)) for x in (tip.pos, pos))
         swing = rotations.between(line, wanted)
         facing = rotations.rotate(swing, rotations.rotate(rotations.about((0, -1, 0), angle), AXES["x"]))
-        start, end = (rotations.cross(wanted, x) for x in (facing, back.apply(pole)))
-        start, end, wanted = jnp.broadcast_arrays(start, end, wanted)
-        roll = jnp.arctan2((wanted * rotations.cross(start, end)).sum(-1), (start * end).sum(-1))
+        roll = signed_angle(*jnp.broadcast_arrays(wanted, facing, back.apply(pole)))
         turn = rotations.multiply(rotations.about(wanted, roll), swing)
-        quat = rotations.multiply(self.rig.local_quats(q)[..., list(self.rig.bones).index(root.name), :], turn)
-        own = [i for joint in root.joints for i in model.topology.slot(joint.name).q]
-        turned, mask, q = jnp.broadcast_arrays(
-            self.rig.configuration({root.name: quat}), np.isin(range(model.nq), own), jnp.asarray(q)
-        )
-        return jnp.where(mask & jnp.isfinite(turned), turned, q)
+        current = self.rig.local_quats(q)[..., list(self.rig.bones).index(root.name), :]
+        turned = self.rig.configuration({root.name: rotations.multiply(current, turn)})
+        own = np.isin(range(model.nq), [i for slot in self.rig._slots(root) for i in slot.q])
+        turned, mask, start = jnp.broadcast_arrays(turned, own, jnp.asarray(q))
+        return jnp.where(mask & jnp.isfinite(turned), turned, start)
 
-    def _rest(self, q: Array) -> Pose:
+    def _rest(self, q: ArrayLike | None) -> Pose:
         rest = self.rig.bones[self.bones[-1]]._rest_tail
         above = self.rig.bones[self.bones[0]].parent
         if q is None or above is None:
             return rest
         return fk(self.rig.model, q, f"{above}.tail") @ (self.rig.bones[above]._rest_tail.inverse() @ rest)
-
-
-def _turn(joint: Joint, values: Array) -> Array:
-    """The quaternion (..., 4) of a joint's coordinates (..., n)."""
-    if joint.kind == "swing":
-        return rotations.exp(jnp.insert(values, 1, 0, axis=-1))
-    return rotations.normalize(values) if joint.kind == "ball" else rotations.about(joint.axis, values[..., 0])
-
-
-def _coordinates(bone: Bone, quat: Array) -> dict[str, Any]:
-    """The values of a bone's joints for its rotation (..., 4) from rest, split into a swing and a twist about Y."""
-    quat = rotations.normalize(as_array(quat, (4,), f'the rotation of bone "{bone.name}"'))
-    xp = library(quat)
-
-    def angle_about(axis: tuple[float, ...]) -> Array:
-        w = quat[..., 0]
-        along = quat[..., 1 + axis.index(1)]
-        return 2 * xp.arctan2(xp.where(w < 0, -along, along), abs(w))
-
-    swing = rotations.log(rotations.multiply(quat, rotations.about(AXES["y"], -angle_about(AXES["y"]))))
-    others = {"ball": Pose(quat=quat), "swing": (swing[..., 0], swing[..., 2])}
-    values = {}
-    for joint in bone.joints:
-        if joint.kind in others:
-            values[joint.name] = others[joint.kind]
-        elif len(bone.joints) == 2 and joint.axis != AXES["y"]:
-            values[joint.name] = swing[..., joint.axis.index(1)]
-        else:
-            values[joint.name] = angle_about(joint.axis)
-    return values

@@ -27,6 +27,7 @@ __all__ = [
 ]
 
 IDENTITY = np.array([1.0, 0.0, 0.0, 0.0])
+_OFF_ORIGIN = 1e-12  # keeps atan2, and so its derivative, off (0, 0) where a swing of half a turn leaves no twist
 _OPPOSED = 16  # [eps]: the sum of two unit vectors is a few eps long by rounding alone, and then has no direction
 
 
@@ -226,3 +227,21 @@ def between(a: Array, b: Array) -> Array:
 def slerp(a: Array, b: Array, fraction: Array) -> Array:
     """The rotation `fraction` (...) of the way from `a` to `b`, along the short arc: `a exp(fraction log(a^-1 b))`."""
     return multiply(a, exp(scale(log(multiply(inverse(a), b)), fraction)))
+
+
+@numpy_or_jax((4,), (3,))
+def twist_angle(quat: Array, axis: Array) -> Array:
+    """The angle (...) [rad] of the twist about the unit `axis`, in the decomposition `quat = swing twist`.
+
+    For `(w, v)` with `w >= 0` it is `2 atan2(v . axis, w)`.
+    """
+    xp = library(quat)
+    w, x, y, z, axis_x, axis_y, axis_z = _components(quat, axis)
+    sine = x * axis_x + y * axis_y + z * axis_z
+    return 2 * xp.arctan2(xp.where(w < 0, -sine, sine), abs(w) + _OFF_ORIGIN)
+
+
+@numpy_or_jax((4,), (3,))
+def swing_vector(quat: Array, axis: Array) -> Array:
+    """The rotation vector (..., 3) [rad] of that swing, which is at right angles to `axis`: `log(quat twist^-1)`."""
+    return log(multiply(quat, about(axis, -twist_angle(quat, axis))))

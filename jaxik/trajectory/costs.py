@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayLike
 from jaxik.collision import Body, Scene, distances
 from jaxik.model import Model
 from jaxik.solver import cost
@@ -17,17 +17,24 @@ from jaxik.trajectory.trajectory import Trajectory
 
 __all__ = ["bending", "limits", "proximity", "stretching", "tasks"]
 
-PER_SPAN = 3  # samples between two control points
+PER_SPAN = 3  # samples between two control points; few will do, since the verdict checks what lies between
+_OFF_ZERO = 1e-12  # keeps the derivative of a path that goes nowhere finite
 
 
 def stretching(trajectory: Trajectory) -> Array:
-    """How long the control polygon is [rad or m]: the root mean square of its slope, so even spacing costs least."""
+    """How long the control polygon is [rad or m]: the root mean square of its slope, so even spacing costs least.
+
+    For its `n` steps `d` it is `sqrt(n sum(|d|^2))`.
+    """
     steps = jnp.diff(trajectory.points, axis=-2)
-    return jnp.sqrt(steps.shape[-2] * (steps**2).sum((-2, -1)) + 1e-12)
+    return jnp.sqrt(steps.shape[-2] * (steps**2).sum((-2, -1)) + _OFF_ZERO)
 
 
 def bending(trajectory: Trajectory) -> Array:
-    """The mean square of the path's second derivative by progress [rad^2 or m^2]."""
+    """The mean square of the path's second derivative by progress [rad^2 or m^2].
+
+    For `n` spans, and the second differences `b` of the control points, it is `n^3 sum(|b|^2)`.
+    """
     bends = jnp.diff(trajectory.points, 2, axis=-2)
     return (bends.shape[-2] + 1) ** 3 * (bends**2).sum((-2, -1))
 
@@ -38,7 +45,7 @@ def proximity(
     body: Body,
     scene: Scene | Iterable[Scene] | None = None,
     *,
-    within: Array = 0.02,
+    within: ArrayLike = 0.02,
 ) -> Array:
     """How far the body comes `within` [m] of the scene and of itself: the mean along the path of the squares [m^2]."""
     return intrusion(distances(model, samples(trajectory), body, scene, cutoff=within), within)
@@ -62,6 +69,6 @@ def samples(trajectory: Trajectory) -> Array:
     return jnp.moveaxis(trajectory.path(s), -2, 0)
 
 
-def intrusion(found: Array, within: Array) -> Array:
-    """`proximity`, from the distances (m, ..., checks) at the samples."""
+def intrusion(found: Array, within: ArrayLike) -> Array:
+    """`proximity`, from the distances (m, ..., checks) at the samples: `mean(sum((within - found)^2))`."""
     return (jnp.subtract(*jnp.broadcast_arrays(jnp.asarray(within)[..., None], found)) ** 2).sum(-1).mean(0)

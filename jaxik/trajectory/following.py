@@ -12,7 +12,7 @@ from jaxik._core.batches import core_ranks, shape_of
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, float_dtype, replace
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array, ArrayLike
 from jaxik.collision import Avoid, Body, Scene
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
@@ -22,29 +22,32 @@ from jaxik.solver.solve import solve
 from jaxik.spatial import rotations
 from jaxik.tasks import Task, protocol
 from jaxik.trajectory import goals, holding, problems, spline
-from jaxik.trajectory.planner import Pace, Plan, snapped
+from jaxik.trajectory.planner import Plan, TimingLimits, snapped
 from jaxik.trajectory.problems import Rules
 from jaxik.trajectory.verdict import failed, judge
 
-_JUMP = 0.5  # [rad] from one knot to the next
+_JUMP = 0.5  # [rad] from one knot to the next: far more than following takes, and less than a change of branch
 _TIGHT = (2e-5, 2e-4)  # [m], [rad]; errors that differ from knot to knot would make the spline ripple
 _SPARE = 5e-4  # [m] beyond the margin at knots, for the path between them
+_CHECKS = 4  # samples on each span
+_RINGING = 8  # spans ahead of a jump that it disturbs: its effect falls by 3.7 with each
+_KNOT_STEPS = 30  # of the solver, which starts from the knot before
 
 
 def follow(
     model: Model,
-    start: Array,
+    start: ArrayLike | None,
     tasks: Task | Sequence[Task],
     body: Body | None = None,
     scene: Scene | Iterable[Scene] | None = None,
     *,
     joints: Sequence[str] | None = None,
-    margin: Array = 0.0,
-    deviation: tuple[Array, Array] = (2e-3, 2e-2),
-    max_velocity: Array = None,
-    max_acceleration: Array = 10.0,
+    margin: ArrayLike = 0.0,
+    deviation: ArrayLike = (2e-3, 2e-2),
+    max_velocity: ArrayLike | None = None,
+    max_acceleration: ArrayLike = 10.0,
     spans: int = 128,
-    seed: Array = 0,
+    seed: Array | int = 0,
 ) -> Plan:
     """A timed trajectory that meets `tasks` at each of their waypoints, and moves straight from one to the next.
 
@@ -62,17 +65,17 @@ def follow(
     if len(shape) != 1 or shape[0] < 2:
         raise JaxikError(f"the tasks need one batch axis, of two or more waypoints, but their batch shape is {shape}")
     start = None if start is None else as_configuration(model, start, "start")
-    pace = Pace.of(model, max_velocity, max_acceleration)
-    if np.ndim(start) > 1 or shape_of((rules, pace)):
+    timing = TimingLimits.of(model, max_velocity, max_acceleration)
+    if (start is not None and start.ndim > 1) or shape_of((rules, timing)):
         raise JaxikError("follow takes one start, model and scene; for a batch, use jax.vmap")
     deviation = as_array(deviation, (2,), "deviation, in metres and radians,")
     settings = shape[0], max(1, -(-spans // (shape[0] - 1))), problems.moving(model, joints)
-    return _follow(*settings, start, tasks, rules, pace, deviation, problems.one_seed(seed))
+    return _follow(*settings, start, tasks, rules, timing, deviation, problems.one_seed(seed))
 
 
 @jit(static_argnums=(0, 1, 2))
 def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any) -> Plan:
-    start, tasks, rules, pace, deviation, seed = cast(jax.lax.stop_gradient(arguments), float_dtype(arguments[:2]))
+    start, tasks, rules, timing, deviation, seed = cast(jax.lax.stop_gradient(arguments), float_dtype(arguments[:2]))
     near = rules.model.home if start is None else snapped(rules.model, start[None])[0]
     rules = rules.pinned(moving, near)
     spans = (count - 1) * per_leg
@@ -83,15 +86,15 @@ def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any)
     branches, steps = _track(rules, tasks, count, per_leg, firsts)
 
     def faults(knots: Array) -> tuple[Array, Array, Array]:
-        """A branch's control points, and at four samples to a span, what is wrong there and what is to blame."""
+        """A branch's control points, and at samples along it, what is wrong there and what is to blame."""
         points = spline.through(knots)
-        ticks = np.arange(4 * spans + 1)
-        slack = jnp.where((ticks % (4 * per_leg) == 0)[:, None], 0, deviation[None])
-        along = _between(tasks, count, ticks / (4 * per_leg))
-        missed = holding.excess(rules.model, spline.evaluate(points, ticks / (4 * spans)), along, slack)
+        ticks = np.arange(_CHECKS * spans + 1)
+        slack = jnp.where((ticks % (_CHECKS * per_leg) == 0)[:, None], 0, deviation[None])
+        along = _between(tasks, count, ticks / (_CHECKS * per_leg))
+        missed = holding.excess(rules.model, spline.evaluate(points, ticks / (_CHECKS * spans)), along, slack)
         # A spline rings ahead of a jump, so the misses just before one are put down to it.
-        moves = jnp.pad(abs(jnp.diff(knots, axis=0)), ((0, 8), (0, 0)))
-        moves = jnp.stack([moves[ticks // 4 + ahead] for ahead in range(8)]).max(0)
+        moves = jnp.pad(abs(jnp.diff(knots, axis=0)), ((0, _RINGING), (0, 0)))
+        moves = jnp.stack([moves[ticks // _CHECKS + ahead] for ahead in range(_RINGING)]).max(0)
         jumps = moves.max(1) > _JUMP
         misses = ~(missed.max(1) <= 0)
         fault = jnp.where(jumps & (ticks > 0), Status.JUMP.value, Status.TASK_MISSED.value) * misses
@@ -106,9 +109,9 @@ def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any)
     valid = (verdict.status != Status.INVALID.value) & problems.finite(tasks)
     # A miss is blamed on the obstacle that caused it, if the path touches one.
     blamed = fault[best].any() & (verdict.status != Status.COLLISION.value)
-    verdict = failed(verdict, blamed, fault[best, at], at / (4 * spans), culprit[best, at])
+    verdict = failed(verdict, blamed, fault[best, at], at / (_CHECKS * spans), culprit[best, at])
     verdict = failed(failed(verdict, ~reached, Status.OUT_OF_REACH, 0.0), ~valid, Status.INVALID)
-    trajectory, verdict = pace.run(rules.model, points[best], verdict)
+    trajectory, verdict = timing.run(rules.model, points[best], verdict)
     return Plan(trajectory, verdict, jnp.int32(1), steps[best])
 
 
@@ -121,15 +124,15 @@ def _track(rules: Rules, tasks: tuple[Task, ...], count: int, per_leg: int, firs
             task if protocol.is_preference(task) else replace(task, tolerance=_TIGHT)
             for task in _between(tasks, count, place)
         ]
-        found = solve(rules.model, here + avoid, q, iterations=30)
+        found = solve(rules.model, here + avoid, q, iterations=_KNOT_STEPS)  # type: ignore[arg-type]
         return found.q, (found.q, found.iterations)
 
     places = np.arange(1, (count - 1) * per_leg + 1, dtype=firsts.dtype) / per_leg
-    _, (knots, steps) = jax.lax.scan(advance, firsts, places)
+    knots, steps = jax.lax.scan(advance, firsts, jnp.asarray(places))[1]
     return jnp.concatenate([firsts[None], knots]).swapaxes(0, 1), steps.sum(0)
 
 
-def _between(tasks: tuple[Task, ...], count: int, place: Array) -> tuple[Task, ...]:
+def _between(tasks: tuple[Task, ...], count: int, place: AnyArray | float) -> tuple[Task, ...]:
     """The tasks at `place` (...), which counts their `count` waypoints from 0 and may fall between two."""
     before = jnp.clip(jnp.floor(place), 0, count - 2).astype(jnp.int32)
 

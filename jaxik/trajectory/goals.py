@@ -11,32 +11,38 @@ from jaxik.kinematics import space
 from jaxik.solver.solve import solve
 from jaxik.tasks import Task
 from jaxik.trajectory import holding
+from jaxik.trajectory.continuous_collision import ROUNDING
 from jaxik.trajectory.problems import Rules
-from jaxik.trajectory.sweep import ROUNDING
 
 # For each attempt: the share of the comfort that it asks for beyond the margin. The first of each kind starts nearby.
-_ROOM = np.repeat([0.5, 0.1, 0.0], 8)
+_EACH = 8
+_SHARES = np.repeat([0.5, 0.1, 0.0], _EACH)
 _CRAMPED = 2.0  # [rad] of further travel that is worth the whole comfort
+# Each attempt gives up early, since there are many.
+_RESTARTS = 6
+_STEPS = 60
 
 
-def meeting(rules: Rules, tasks: tuple[Task, ...], near: Array, comfort: Array, seed: Array) -> tuple[Array, Array]:
+def meeting(
+    rules: Rules, tasks: tuple[Task, ...], near: Array, comfort: Array | float, seed: Array
+) -> tuple[Array, Array]:
     """Configurations (k, nq) that meet `tasks` and keep the rules, and whether there is any.
 
     Those near `near` (nq,) and with room around them come first. The first also stands in for each failed attempt.
     """
     model = rules.model
     tasks = (*tasks, *rules.hold)
-    room = _ROOM.astype(near.dtype)
-    scattered = (np.arange(len(room)) % 8 > 0)[:, None] & holding.driving(model, tasks, near)[None]
-    low, high = (x[None] for x in space.sampling_box(model, model.lower, model.upper, near, 1.0))
+    shares = _SHARES.astype(near.dtype)
+    scattered = (np.arange(len(shares)) % _EACH > 0)[:, None] & holding.driving(model, tasks, near)[None]
+    low, high = (x[None] for x in space.sampling_box(model, model.lower, model.upper, near, space.OPEN_TRAVEL))
     anywhere = low + (high - low) * random.uniform(random.mixed(0, seed), scattered.shape, near.dtype)
     starts = jnp.where(scattered, anywhere, near[None])
     if rules.body is not None:
-        tasks += (Avoid(rules.body, rules.scene, rules.margin + 2 * ROUNDING + room * comfort, priority=0),)
-    seeds = random.mixed(seed, np.arange(len(room)))
-    found = solve(model, tasks, starts, restarts=6, seed=seeds, iterations=60)
+        tasks += (Avoid(rules.body, rules.scene, rules.margin + 2 * ROUNDING + shares * comfort, priority=0),)
+    seeds = random.mixed(seed, np.arange(len(shares)))
+    found = solve(model, tasks, starts, restarts=_RESTARTS, seed=seeds, iterations=_STEPS)  # type: ignore[arg-type]
 
     q = jax.vmap(space.turned_towards, (None, 0, None))(model, found.q, near)
-    rank = jnp.linalg.norm(q - near[None], axis=-1) - _CRAMPED * room
+    rank = jnp.linalg.norm(q - near[None], axis=-1) - _CRAMPED * shares
     order = jnp.lexsort((jnp.where(found.success, rank, found.errors.sum((1, 2))), ~found.success))
     return jnp.where(found.success[order, None], q[order], q[order[:1]]), found.success.any()

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxik import lanes
 from jaxik._core.compiled import jit
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayLike
 from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.solver.problem import Problem, prepared
@@ -17,7 +17,7 @@ _INTERPOLATION = 2e-3  # [m or rad] of a tolerance that is left for what a splin
 
 
 @jit
-def excess(model: Model, q: Array, tasks: tuple[Task, ...], slack: Array = (0.0, 0.0)) -> Array:
+def excess(model: Model, q: Array, tasks: tuple[Task, ...], slack: ArrayLike = (0.0, 0.0)) -> Array:
     """How far (..., tasks) each task's error at `q` (..., nq) is above its tolerance plus `slack` [m, rad].
 
     A closed loop counts as a further task.

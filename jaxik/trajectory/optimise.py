@@ -12,6 +12,13 @@ from jaxik._core.typing import Array
 
 _PATIENCE = 12
 _PROGRESS = 0.01  # stop once this many steps have cut the best acceptable cost by less than this share
+# The default optimiser's tuned settings. The variables are scaled to about unit stiffness, so one set serves all paths.
+_LONGEST_GRADIENT = 1.0  # a path's length alone has about this slope; the far steeper one in an obstacle is cut to it
+_LEARNING_RATE = 0.07
+_FINAL_RATE = 0.05  # of the first, so that a path settles against the kinks in its cost
+_MOMENTUM = 0.8
+_FULL_LEG = 2  # [rad], from which a leg is bent by the whole amounts
+_MODE_DECAY = 1.25  # the power of a wave's number that weakens it: 1 for the cost of length, a little more for bending
 
 
 class Candidate(NamedTuple):
@@ -35,7 +42,8 @@ def default_optimizer(steps: int) -> Any:
     """Clipped gradient descent with momentum, slowing down over `steps`."""
     import optax
 
-    return optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(optax.cosine_decay_schedule(0.07, steps, 0.05), 0.8))
+    schedule = optax.cosine_decay_schedule(_LEARNING_RATE, steps, _FINAL_RATE)
+    return optax.chain(optax.clip_by_global_norm(_LONGEST_GRADIENT), optax.sgd(schedule, _MOMENTUM))
 
 
 def optimise(
@@ -56,7 +64,7 @@ def optimise(
         # The shorter a leg, the more sharply its length grows with a bend.
         lengths = jnp.linalg.norm(jnp.diff(seed, axis=0), axis=-1).reshape(legs, spans).sum(1)
         shifts = jnp.einsum("sm,lmq->lsq", modes, amounts, precision="highest")
-        return seed.at[:-1].add((shifts * jnp.sqrt(jnp.minimum(lengths / 2, 1))[:, None, None]).reshape(-1, nq))
+        return seed.at[:-1].add((shifts * jnp.sqrt(jnp.minimum(lengths / _FULL_LEG, 1))[:, None, None]).reshape(-1, nq))
 
     def improve(seed: Array, amounts: Array, state: Any, best: Candidate) -> tuple[Array, Any, Candidate]:
         def cost(amounts: Array) -> tuple[Array, Candidate]:
@@ -95,4 +103,4 @@ def _modes(spans: int) -> np.ndarray:
     and others, 2009), and the cost of length is about equally stiff in every variable.
     """
     waves = np.arange(1, spans)
-    return np.sin(np.pi * np.arange(spans)[:, None] / spans * waves) / waves**1.25
+    return np.sin(np.pi * np.arange(spans)[:, None] / spans * waves) / waves**_MODE_DECAY

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,22 +14,27 @@ from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import choose, data, pytree, replace
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayField, ArrayLike, OptionalField
 from jaxik.collision import Body, Scene, contact
-from jaxik.model import Model, limits
+from jaxik.kinematics import space
+from jaxik.model import Model
 from jaxik.model.model import as_configuration
 from jaxik.solver import Status
 from jaxik.solver.problem import checked
 from jaxik.spatial import Pose
 from jaxik.tasks import Task
 from jaxik.trajectory import holding, problems
+from jaxik.trajectory.continuous_collision import ROUNDING
 from jaxik.trajectory.goals import meeting
 from jaxik.trajectory.problems import Rules
 from jaxik.trajectory.search import Effort, Search
-from jaxik.trajectory.sweep import ROUNDING
 from jaxik.trajectory.timing import fastest_rates
 from jaxik.trajectory.trajectory import Trajectory, joint_limit
 from jaxik.trajectory.verdict import Verdict, failed, no_contact, passed
+
+Place: TypeAlias = ArrayLike | Task | Sequence[Task]
+
+_ON_LIMIT = 8  # [eps]: a limit that a caller rounded, and that `limits.inward` moved by 2 more, is within this
 
 
 @pytree
@@ -42,8 +47,8 @@ class Plan(Record):
 
     trajectory: Trajectory
     verdict: Verdict
-    rounds: Array = data()
-    iterations: Array = data()
+    rounds: ArrayField = data()
+    iterations: ArrayField = data()
 
     @property
     def status(self) -> Array:
@@ -60,17 +65,17 @@ class Plan(Record):
 
 
 @pytree
-class Pace:
+class TimingLimits:
     """The limits that a path is timed for."""
 
-    max_velocity: Array = data(None)
-    max_acceleration: Array = data(None)
+    max_velocity: ArrayField = data(None)
+    max_acceleration: ArrayField = data(None)
 
     @staticmethod
-    def of(model: Model, max_velocity: Array, max_acceleration: Array) -> "Pace":
+    def of(model: Model, max_velocity: ArrayLike | None, max_acceleration: ArrayLike) -> "TimingLimits":
         """The checked limits for a caller's arguments."""
         velocity = joint_limit(np.inf if max_velocity is None else max_velocity, model.nq, "max_velocity")
-        return Pace(velocity, joint_limit(max_acceleration, model.nq, "max_acceleration"))
+        return TimingLimits(velocity, joint_limit(max_acceleration, model.nq, "max_acceleration"))
 
     def run(self, model: Model, points: Array, verdict: Verdict) -> tuple[Trajectory, Verdict]:
         """One path with its timing, and its verdict with the time."""
@@ -84,39 +89,39 @@ class Pace:
 class _Stop:
     """A place on the way, as a configuration or as tasks."""
 
-    q: Array = data(None)
+    q: OptionalField = data(None)
     tasks: tuple[Task, ...]
 
 
 @pytree
 class _Request:
-    start: Array = data(None)
+    start: ArrayField = data(None)
     stops: tuple[_Stop, ...]
-    comfort: Array = data()
+    comfort: ArrayField = data()
     costs: tuple[Callable[[Trajectory], Array], ...]
 
 
 def plan(
     model: Model,
-    start: Array,
-    goal: Any,
+    start: ArrayLike,
+    goal: Place,
     body: Body | None = None,
     scene: Scene | Iterable[Scene] | None = None,
     *,
-    via: Sequence[Any] = (),
-    hold: Any = (),
+    via: Sequence[Place] = (),
+    hold: Task | Iterable[Task] = (),
     costs: Sequence[Callable[[Trajectory], Array]] = (),
     joints: Sequence[str] | None = None,
-    margin: Array = 0.0,
-    comfort: Array = 0.02,
-    max_velocity: Array = None,
-    max_acceleration: Array = 10.0,
+    margin: ArrayLike = 0.0,
+    comfort: ArrayLike = 0.02,
+    max_velocity: ArrayLike | None = None,
+    max_acceleration: ArrayLike = 10.0,
     optimizer: Any = None,
     starts: int = 4,
     iterations: int = 60,
     rounds: int = 8,
     spans: int = 24,
-    seed: Array = 0,
+    seed: Array | int = 0,
 ) -> Plan:
     """A short, smooth, collision-free trajectory from rest at `start` (..., nq) to rest at `goal`.
 
@@ -157,14 +162,14 @@ def plan(
     stops = (*(_stop(model, place, "each via point") for place in via), _stop(model, goal, "goal"))
     request = _Request(as_configuration(model, start, "start"), stops, comfort, extra)
     rules = problems.rules(model, body, scene, margin, hold)
-    pace = Pace.of(model, max_velocity, max_acceleration)
+    timing = TimingLimits.of(model, max_velocity, max_acceleration)
     effort = Effort(optimizer, starts, iterations, rounds, spans)
     solver = functools.partial(_plan, effort, problems.moving(model, joints), problems.one_seed(seed))
-    return problems.in_turn(solver, request, rules, pace)
+    return problems.in_turn(solver, request, rules, timing)
 
 
-def _stop(model: Model, place: Any, what: str) -> _Stop:
-    if any(isinstance(item, Task) for item in (place if isinstance(place, list | tuple) else [place])):
+def _stop(model: Model, place: Place, what: str) -> _Stop:
+    if isinstance(place, Task) or (isinstance(place, list | tuple) and any(isinstance(x, Task) for x in place)):
         return _Stop(None, checked(model, place))
     if isinstance(place, Pose):
         raise JaxikError(f"{what} must be a configuration or tasks; for a pose, pass jaxik.Reach(frame, pose=...)")
@@ -172,13 +177,15 @@ def _stop(model: Model, place: Any, what: str) -> _Stop:
 
 
 @jit(static_argnums=(0, 1))
-def _plan(effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, pace: Pace) -> Plan:
+def _plan(
+    effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, timing: TimingLimits
+) -> Plan:
     one = functools.partial(_plan_one, effort, moving, seed)
-    return problems.each(one, request.start, *jax.lax.stop_gradient((request, rules, pace)))
+    return problems.each(one, request.start, *jax.lax.stop_gradient((request, rules, timing)))
 
 
 def _plan_one(
-    effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, pace: Pace
+    effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, timing: TimingLimits
 ) -> Plan:
     rules = rules.pinned(moving, request.start)
     legs = len(request.stops)
@@ -194,13 +201,13 @@ def _plan_one(
         reached.append(found)
     # One row for the start and for each via point, then all the choices for the goal.
     places = snapped(rules.model, jnp.concatenate([*(choices[:1] for choices in options[:-1]), options[-1]]))
-    fault, room = _at_places(rules, places, jnp.stack(reached))
+    fault, clearance = _at_places(rules, places, jnp.stack(reached))
     fault = failed(fault, ~problems.finite(request), Status.INVALID)
 
-    search = Search(rules, places[:legs], places[legs:], room, request.comfort, request.costs, effort)
+    search = Search(rules, places[:legs], places[legs:], clearance, request.comfort, request.costs, effort)
     path = search.run(random.mixed(0, seed), fault.success)
     verdict = choose(fault.success, path.verdict, fault)
-    return Plan(*pace.run(rules.model, path.points, verdict), path.rounds, path.steps)
+    return Plan(*timing.run(rules.model, path.points, verdict), path.rounds, path.steps)
 
 
 def _at_places(rules: Rules, places: Array, reached: Array) -> tuple[Verdict, Array]:
@@ -228,5 +235,5 @@ def _at_places(rules: Rules, places: Array, reached: Array) -> tuple[Verdict, Ar
 
 def snapped(model: Model, q: Array) -> Array:
     """Configurations (m, nq), with those that lie on a limit but for rounding moved just inside it."""
-    inside = jnp.clip(q, *(bound[None] for bound in limits.inward(model.lower, model.upper)))
-    return jnp.where(abs(inside - q) <= 8 * jnp.finfo(q.dtype).eps * jnp.maximum(abs(q), 1), inside, q)
+    inside = jnp.clip(q, *(bound[None] for bound in space.bounds(model, q.dtype)))
+    return jnp.where(abs(inside - q) <= _ON_LIMIT * jnp.finfo(q.dtype).eps * jnp.maximum(abs(q), 1), inside, q)

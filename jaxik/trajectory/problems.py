@@ -14,7 +14,7 @@ from jaxik._core.batches import batch_shape, core_ranks, shape_of, take
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, data, float_dtype, pytree, replace
 from jaxik._core.random import as_seed
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
 from jaxik.collision import Body, Scene
 from jaxik.collision.obstacles import as_scene
 from jaxik.collision.queries import nearest, require_body
@@ -31,7 +31,7 @@ class Rules:
     model: Model
     body: Body | None
     scene: Scene
-    margin: Array = data()
+    margin: ArrayField = data()
     hold: tuple[Task, ...]
 
     @property
@@ -39,7 +39,7 @@ class Rules:
         """Whether there are tasks, closed loops or tendons' ranges to keep."""
         return bool(self.hold or self.model.loops or self.model.tendons)
 
-    def free(self, q: Array, spare: Array) -> Array:
+    def free(self, q: Array, spare: Array | float) -> Array:
         """Whether (...) the body has `spare` [m] beyond its margin at `q` (..., nq)."""
         if self.body is None:
             return jnp.ones(q.shape[:-1], bool)
@@ -66,7 +66,13 @@ def finite(tasks: Any) -> Array:
     return ~jnp.stack([jnp.bool_(False), *(jnp.isnan(leaf).any() for leaf in jax.tree.leaves(tasks))]).any()
 
 
-def rules(model: Model, body: Body | None, scene: Scene | Iterable[Scene] | None, margin: Array, hold: Any) -> Rules:
+def rules(
+    model: Model,
+    body: Body | None,
+    scene: Scene | Iterable[Scene] | None,
+    margin: ArrayLike,
+    hold: Task | Iterable[Task],
+) -> Rules:
     """The checked rules for a caller's arguments."""
     for name, slot in topology_of(model).slots.items():
         if slot.joint.kind in ("ball", "free", "swing"):
@@ -129,7 +135,7 @@ def in_turn(function: Callable[..., Any], *trees: Any) -> Any:
     return jax.tree.map(lambda *own: jnp.asarray(np.reshape(own, shape + own[0].shape)), *results)
 
 
-def one_seed(seed: Array) -> Array:
+def one_seed(seed: ArrayLike) -> AnyArray | np.uint32:
     """The seed that all problems of a batch share."""
     if np.ndim(seed := as_seed(seed)):
         raise JaxikError("a trajectory takes one seed; for a batch of them, use jax.vmap")

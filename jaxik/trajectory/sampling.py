@@ -15,16 +15,18 @@ from jaxik._core import random
 from jaxik._core.typing import Array
 from jaxik.trajectory import spline
 
-_NODES = 4096
-_BLOCK = 128  # in a tree, and searched at once
-_EDGES = 32
-_ALONG = 16
-_RANGE = 0.9  # edges grown at once, the samples on each, and its greatest length [rad]
+# The sizes are compiled in. They are tuned for arms: large enough to fill the lanes, and small enough to stay cheap.
+_NODES = 4096  # in a tree, at most
+_BLOCK = 128  # of those, searched at once
+_EDGES = 32  # grown at once
 _JOINING = 8  # of those edges, the ones aimed at the other tree
+_RANGE = 0.9  # [rad], the greatest length of an edge
+_ALONG = 16  # samples on an edge, and so 0.06 rad apart at most
+_SHORTEST = 0.05  # of the range, or of the way to a nearer target: a shorter edge would only crowd the tree
 _GROWTHS = 400  # at most
 _DEPTH = 128  # of the nodes that are traced back from where the trees meet
-_CORNERS = 14
-_ACROSS = 48  # of a path that is shortened, and the samples on each short cut
+_CORNERS = 14  # of a path that is shortened; the short cuts to try grow with its square
+_ACROSS = 48  # samples on each short cut, which may be several edges long
 
 
 class Space(NamedTuple):
@@ -80,7 +82,7 @@ def connect(space: Space, start: Array, goals: Array, key: Array) -> Array:
         steps = jnp.where(space.free(samples), _ALONG, np.arange(_ALONG, dtype=np.int32)[None]).min(1)
         # A blocked edge stops well short, since a node that hugs an obstacle can grow in few directions.
         kept = jnp.where(steps == _ALONG, steps, steps * 2 // 3)
-        added = (kept > 0) & (kept * lengths > 0.05 * _ALONG * jnp.minimum(_RANGE, lengths))
+        added = (kept > 0) & (kept * lengths > _SHORTEST * _ALONG * jnp.minimum(_RANGE, lengths))
         slots = jnp.where(added, counts[own] + jnp.cumsum(added[::-1], dtype=jnp.int32)[::-1] - 1, _NODES)
         nodes = nodes.at[own, slots].set(samples[np.arange(_EDGES), kept - 1], mode="drop")
         parents = parents.at[own, slots].set(nearest, mode="drop")

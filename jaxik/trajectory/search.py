@@ -19,12 +19,20 @@ from jaxik.trajectory.problems import Rules
 from jaxik.trajectory.trajectory import Trajectory
 from jaxik.trajectory.verdict import Verdict, judge
 
-# Weights, against a path's length. Those of distances are for lengths in units of the comfort.
+# Tuned weights, against a path's length; see `_assess`. Those of distances are for lengths in units of the comfort.
 _BENDING = 0.002
 _INTRUSION = 2.4
 _CONTACT = 4.0
 _SPARE = 0.1  # of the comfort, which samples keep beyond the margin so that the path between them is likely to be free
 _ROUGHLY = (0.03, 0.1)  # [m], [rad], by which a sampled path may miss the tasks that are held
+_CONTACT_ZONE = 1.5  # times the spare clearance, so that the push goes on a little beyond what is acceptable
+_SHORT_LEG = 0.1  # [rad], which keeps the bending of a leg that goes nowhere from counting without bound
+_END_FOCUS = 0.7  # by which samples crowd towards the ends of a leg; they stay in order up to 1
+_GUARD = 1e-9  # keeps a divisor from zero
+# Random bends [rad] that make a seed differ from an equal one: large for a straight line, which must find another way
+# round, and small for a sampled path, which has one.
+_LINE_SPREAD = 0.9
+_SAMPLED_SPREAD = 0.35
 
 
 class Effort(NamedTuple):
@@ -52,7 +60,7 @@ class Search:
     Args:
         stops: Where each leg of the path starts (legs, nq).
         goals: Where the last may end (k, nq), best first.
-        room: The least clearance [m] at all of those. The path cannot be asked to keep more.
+        clearance: The least clearance [m] at all of those. The path cannot be asked to keep more.
     """
 
     def __init__(
@@ -60,7 +68,7 @@ class Search:
         rules: Rules,
         stops: Array,
         goals: Array,
-        room: Array,
+        clearance: Array,
         comfort: Array,
         extra: tuple[Callable[[Trajectory], Array], ...],
         effort: Effort,
@@ -72,11 +80,11 @@ class Search:
         self.extra = extra
         self.effort = effort
         self.lower, self.upper = space.bounds(rules.model, stops.dtype)
-        self.spare = jnp.minimum(_SPARE * comfort, (room - rules.margin) / 2)
+        self.spare = jnp.minimum(_SPARE * comfort, (clearance - rules.margin) / 2)
         # An open range is sampled around all the places that the path must visit.
         visited = jnp.concatenate([stops, goals])
-        low, _ = space.sampling_box(rules.model, self.lower, self.upper, visited.min(0), 1.0)
-        _, high = space.sampling_box(rules.model, self.lower, self.upper, visited.max(0), 1.0)
+        low, _ = space.sampling_box(rules.model, self.lower, self.upper, visited.min(0), space.OPEN_TRAVEL)
+        _, high = space.sampling_box(rules.model, self.lower, self.upper, visited.max(0), space.OPEN_TRAVEL)
         self.space = sampling.Space(low, high, self._free, self._project)
 
     def run(self, key: Array, hopeful: Array) -> Found:
@@ -113,7 +121,11 @@ class Search:
         return jax.lax.while_loop(going, attempt, Found(points, blank, jnp.int32(0), jnp.int32(0)))
 
     def _assess(self, number: Array, points: Array) -> Candidate:
-        """A path's cost in the round of this `number`. The later that is, the more clearance counts against length."""
+        """A path's cost in the round of this `number`. The later that is, the more clearance counts against length.
+
+        It is `sum(length + w1 bending / length)` over the legs, plus `w2 mean((margin + comfort - d)^2) / comfort^2`
+        and `w3 mean(zone - d) / comfort` over the distances `d` that are under those bounds.
+        """
         rules = self.rules
         path = Trajectory(self._held(self._constrained(points)))
         # Each leg is costed by itself: their lengths differ, and so must the spacing of their control points.
@@ -121,12 +133,12 @@ class Search:
         legs = Trajectory(path.points[spans * np.arange(len(self.stops))[:, None] + np.arange(spans + 1)])
         lengths = costs.stretching(legs)
         acceptable = jnp.bool_(True)
-        cost = (lengths + _BENDING * costs.bending(legs) / (lengths + 0.1)).sum()
+        cost = (lengths + _BENDING * costs.bending(legs) / (lengths + _SHORT_LEG)).sum()
         if rules.body is not None:
             within = rules.margin + self.comfort
             found = distances(rules.model, path.path(self._samples(number)), rules.body, rules.scene, cutoff=within)
             # The first term keeps a comfortable distance where there is room. The second stays steep down to contact.
-            contact = jnp.maximum(rules.margin + 1.5 * _SPARE * self.comfort - found, 0).sum(-1).mean()
+            contact = jnp.maximum(rules.margin + _CONTACT_ZONE * _SPARE * self.comfort - found, 0).sum(-1).mean()
             near = _INTRUSION * costs.intrusion(found, within) / self.comfort**2 + _CONTACT * contact / self.comfort
             cost = cost + len(self.stops) * near * jnp.maximum(number, 1)
             acceptable = found.min() >= rules.margin + self.spare
@@ -141,7 +153,7 @@ class Search:
         count = len(self.stops) * self.effort.spans * costs.PER_SPAN
         turns = 2 * np.pi * len(self.stops)
         even = ((np.arange(count) + 0.5) / count).astype(self.stops.dtype)
-        return jnp.where((number > 0) & (number % 2 == 0), even - 0.7 * np.sin(turns * even) / turns, even)
+        return jnp.where((number > 0) & (number % 2 == 0), even - _END_FOCUS * np.sin(turns * even) / turns, even)
 
     def _constrained(self, points: Array) -> Array:
         """`points` within the limits, and such that the path passes exactly through each via point."""
@@ -153,10 +165,10 @@ class Search:
             return points
         # A spline passes a control point that lies midway between its neighbours. The shorter leg sets their distance.
         at = self.effort.spans * np.arange(1, len(self.stops))
-        room = jnp.minimum(vias - lower, upper - vias)
+        to_limit = jnp.minimum(vias - lower, upper - vias)
         sides = jnp.stack([vias - points[at - 2], points[at + 2] - vias])
-        reach = rotations.norm(sides)[..., None] + 1e-9
-        heading = jnp.clip((sides / reach).sum(0) * reach.min(0) / 4, -room, room)
+        reach = rotations.norm(sides)[..., None] + _GUARD
+        heading = jnp.clip((sides / reach).sum(0) * reach.min(0) / 4, -to_limit, to_limit)
         return points.at[np.concatenate([at - 1, at, at + 1])].set(
             jnp.concatenate([vias - heading, vias, vias + heading])
         )
@@ -190,7 +202,7 @@ class Search:
             # A path to a goal that is not new is bent at random.
             repeated = jnp.tril((own[-1, :, None] == own[-1, None]).all(-1), -1).any(1)
             lines = jnp.linspace(jnp.broadcast_to(self.stops[:, None], own.shape), own, spans + 1, axis=2)
-            return lines, jnp.where(repeated, 0.9, 0).astype(own.dtype)
+            return lines, jnp.where(repeated, _LINE_SPREAD, 0).astype(own.dtype)
 
         def sampled() -> tuple[Array, Array]:
             def leg(route: tuple[Array, Array, Array]) -> Array:
@@ -203,14 +215,14 @@ class Search:
                 return shorter, shorter
 
             legs = jax.lax.map(leg, (self.stops, ends, random.mixed(key, 1 + np.arange(len(ends)))))
-            return legs, jnp.where(np.arange(starts) < 3, 0, 0.35).astype(legs.dtype)
+            return legs, jnp.where(np.arange(starts) < 3, 0, _SAMPLED_SPREAD).astype(legs.dtype)
 
         obstructed = self.rules.body is not None or self.rules.holds
         legs, spread = jax.lax.cond(number == 0, direct, sampled) if obstructed else direct()
         s = np.linspace(0, 1, spans + 1, dtype=legs.dtype)[None, None, :, None]
-        noise = (2 * random.uniform(random.mixed(key, 0), legs[:, :, :1].shape, legs.dtype) - 1) * spread[
-            None, :, None, None
-        ]
+        noise = 2 * random.uniform(random.mixed(key, 0), legs[:, :, :1].shape, legs.dtype) - 1
+        noise *= spread[None, :, None, None]
+        # A short leg, and a joint of a short range, are bent less.
         noise *= jnp.minimum(rotations.norm(legs[:, :, -1:] - legs[:, :, :1]) / 2, 1)[..., None]
         legs += 4 * s * (1 - s) * noise * jnp.minimum((self.space.high - self.space.low) / 4, 1)[None, None, None]
         return jax.vmap(self._constrained)(jnp.concatenate([legs[0, :, :1], *legs[:, :, 1:]], 1))

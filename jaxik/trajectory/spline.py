@@ -9,11 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.arguments import library
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array
+
+_NO_LENGTH = 1e-12  # keeps a repeated vertex from dividing by zero
 
 
-def evaluate(points: Array, s: Array, order: int = 0) -> Array:
-    """The path (m, nq) at `s` (m,), or its first or second derivative by `s`."""
+def evaluate(points: Array, s: AnyArray, order: int = 0) -> Array:
+    """The path (m, nq) at `s` (m,), or its first or second derivative by `s`.
+
+    At the share `u` of a span it is the line between its two control points, plus `((1 - u)^3 b0 + u^3 b1) / 6` for the
+    second differences `b0` and `b1` at those.
+    """
     xp = library(s)
     spans = len(points) - 1
     span = xp.clip(xp.floor(s * spans), 0, spans - 1)
@@ -64,7 +70,10 @@ def on_cell(cell: Array, u: Array) -> Array:
 
 
 def through(waypoints: Array) -> Array:
-    """The control points of the natural spline that passes `waypoints` (n, nq) at even steps of `s`."""
+    """The control points of the natural spline that passes `waypoints` (n, nq) at even steps of `s`.
+
+    They solve `(p[i - 1] + 4 p[i] + p[i + 1]) / 6 = waypoints[i]`.
+    """
 
     def relax(_: Array, points: Array) -> Array:
         inner = waypoints[1:-1]
@@ -86,7 +95,7 @@ def resample(polyline: Array, count: int) -> Array:
     steps = jnp.diff(polyline, axis=0)
     lengths = jnp.linalg.norm(steps, axis=-1)
     wanted = lengths.sum() * np.linspace(0, 1, count, dtype=polyline.dtype)[1:-1, None]
-    covered = jnp.clip((wanted - (jnp.cumsum(lengths) - lengths)[None]) / jnp.maximum(lengths, 1e-12)[None], 0, 1)
+    covered = jnp.clip((wanted - (jnp.cumsum(lengths) - lengths)[None]) / jnp.maximum(lengths, _NO_LENGTH)[None], 0, 1)
     return jnp.concatenate(
         [polyline[:1], polyline[:1] + jnp.matmul(covered, steps, precision="highest"), polyline[-1:]]
     )

@@ -1,8 +1,8 @@
 """How fast a path can be run within velocity and acceleration limits, from rest to rest.
 
 As in TOPP-RA (Pham and Pham, 2018), the square `x` of the rate of progress is linear in `s` on each cell of a grid.
-A joint's acceleration is then a quadratic on the cell. Bounding its Bernstein coefficients, and not its samples, makes
-the limits hold at every instant.
+A joint's velocity is `q' sqrt(x)`, and its acceleration `q'' x + q' x' / 2` is then a quadratic on the cell.
+Bounding its Bernstein coefficients, and not its samples, makes the limits hold at every instant.
 """
 
 import jax
@@ -11,13 +11,14 @@ import jax.numpy as jnp
 from jaxik._core.typing import Array
 from jaxik.trajectory import spline
 
-_CELLS = 256  # at least, along a path
+_CELLS = 256  # at least, along a path; the duration's excess over the optimum shrinks with their length
+_PER_SPAN = 4  # at least, so that the coefficients follow each span's curvature closely
 _FASTEST = 1e12  # [1/s^2], the x of a path that goes nowhere
 
 
 def fastest_rates(points: Array, max_velocity: Array, max_acceleration: Array) -> Array:
     """The rates of progress (cells + 1,) [1/s] for the control points (n, nq) and limits (nq,)."""
-    per_span = max(4, -(-_CELLS // (len(points) - 1)))
+    per_span = max(_PER_SPAN, -(-_CELLS // (len(points) - 1)))
     slope = spline.slopes(points, per_span)
     bend = spline.evaluate(points, spline.grid(points, per_span), 2)
     # Acceleration's coefficients on a cell are entering * x[k] + leaving * x[k + 1].

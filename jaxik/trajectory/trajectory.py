@@ -1,4 +1,4 @@
-"""The trajectory: a smooth path through joint space, and the pace at which it is run."""
+"""The trajectory: a smooth path through joint space, and the rate at which it is run."""
 
 from __future__ import annotations
 
@@ -15,18 +15,22 @@ from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, float_dtype, pytree
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
+from jaxik.spatial import rotations
 from jaxik.trajectory import spline
 from jaxik.trajectory.timing import fastest_rates
+
+_BLOCK = 512  # samples in one call: about half a second at a controller's 1 kHz
+_LENGTH_CELLS = 8  # of the midpoint rule on each span, whose error falls with their square
 
 
 class Samples(NamedTuple):
     """Times (m,) [s], and the configurations, velocities and accelerations (..., m, nq) at them."""
 
-    times: Array
-    q: Array
-    velocity: Array
-    acceleration: Array
+    times: AnyArray
+    q: AnyArray
+    velocity: AnyArray
+    acceleration: AnyArray
 
 
 @pytree
@@ -46,21 +50,21 @@ class Trajectory(Record):
     (1.5, (152, 1))
     """
 
-    points: Array = data(None, None)
-    rates: Array = data(None, default=(1.0, 1.0))
+    points: ArrayField = data(None, None)
+    rates: ArrayField = data(None, default=(1.0, 1.0))
 
     def _check(self) -> None:
         if self.points.shape[-2] < 2 or self.rates.shape[-1] < 2:
             raise JaxikError("a trajectory needs at least two points, shaped (..., n, nq), and two rates")
 
     @staticmethod
-    def through(waypoints: Array) -> Trajectory:
+    def through(waypoints: ArrayLike) -> Trajectory:
         """The spline that passes `waypoints` (..., n, nq) at even steps of progress. It may overshoot between them."""
         points = Trajectory(waypoints).points
         return Trajectory(_each(spline.through, "(n,q)->(n,q)", points))
 
     @staticmethod
-    def line(start: Array, goal: Array, points: int = 24) -> Trajectory:
+    def line(start: ArrayLike, goal: ArrayLike, points: int = 24) -> Trajectory:
         """The straight path between configurations (..., nq), with this many control points to optimise."""
         start, goal = jnp.broadcast_arrays(as_array(start, (None,), "start"), as_array(goal, (None,), "goal"))
         return Trajectory(jnp.linspace(start, goal, points, axis=-2))
@@ -75,18 +79,18 @@ class Trajectory(Record):
         """The length (...) of the path in joint space."""
         return _each(_length, "(n,q)->()", self.points)
 
-    def path(self, s: Array) -> Array:
+    def path(self, s: ArrayLike) -> Array:
         """The configurations (..., *s.shape, nq) at the progress `s`, from 0 to 1, whatever the timing."""
         q = _each(_path, "(n,q),(m)->(m,q)", self.points, jnp.ravel(jnp.asarray(s)))
         return q.reshape(*q.shape[:-2], *np.shape(s), q.shape[-1])
 
-    def sample(self, time: Array) -> Samples:
+    def sample(self, time: ArrayLike) -> Samples:
         """The state (..., *time.shape, nq) at `time` [s]. Before the start and after the end it rests there."""
         t = jnp.asarray(time)
         states = _each(_at, "(n,q),(k),(m)->(m,q),(m,q),(m,q)", self.points, self.rates, t.ravel())
         return Samples(t, *(x.reshape(*x.shape[:-2], *t.shape, x.shape[-1]) for x in states))
 
-    def time_at(self, s: Array) -> Array:
+    def time_at(self, s: ArrayLike) -> Array:
         """The time (...) [s] at which each trajectory reaches its progress `s` (...)."""
         return _each(_time_at, "(k),()->()", self.rates, s)
 
@@ -99,11 +103,11 @@ class Trajectory(Record):
             raise JaxikError("sampling needs a rate above zero, in Hz, and a trajectory of finite duration")
         count = 1 + math.ceil(float(durations[np.isfinite(durations)].max()) * rate)
         # Blocks of one size spare a compile for each new duration.
-        t = np.arange(count + -count % 512) / rate
-        blocks = [self.sample(block)[1:] for block in t.reshape(-1, 512)]
+        t = np.arange(count + -count % _BLOCK) / rate
+        blocks = [self.sample(block)[1:] for block in t.reshape(-1, _BLOCK)]
         return Samples(t[:count], *(np.concatenate(parts, -2)[..., :count, :] for parts in zip(*blocks, strict=True)))
 
-    def timed(self, max_velocity: Array, max_acceleration: Array) -> Trajectory:
+    def timed(self, max_velocity: ArrayLike, max_acceleration: ArrayLike) -> Trajectory:
         """The same path from rest to rest, about as fast as it can be run with these limits holding at every instant.
 
         Each is one number or (..., nq), in [rad/s] and [rad/s^2], or [m/s] and [m/s^2]; `model.max_velocity` will do.
@@ -112,13 +116,13 @@ class Trajectory(Record):
         limits = joint_limit(max_velocity, nq, "max_velocity"), joint_limit(max_acceleration, nq, "max_acceleration")
         return Trajectory(self.points, _each(fastest_rates, "(n,q),(q),(q)->(k)", self.points, *limits))
 
-    def stretched(self, duration: Array) -> Trajectory:
+    def stretched(self, duration: ArrayLike) -> Trajectory:
         """The same motion in `duration` (...) [s]. A longer one keeps the limits that it was timed for."""
         duration = as_finite(duration, (), "duration", positive=True)
         return Trajectory(self.points, _each(_stretched, "(k),()->(k)", self.rates, duration))
 
 
-def joint_limit(value: Array, nq: int, what: str) -> Array:
+def joint_limit(value: ArrayLike, nq: int, what: str) -> Array:
     """A positive limit (..., nq), from that or from one number."""
     value = as_array(value, (nq,) if np.ndim(value) else (), what)
     if not is_traced(value) and not (np.asarray(value) > 0).all():
@@ -134,6 +138,7 @@ def _each(function: Callable[..., Any], signature: str, *arrays: Array) -> Any:
 
 
 def _times(rates: Array) -> Array:
+    """When each cell's end is reached. The rate changes steadily on a cell, which so takes `2 ds / (r0 + r1)`."""
     return jnp.pad(jnp.cumsum(2 / (len(rates) - 1) / (rates[:-1] + rates[1:])), (1, 0))
 
 
@@ -142,9 +147,8 @@ def _stretched(rates: Array, duration: Array) -> Array:
 
 
 def _length(points: Array) -> Array:
-    s = spline.grid(points, 8)
-    squares = (spline.evaluate(points, (s[1:] + s[:-1]) / 2, 1) ** 2).sum(-1)
-    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares))).mean()
+    s = spline.grid(points, _LENGTH_CELLS)
+    return rotations.norm(spline.evaluate(points, (s[1:] + s[:-1]) / 2, 1)).mean()
 
 
 def _path(points: Array, s: Array) -> Array:
@@ -152,6 +156,7 @@ def _path(points: Array, s: Array) -> Array:
 
 
 def _at(points: Array, rates: Array, t: Array) -> tuple[Array, Array, Array]:
+    """`q(s)`, `q' r` and `q'' r^2 + q' a`, for the rate of progress `r` and its change `a = (r1^2 - r0^2) / 2 ds`."""
     times = _times(rates)
     cells = len(rates) - 1
     k = jnp.clip(jnp.searchsorted(times, t, side="right") - 1, 0, cells - 1)
@@ -168,6 +173,7 @@ def _at(points: Array, rates: Array, t: Array) -> tuple[Array, Array, Array]:
 
 
 def _time_at(rates: Array, s: Array) -> Array:
+    """The square of the rate is linear in `s` on a cell, and its share `u` takes `2 u ds / (r0 + r)`."""
     cells = len(rates) - 1
     k = jnp.clip(jnp.floor(s * cells), 0, cells - 1).astype(jnp.int32)
     u = jnp.clip(s * cells - k, 0, 1)

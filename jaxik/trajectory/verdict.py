@@ -1,7 +1,6 @@
 """Whether a trajectory may be run, and if not, where and why."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,14 +9,20 @@ from jaxik._core.arguments import as_array, expect
 from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import data, pytree, replace, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayField, ArrayLike
 from jaxik.collision import Body, Contact, Scene
 from jaxik.model import Model
 from jaxik.solver import Status
 from jaxik.solver.status import tally
+from jaxik.tasks import Task
 from jaxik.trajectory import holding, problems, spline
-from jaxik.trajectory.sweep import ROUNDING, least_clearance
+from jaxik.trajectory.continuous_collision import ROUNDING, least_clearance
 from jaxik.trajectory.trajectory import Trajectory
+
+_TASK_CHECKS = 8  # samples on each span
+_HULL_CELLS = 16  # on each span; a cell's hull stands out of the path by the square of its length
+_ON_LIMIT = 4  # [eps], by which rounding may put a path that runs along a limit beyond it
+_TOUCHING = 1e-3  # [m]: an obstacle this near is named as the likely reason why a goal was not met
 
 _REASONS = {
     Status.SUCCESS: "success",
@@ -44,10 +49,10 @@ class Verdict(Record):
         culprit: The index (...) of the joint that passes its limit or jumps, or of the task missed; else -1.
     """
 
-    status: Array = data()
-    progress: Array = data()
-    time: Array = data()
-    culprit: Array = data()
+    status: ArrayField = data()
+    progress: ArrayField = data()
+    time: ArrayField = data()
+    culprit: ArrayField = data()
     contact: Contact
     coordinates: tuple[str, ...] = static()
 
@@ -68,7 +73,7 @@ class Verdict(Record):
         if status == Status.INVALID or (self.success and np.isinf(self.clearance)):
             return _REASONS[status]
         if status == Status.OUT_OF_REACH:
-            nearest = f": at best, {self.contact}" if self.clearance < 1e-3 else ""
+            nearest = f": at best, {self.contact}" if self.clearance < _TOUCHING else ""
             return f"{_REASONS[status]}, {self.progress:.0%} of the way{nearest}"
         if status in (Status.JOINT_LIMIT, Status.JUMP):
             detail = f'"{self.coordinates[int(self.culprit)]}"'
@@ -83,8 +88,8 @@ def verify(
     body: Body | None = None,
     scene: Scene | Iterable[Scene] | None = None,
     *,
-    margin: Array = 0.0,
-    hold: Any = (),
+    margin: ArrayLike = 0.0,
+    hold: Task | Iterable[Task] = (),
 ) -> Verdict:
     """Judge any trajectory, such as one from your own optimiser.
 
@@ -117,15 +122,15 @@ def judge(rules: problems.Rules, points: Array) -> Verdict:
     verdict = passed(model, contact, progress)
     verdict = failed(verdict, ~finished, Status.UNPROVEN)
     if rules.holds:
-        s = spline.grid(points, 8)
+        s = spline.grid(points, _TASK_CHECKS)
         misses = holding.excess(model, spline.evaluate(points, s), rules.hold)
         at, task = jnp.unravel_index(misses.argmax(), misses.shape)
         verdict = failed(verdict, ~(misses.max() <= 0), Status.TASK_MISSED, at / (len(s) - 1), task)
     verdict = failed(verdict, contact.distance < rules.margin + ROUNDING, Status.COLLISION, progress)
 
-    hull = spline.cells(points, 16)
+    hull = spline.cells(points, _HULL_CELLS)
     excess = jnp.maximum(model.lower[None, None] - hull, hull - model.upper[None, None]).max(1)
-    excess -= 4 * jnp.finfo(points.dtype).eps * jnp.maximum(abs(points).max(0, keepdims=True), 1)
+    excess -= _ON_LIMIT * jnp.finfo(points.dtype).eps * jnp.maximum(abs(points).max(0, keepdims=True), 1)
     at, joint = jnp.unravel_index(excess.argmax(), excess.shape)
     verdict = failed(verdict, ~(excess.max() <= 0), Status.JOINT_LIMIT, at / (len(hull) - 1), joint)
     invalid = ~jnp.isfinite(points).all() | jnp.isnan(contact.distance) | ~jnp.isfinite(rules.margin)
@@ -133,7 +138,7 @@ def judge(rules: problems.Rules, points: Array) -> Verdict:
     return failed(verdict, invalid, Status.INVALID)
 
 
-def no_contact(shape: Any, dtype: np.dtype) -> Contact:
+def no_contact(shape: int | tuple[()], dtype: np.dtype) -> Contact:
     """What is found without a body."""
     return Contact(jnp.full(shape, jnp.inf, dtype), jnp.full(shape, -1, jnp.int32), jnp.full(shape, -1, jnp.int32), ())
 
@@ -144,7 +149,9 @@ def passed(model: Model, contact: Contact, progress: Array) -> Verdict:
     return Verdict(jnp.int32(Status.SUCCESS), progress, progress, jnp.int32(-1), contact, coordinates)
 
 
-def failed(verdict: Verdict, when: Array, status: Array, progress: Array = None, culprit: Array = -1) -> Verdict:
+def failed(
+    verdict: Verdict, when: Array, status: Array | int, progress: Array | float | None = None, culprit: Array | int = -1
+) -> Verdict:
     """`verdict`, overruled by this status `when` that holds."""
     progress = verdict.progress if progress is None else progress
     changes = {"status": jnp.int32(status), "progress": progress, "time": progress, "culprit": culprit}

@@ -8,19 +8,24 @@ import numpy as np
 
 from jaxik._core.arguments import as_array, as_names
 from jaxik._core.errors import JaxikError, require, unknown
-from jaxik._core.typing import Array
+from jaxik._core.typing import ArrayLike
 from jaxik.character import FeetInfo, Leg
 from jaxik.kinematics import fk, manipulability, sample
 from jaxik.model import Model
-from jaxik.solver import solve
+from jaxik.solver import Solution, solve
 from jaxik.tasks import Reach, Task, protocol
+from jaxik.tracking import TrackerInfo
 from jaxik.viz.drawing import CONTACT, TARGET, configurations
 
 _PLANES = ("xy", "xz", "yz")
+_UNITS = {"prismatic": "m", "ball": "wxyz", "free": "m, wxyz", "planar": "m, rad"}
+_CLOUD = 4096  # random configurations that show how far a frame goes
+_BORDER = 0.06  # of their extent, for the furthest reach, which they rarely hit
+_RESTARTS = 32  # fewer than a solve's default, since every cell that cannot be reached spends them all
 
 
 def plot_joints(
-    model: Model, q: Array, times: Array = None, *, joints: Sequence[str] | None = None, ax: Any = None
+    model: Model, q: ArrayLike, times: ArrayLike | None = None, *, joints: Sequence[str] | None = None, ax: Any = None
 ) -> np.ndarray:
     """The path `q` (n, nq) over `times` (n,) [s]: a panel for each of `joints`, shaded beyond that joint's limits."""
     q = configurations(model, q)
@@ -42,16 +47,18 @@ def plot_joints(
                     panel.axhspan(*span, color=TARGET, alpha=0.15, linewidth=0)
         panel.set(ylim=(bottom, top), xmargin=0)
         panel.set_title(joint.name, fontsize="medium", parse_math=False)
-        panel.set_ylabel(
-            {"prismatic": "m", "ball": "wxyz", "free": "m, wxyz", "planar": "m, rad"}.get(joint.kind, "rad")
-        )
+        panel.set_ylabel(_UNITS.get(joint.kind, "rad"))
     for panel in axes[-columns:]:
         panel.set_xlabel(label)
     return axes
 
 
 def plot_errors(
-    errors: Any, times: Array = None, *, tasks: Task | Iterable[Task] | None = None, ax: Any = None
+    errors: ArrayLike | Solution | TrackerInfo,
+    times: ArrayLike | None = None,
+    *,
+    tasks: Task | Iterable[Task] | None = None,
+    ax: Any = None,
 ) -> np.ndarray:
     """Position and rotation errors over `times` (n,) [s], in two panels; `tasks` name the lines.
 
@@ -82,7 +89,7 @@ def plot_reach(
     *,
     plane: str = "xz",
     offset: float | None = None,
-    quat: Array = None,
+    quat: ArrayLike | None = None,
     joints: Sequence[str] | None = None,
     cells: int = 100,
     ax: Any = None,
@@ -103,23 +110,25 @@ def plot_reach(
     moving = [name for name in slots if slots[name].joint.kind != "free"] if joints is None else as_names(joints)
     model = model.lock(sorted(set(slots) - {model.topology.slot(name).joint.name for name in moving}))
     across = ["xyz".index(axis) for axis in plane]
-    cloud = np.asarray(fk(model, np.concatenate([model.home[None], sample(model, 0, 4096)]), frame).pos)
-    margin = 0.06 * np.ptp(cloud, axis=0).max() or 1.0
+    cloud = np.asarray(fk(model, np.concatenate([model.home[None], sample(model, 0, _CLOUD)]), frame).pos)
+    margin = _BORDER * np.ptp(cloud, axis=0).max() or 1.0
     u, v = (np.linspace(cloud[:, i].min() - margin, cloud[:, i].max() + margin, cells) for i in across)
     goals = np.full((cells, cells, 3), offset := cloud[0, 3 - sum(across)] if offset is None else offset, float)
     goals[..., across] = np.stack(np.meshgrid(u, v), -1)
-    result = solve(model, Reach(frame, goals, quat), restarts=32)
-    ease = manipulability(model, result.q, frame, rows="linear" if quat is None else "all")
+    result = solve(model, Reach(frame, goals, quat), restarts=_RESTARTS)
+    measure = manipulability(model, result.q, frame, rows="linear" if quat is None else "all")
 
     (ax,) = _panels(ax, 1, 1, (5.5, 4.5))
-    mesh = ax.pcolormesh(u, v, np.ma.masked_where(~np.asarray(result.success), ease), vmin=0, rasterized=True)
+    mesh = ax.pcolormesh(u, v, np.ma.masked_where(~np.asarray(result.success), measure), vmin=0, rasterized=True)
     ax.figure.colorbar(mesh, ax=ax, label="manipulability", shrink=0.8)
     ax.set(xlabel=f"{plane[0]} [m]", ylabel=f"{plane[1]} [m]", aspect="equal")
     ax.set_title(f"{frame} at {'xyz'[3 - sum(across)]} = {round(float(offset), 3) + 0:g} m", parse_math=False)
     return ax
 
 
-def plot_contacts(feet: FeetInfo, times: Array = None, *, legs: Sequence[Leg] | None = None, ax: Any = None) -> Any:
+def plot_contacts(
+    feet: FeetInfo, times: ArrayLike | None = None, *, legs: Sequence[Leg] | None = None, ax: Any = None
+) -> Any:
     """When each foot is in contact, and where it missed its goal, over `times` (keys,) [s]; `legs` name the rows."""
     contact = np.asarray(feet.contact, bool)
     missed = np.asarray(feet.status) != 0
@@ -150,7 +159,7 @@ def _panels(ax: Any, count: int, columns: int, size: tuple[float, float]) -> np.
     return np.array([figure.add_subplot(rows, columns, i + 1) for i in range(count)])
 
 
-def _abscissa(times: Array, count: int) -> tuple[np.ndarray, str]:
+def _abscissa(times: ArrayLike | None, count: int) -> tuple[np.ndarray, str]:
     if times is None:
         return np.arange(count), "step"
     if np.shape(times) != (count,):

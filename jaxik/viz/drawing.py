@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxik._core.arguments import as_names
 from jaxik._core.errors import JaxikError, require
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, ArrayLike
 from jaxik.character import FeetInfo
 from jaxik.collision import Scene, Terrain
 from jaxik.collision.meshes import subdivided
@@ -27,12 +27,23 @@ OBSTACLE = "#e8a060"
 GROUND = "#d5d2c8"
 TARGET = "#c2185b"
 CONTACT = "#2e9e4f"
-_LIGHT = np.array([0.45, -0.4, 0.8])
+_LIGHT = np.array([0.45, -0.4, 0.8])  # from above the default camera, and about unit length
+_AMBIENT = 0.72  # a face's brightness is `ambient + diffuse (normal . light)`, so that none is black
+_DIFFUSE = 0.33
+_FAINTEST = 0.35  # the strength of colour from which the poses of a path build up to the last
+_FEW_GOALS = 20  # from this many on, goals are small marks without axes
+_EVERYWHERE = 1e3  # [m], bounds that hold any scene
+# Shares of the picture's size.
+_INSET = 1e-4  # keeps the faces of a box that is shrunk to the bounds from being cut away
+_COINCIDENT = 1 / 200  # about two pixels
+_OBSTACLE_FACE = 1 / 20  # matplotlib sorts whole faces by depth, so large ones would hide what is in front of them
+_GROUND_FACE = 1 / 60
+_AXIS_LENGTH = 1 / 14
 
 
 def draw(
     model: Model,
-    q: Array = None,
+    q: ArrayLike | None = None,
     *,
     frames: str | Sequence[str] = (),
     trace: str | Sequence[str] = (),
@@ -43,7 +54,7 @@ def draw(
     placement: Pose | None = None,
     poses: int = 6,
     shapes: bool = True,
-    up: Array = "z",
+    up: str | ArrayLike = "z",
     ax: Any = None,
 ) -> Any:
     """Draw `model` at `q` (nq,), by default at home; or at some of a path's or batch's configurations (n, nq).
@@ -64,11 +75,8 @@ def draw(
     """
     picture = Picture(model, q, frames, trace, tasks, scene, terrain, feet, placement, shapes, up)
     if ax is None:
-        ax = (
-            require("matplotlib.pyplot", "viz")
-            .figure(figsize=(6, 5), layout="constrained")
-            .add_subplot(projection="3d")
-        )
+        figure = require("matplotlib.pyplot", "viz").figure(figsize=(6, 5), layout="constrained")
+        ax = figure.add_subplot(projection="3d")
     elif ax.name != "3d":
         raise JaxikError('ax must be three-dimensional: make it with add_subplot(projection="3d")')
     picture.set_stage(ax)
@@ -82,7 +90,7 @@ class Picture:
     def __init__(
         self,
         model: Model,
-        q: Array,
+        q: ArrayLike | None,
         frames: str | Sequence[str] = (),
         trace: str | Sequence[str] = (),
         tasks: Task | Iterable[Task] = (),
@@ -91,7 +99,7 @@ class Picture:
         feet: FeetInfo | None = None,
         placement: Pose | None = None,
         shapes: bool = True,
-        up: Array = "z",
+        up: str | ArrayLike = "z",
     ) -> None:
         self.art = require("mpl_toolkits.mplot3d.art3d", "viz")
         listed = checked(model, tasks)
@@ -109,20 +117,20 @@ class Picture:
             raise JaxikError(f"feet has {len(self.feet.contact)} frames but q has {self.count}; index both alike")
 
         scene = Scene.of(scene)
-        everywhere = np.array([[-1e3] * 3, [1e3] * 3])
+        everywhere = np.array([[-_EVERYWHERE] * 3, [_EVERYWHERE] * 3])
         self.bounds = self._bounds(self.up.apply(surfaces.of_scene(scene, everywhere)[1]))
         self.size = float(np.ptp(self.bounds, axis=0).max())
         around = self.up.inverse().apply(self.bounds.mean(0)) + np.array([[-1], [1]]) * self.size
-        inner = self.bounds + np.array([[1], [-1]]) * 1e-4 * self.size
+        inner = self.bounds + np.array([[1], [-1]]) * _INSET * self.size
         hull = self.up.inverse().apply(np.array(list(itertools.product(*inner.T))))
         grounds = surfaces.of_terrain(terrain, around, hull) if terrain else (surfaces.NOTHING,) * 2
         walls, self.obstacles, floors, self.ground = (
             surfaces.cut(self.up.apply(x), self.bounds) for x in (*surfaces.of_scene(scene, around), *grounds)
         )
         self.planes = np.concatenate([walls, floors])
-        self.obstacles = subdivided(self.obstacles, self.size / 20)
+        self.obstacles = subdivided(self.obstacles, self.size * _OBSTACLE_FACE)
 
-    def _bounds(self, obstacles: np.ndarray) -> np.ndarray:
+    def _bounds(self, obstacles: AnyArray) -> np.ndarray:
         points = np.concatenate([x.reshape(-1, 3) for x in (self.poses.pos, *(goal.pos for goal, _ in self.goals))])
         radii = [np.linalg.norm(part, axis=-1).max() for part in self.skin.parts.values()]
         reach = max([np.ptp(self.poses.pos[0], axis=0).max(), *radii]) or 1.0
@@ -146,19 +154,19 @@ class Picture:
         ax.set_box_aspect(np.ptp(self.bounds, axis=0))
         ax.view_init(elev=20)
         self._fill(ax, [(self.planes, GROUND)], 1)
-        self._fill(ax, [(subdivided(self.ground, self.size / 60), GROUND)], 2)
+        self._fill(ax, [(subdivided(self.ground, self.size * _GROUND_FACE), GROUND)], 2)
 
     def show(self, ax: Any, keys: Sequence[int] | np.ndarray, goals: int | None) -> None:
         """The robot at these keys. Goals that have one entry for each key show that of the key `goals`, or all."""
         solid = [(self.obstacles, OBSTACLE)]
         for rank, key in enumerate(keys, 1):
             poses = self.poses[key]
-            colour = 1 - (1 - _rgb(ROBOT)) * (0.35 + 0.65 * rank / len(keys))
+            colour = 1 - (1 - _rgb(ROBOT)) * (_FAINTEST + (1 - _FAINTEST) * rank / len(keys))
             for frame, part in self.skin.parts.items():
                 placed = poses[frame].apply(part)
                 last = self.poses[keys[-1], frame].apply(part)
                 # Surfaces that coincide would be speckled, so only the last of them is drawn.
-                if key == keys[-1] or abs(_extent(placed) - _extent(last)).max() > self.size / 200:
+                if key == keys[-1] or abs(_extent(placed) - _extent(last)).max() > self.size * _COINCIDENT:
                     solid.append((placed, colour))
             if not self.skin.whole:
                 self._lines(ax, surfaces.bones(self.model, poses.pos), 0.8 * colour, 2.5)
@@ -171,9 +179,9 @@ class Picture:
             ax.plot(*self.poses.pos[:, frame].T, color=TARGET, linewidth=1.2, zorder=5)
         for goal, oriented in self.goals:
             shown = goal[goals, None] if goals is not None and goal.shape == (self.count,) else goal
-            size = 40 if len(shown) < 20 else 4
+            size = 40 if len(shown) < _FEW_GOALS else 4
             ax.scatter(*shown.pos.T, color=TARGET, marker="X", linewidth=0, s=size, depthshade=False, zorder=6)
-            if oriented and len(shown) < 20:
+            if oriented and len(shown) < _FEW_GOALS:
                 self._axes(ax, shown)
 
     def _feet(self, ax: Any, feet: FeetInfo) -> None:
@@ -182,10 +190,10 @@ class Picture:
             ax.scatter(*hits[found].T, color=CONTACT if contact else TARGET, s=9, depthshade=False, zorder=6)
 
     def _axes(self, ax: Any, poses: Pose) -> None:
-        for axis, colour in zip(np.eye(3) * self.size / 14, ("#d62728", "#2ca02c", "#1f3fd0"), strict=True):
+        for axis, colour in zip(np.eye(3) * self.size * _AXIS_LENGTH, ("#d62728", "#2ca02c", "#1f3fd0"), strict=True):
             self._lines(ax, np.stack([poses.pos, poses.apply(axis)], 1), colour, 1.5)
 
-    def _lines(self, ax: Any, segments: np.ndarray, colour: Any, width: float) -> None:
+    def _lines(self, ax: Any, segments: AnyArray, colour: Any, width: float) -> None:
         if len(segments):
             lines = self.art.Line3DCollection(segments, colors=colour, linewidths=width, zorder=4)
             ax.add_collection(lines, autolim=False)
@@ -195,9 +203,9 @@ class Picture:
         triangles = np.concatenate([part for part, _ in parts])
         if len(triangles):
             normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
-            lit = normals @ _LIGHT / np.maximum(np.linalg.norm(normals, axis=-1), 1e-30)
+            lit = normals @ _LIGHT / np.maximum(np.linalg.norm(normals, axis=-1), np.finfo(float).tiny)
             colours = np.concatenate([np.tile(_rgb(colour), (len(part), 1)) for part, colour in parts])
-            colours = np.clip(colours * (0.72 + 0.33 * lit[:, None]), 0, 1)
+            colours = np.clip(colours * (_AMBIENT + _DIFFUSE * lit[:, None]), 0, 1)
             faces = self.art.Poly3DCollection(triangles, facecolors=colours, edgecolors=colours, linewidths=0.3)
             faces.set(zorder=layer, rasterized=True)
             ax.add_collection(faces, autolim=False)
@@ -210,7 +218,7 @@ def sole_rays(feet: FeetInfo) -> np.ndarray:
     return np.stack([starts, ends], -2)
 
 
-def configurations(model: Model, q: Array) -> np.ndarray:
+def configurations(model: Model, q: ArrayLike) -> np.ndarray:
     """`q` (..., nq) as a checked table (n, nq)."""
     topology_of(model)
     q = np.asarray(as_configuration(model, getattr(q, "q", q)), float)

@@ -10,12 +10,13 @@ import numpy as np
 
 from jaxik._core import progress
 from jaxik._core.errors import FileError, JaxikError, require
-from jaxik._core.typing import Array
+from jaxik._core.typing import ArrayLike
 from jaxik.io import files
 from jaxik.model import Model
 from jaxik.viz.drawing import Picture
 
-_FASTEST = 25  # pictures a second
+_FASTEST = 25  # pictures a second: enough to look smooth, and a whole number of a GIF's hundredths
+_DPI = 80
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Movie:
 
 def animate(
     model: Model,
-    q: Array,
+    q: ArrayLike,
     rate: float = 25.0,
     *,
     view: tuple[float, float] = (20, -60),
@@ -54,7 +55,7 @@ def animate(
         raise JaxikError(f"the rate must be a positive number of configurations a second, not {rate}")
     picture = Picture(model, q, **options)
     image = require("PIL.Image", "viz")
-    figure = require("matplotlib.figure", "viz").Figure((size[0] / 80, size[1] / 80), dpi=80)
+    figure = require("matplotlib.figure", "viz").Figure((size[0] / _DPI, size[1] / _DPI), dpi=_DPI)
     canvas = require("matplotlib.backends.backend_agg", "viz").FigureCanvasAgg(figure)
     ax = figure.add_axes((0, 0.05, 0.95, 0.95), projection="3d")
     picture.set_stage(ax)
@@ -63,8 +64,8 @@ def animate(
     stage = set(ax.get_children())
     backdrop = canvas.copy_from_bbox(figure.bbox)
 
-    hundredths = round(100 / min(rate, _FASTEST)) or 1
-    pictures = []  # a GIF counts time in those
+    hundredths = round(100 / min(rate, _FASTEST)) or 1  # a GIF counts time in those
+    pictures = []
     keys = np.arange(0, picture.count - 0.5, rate * hundredths / 100).round().astype(int)
     for key in progress.bar(keys, label="drawing", unit="picture"):
         canvas.restore_region(backdrop)

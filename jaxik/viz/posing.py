@@ -9,19 +9,21 @@ import numpy as np
 
 from jaxik._core import display
 from jaxik._core.pytrees import replace
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, ArrayLike
 from jaxik.model import Model
 from jaxik.model.parts import KINDS
 from jaxik.solver import Status, solve
 from jaxik.spatial import Pose, rotations
 from jaxik.tasks import Reach, Task, protocol
-from jaxik.tracking import Tracker
+from jaxik.tracking import Tracker, TrackerState
 from jaxik.viz.stage import Stage
 
 Listen = Callable[[Callable[[], None]], Callable[[Any], Any]]
-_LIMB = 3
-_POSABLE = 6  # the coordinates that make a branch a limb, and that let it hold an orientation too
-_RESTING = 1e-3  # [rad/s]
+_LIMB = 3  # the coordinates that make a branch a limb: enough to place a point
+_POSABLE = 6  # and those that let it hold an orientation too
+_RESTING = 1e-3  # [rad/s], too slow to see
+_UNCHANGED = 1e-6  # [rad or m] of motion, which is not worth a message to the page
+_RESTARTS = 128  # as in a solve that is given no start
 
 
 def limb_ends(model: Model) -> list[str]:
@@ -47,7 +49,7 @@ def limb_ends(model: Model) -> list[str]:
     return ends
 
 
-def holding(stage: Stage, frames: Sequence[str], q: Array) -> list[Task]:
+def holding(stage: Stage, frames: Sequence[str], q: ArrayLike) -> list[Task]:
     """Tasks that keep `frames` where they are at `q`: in orientation too, if they have the joints for it."""
     tree = stage.model.topology
     poses = stage.poses(q)
@@ -63,7 +65,13 @@ class Posing:
     """A tracker that follows the page's targets. `listen(action)` is a callback that has the viewer do `action`."""
 
     def __init__(
-        self, stage: Stage, listen: Listen, q: Array, tasks: Sequence[Task], tracker: Tracker, solver: Mapping[str, Any]
+        self,
+        stage: Stage,
+        listen: Listen,
+        q: AnyArray,
+        tasks: Sequence[Task],
+        tracker: Tracker,
+        solver: Mapping[str, Any],
     ) -> None:
         self.stage = stage
         self.model = stage.model
@@ -72,7 +80,7 @@ class Posing:
         self.solver = solver
         self.q = np.array(q, float)
         self._shown = np.full(len(q), np.nan)
-        self._state: Any = None
+        self._state: TrackerState | None = None
         self._handles: dict[int, tuple[Any, Any]] = {}  # by task: its arrows, and its numbers in the panel
         gui = stage.server.gui
         self._status = gui.add_html("")
@@ -89,8 +97,8 @@ class Posing:
     def step(self, dt: float) -> None:
         """Follow the targets for `dt` [s]."""
         if self.tasks:
-            state = self._state or self.tracker.init(self.q, self.tasks)
-            self._state, info = jax.device_get(self.tracker.step(state, self.tasks, dt))
+            state = self._state or self.tracker.init(self.q, self.tasks)  # type: ignore[arg-type]
+            self._state, info = jax.device_get(self.tracker.step(state, self.tasks, dt))  # type: ignore[arg-type]
             self.q = np.array(self._state.q, float)
             resting = abs(self._state.velocity).max(initial=0) < _RESTING
             stopped = "stopped at a limit" if info.limited else "stopped short"
@@ -102,7 +110,7 @@ class Posing:
                 for task, error in zip(self.tasks, info.errors, strict=True)
             ]
             self._status.content = note(display.table(word, ("task", "mm", "mrad"), rows))
-        if not np.allclose(self.q, self._shown, 0, 1e-6):
+        if not np.allclose(self.q, self._shown, 0, _UNCHANGED):
             self._shown = self.q.copy()
             self.stage.show(self.stage.poses(self.q))
             for name, sliders in self._sliders.items():
@@ -196,14 +204,14 @@ class Posing:
     def _solve(self) -> None:
         """Leap to a solution on any branch, as a tracker never does."""
         options = {"joints": self.tracker.joints, **self.solver}
-        options["restarts"] = 128 if options.get("restarts", "auto") == "auto" else options["restarts"]
-        result = solve(self.model, self.tasks, self.q, **options)
+        options["restarts"] = _RESTARTS if options.get("restarts", "auto") == "auto" else options["restarts"]
+        result = solve(self.model, self.tasks, self.q, **options)  # type: ignore[arg-type]
         if result.status != Status.INVALID:
             self.q = np.array(result.q, float)
             self._state = None
 
 
-def _tidy(pos: Array) -> tuple[float, ...]:
+def _tidy(pos: ArrayLike) -> tuple[float, ...]:
     return tuple((np.round(np.asarray(pos, float), 4) + 0.0).tolist())
 
 

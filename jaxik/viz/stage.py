@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, ArrayLike
 from jaxik.collision import Scene, Terrain
 from jaxik.kinematics import fk
 from jaxik.model import Model
@@ -45,7 +45,7 @@ class Stage:
             width = self.size / 70
             self._bones = server.scene.add_line_segments("/bones", segments, colour(ROBOT), thickness=width)
 
-    def poses(self, q: Array) -> Pose:
+    def poses(self, q: ArrayLike) -> Pose:
         """All frames at `q`, as NumPy arrays."""
         return jax.device_get(fk(self.model, np.asarray(q, float)))
 
@@ -58,7 +58,7 @@ class Stage:
             if self._bones is not None:
                 self._bones.points = surfaces.bones(self.model, poses.pos).astype(np.float32)
 
-    def surround(self, points: np.ndarray, up: np.ndarray, scene: Scene, terrain: Terrain | None) -> None:
+    def surround(self, points: AnyArray, up: np.ndarray, scene: Scene, terrain: Terrain | None) -> None:
         """Add the ground and the obstacles, and aim the camera at the frames' `points` (keys, frames, 3)."""
         upright = rotations.between([0, 0, 1], up)
         way = (points[-1] - points[0]).mean(0)

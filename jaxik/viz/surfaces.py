@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import AnyArray
 from jaxik.collision import Scene, Terrain, solids
 from jaxik.collision.meshes import mesh_of
 from jaxik.collision.obstacles import grids_of, solids_of
@@ -20,8 +21,8 @@ from jaxik.model.source import Source
 from jaxik.spatial import Pose
 
 NOTHING = np.zeros((0, 3, 3))
-_SIDES = 16
-_MOST_CELLS = 80  # along each side of a height field
+_SIDES = 16  # of a round shape, which then falls short of its radius by 2%
+_MOST_CELLS = 80  # along each side of a height field, since matplotlib draws triangles one by one
 
 
 class Skin(NamedTuple):
@@ -67,7 +68,7 @@ def _shape(shape: Shape, source: Source) -> np.ndarray:
     return (_cylinder if shape.kind == "cylinder" else _capsule)(*shape.size)
 
 
-def bones(model: Model, points: np.ndarray) -> np.ndarray:
+def bones(model: Model, points: AnyArray) -> np.ndarray:
     """The skeleton's segments (n, 2, 3) between the frames' `points` (frames, 3). A free joint has no bone to it."""
     tree = model.topology
     children = np.flatnonzero((tree.parents >= 0) & ~((tree.kinds == "free") & ~_carried(model)[tree.parents]))
@@ -83,8 +84,8 @@ def _carried(model: Model) -> np.ndarray:
 
 def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The triangles of a scene's planes, and those of its other obstacles. A grid shows the cells that are inside."""
-    planes = [NOTHING]
-    others = [NOTHING]
+    planes: list[AnyArray] = [NOTHING]
+    others: list[AnyArray] = [NOTHING]
     scene = jax.device_get(scene)
     if solids_of(scene).ndim > 2:
         raise JaxikError("this is a batch of scenes; take one with jax.tree.map before drawing it")
@@ -103,13 +104,13 @@ def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(planes), np.concatenate(others)
 
 
-def of_terrain(terrain: Terrain, bounds: np.ndarray, hull: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def of_terrain(terrain: Terrain, bounds: np.ndarray, hull: AnyArray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The triangles of a terrain's planes, and those of its other parts.
 
     Boxes shrink to the extent of the points `hull` (n, 3), and so stay closed where `cut` would open them.
     """
-    planes = [NOTHING]
-    others = [NOTHING]
+    planes: list[AnyArray] = [NOTHING]
+    others: list[AnyArray] = [NOTHING]
     for pose, lower, upper, surface in parts_of(jax.device_get(terrain)):
         if pose.shape:
             raise JaxikError("this is a batch of terrains; take one with jax.tree.map before drawing it")
@@ -130,8 +131,9 @@ def of_terrain(terrain: Terrain, bounds: np.ndarray, hull: np.ndarray | None = N
     return np.concatenate(planes), np.concatenate(others)
 
 
-def cut(triangles: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """The part of a surface that lies within `bounds`."""
+def cut(surface: AnyArray, bounds: np.ndarray) -> np.ndarray:
+    """The part of a surface that lies within `bounds`, clipped by each of their six planes in turn."""
+    triangles = np.asarray(surface)
     for axis, (limit, sign) in itertools.product(range(3), zip(bounds, (1, -1), strict=True)):
         depth = sign * (triangles[..., axis] - limit[axis])
         count = (depth >= 0).sum(-1)
@@ -183,7 +185,7 @@ def _box(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     return lower + (upper - lower) * np.concatenate([_face(axis, side) for axis in range(3) for side in (0, 1)])
 
 
-def _cells(inside: np.ndarray) -> np.ndarray:
+def _cells(inside: AnyArray) -> np.ndarray:
     """The outer faces of the unit cubes around the lattice points that are `inside`."""
     padded = np.pad(inside, 1)
     faces = []

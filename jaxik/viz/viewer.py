@@ -18,7 +18,7 @@ import numpy as np
 from jaxik._core import display
 from jaxik._core.arguments import as_names
 from jaxik._core.errors import JaxikError, JaxikWarning, require
-from jaxik._core.typing import Array
+from jaxik._core.typing import ArrayLike
 from jaxik.character.feet import sample_terrains
 from jaxik.character.skeleton.legs import find_up
 from jaxik.collision import Scene, Terrain
@@ -31,9 +31,9 @@ from jaxik.viz.playback import Playback
 from jaxik.viz.posing import Posing, holding, limb_ends, note
 from jaxik.viz.stage import Stage
 
-_RATE = 60
-_LONGEST_STEP = 0.1
-_RELOAD_EVERY = 0.25  # [Hz], [s], [s]
+_RATE = 60  # [Hz], a screen's
+_LONGEST_STEP = 0.1  # [s], so that a pause, such as a compile, does not end in a leap
+_RELOAD_EVERY = 0.25  # [s], which feels immediate after saving a file
 
 
 class Viewer:
@@ -60,7 +60,7 @@ class Viewer:
         tasks: Task | Iterable[Task] | None = None,
         *,
         frames: str | Sequence[str] | None = None,
-        q: Array = None,
+        q: ArrayLike | None = None,
         scene: Scene | Iterable[Scene] | None = None,
         terrain: Terrain | str | None = None,
         host: str = "127.0.0.1",
@@ -74,7 +74,7 @@ class Viewer:
             raise JaxikError(f'the terrain "{terrain}" is laid along a clip\'s way, so it needs a clip')
         self._reloader = subject if isinstance(subject, Reloader) else None
         self._subject = subject.setup if isinstance(subject, Reloader) else subject
-        self._tasks = None if tasks is None else checked(getattr(self._subject, "model", self._subject), tasks)  # type: ignore[arg-type]
+        self._tasks = None if tasks is None else checked(self._model, tasks)
         self._frames = None if frames is None else as_names(frames)
         self._scene = Scene.of(scene)
         self._terrain = terrain
@@ -88,6 +88,10 @@ class Viewer:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def _model(self) -> Model:
+        return self._subject if isinstance(self._subject, Model) else self._subject.model
 
     @property
     def url(self) -> str:
@@ -156,10 +160,10 @@ class Viewer:
 
         return callback
 
-    def _build(self, q: Array) -> None:
+    def _build(self, q: ArrayLike | None) -> None:
         subject = self._subject
         gui = self.server.gui
-        model = subject if isinstance(subject, Model) else subject.model
+        model = self._model
         self.server.scene.reset()
         gui.reset()
         gui.configure_theme(control_width="large", show_logo=False, show_share_button=False)
@@ -191,18 +195,19 @@ class Viewer:
             self._controls = Posing(stage, self._listen, q, tasks, tracker, setup.solver if setup else {})
             points = stage.poses(q).pos
             up = find_up(model, points[None]) if model.topology.source.skeleton_up else np.eye(3)[2]
-            stage.surround(points[None], up, self._scene, self._terrain)  # type: ignore[arg-type]
+            assert not isinstance(self._terrain, str)  # only a clip has one by name
+            stage.surround(points[None], up, self._scene, self._terrain)
         self._actions.clear()
         self._controls.step(1 / _RATE)
 
     def _reload(self, reloader: Reloader) -> None:
+        old = self._subject
+        before = self._model
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", JaxikWarning)  # the page shows it
-            old = self._subject
             self._subject = reloader.poll()
         if self._subject is not old:
-            before = old.model  # type: ignore[union-attr]
-            now = self._subject.model  # type: ignore[union-attr]
+            now = self._model
             self._build(self.q if (before.joints, before.nq) == (now.joints, now.nq) else None)
         message = f"{reloader.error} (the last good settings stay in force)"
         self._error.content = note(f'<b style="color:#c2185b">{display.text(message)}</b>') if reloader.error else ""

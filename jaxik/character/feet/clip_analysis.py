@@ -1,4 +1,4 @@
-"""Learning a character's build and gait from a clip, once and outside `jit`."""
+"""Calibrating a character's legs and gait on a clip, once and outside `jit`."""
 
 import warnings
 from collections.abc import Sequence
@@ -8,56 +8,63 @@ import numpy as np
 
 from jaxik._core.arguments import as_array
 from jaxik._core.errors import JaxikError, JaxikWarning
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array, ArrayLike
 from jaxik.character.feet import gait, pelvis
+from jaxik.character.feet.lower_body import ANKLE, HIP, TOE, LegRig
 from jaxik.character.feet.settings import FootSettings
-from jaxik.character.feet.stance import ANKLE, HIP, TOE, Build
 from jaxik.character.reach import triangle
-from jaxik.character.skeleton.bones import bone_index, descends
-from jaxik.character.skeleton.legs import LEG_LENGTH, Leg
+from jaxik.character.skeleton.bones import bone_index, check_lineage
+from jaxik.character.skeleton.legs import LEG_LENGTH, SHORTEST_BONE, Leg
 from jaxik.model import Model
 from jaxik.spatial import Pose, rotations
 
-_TOE_LENGTH = 0.06  # [m], where the rig has no bone that says
+# The proportions of a person's foot [m], for what a rig does not show.
+_TOE_LENGTH = 0.06
+_TOE_LENGTHS = (0.02, 0.12)  # a bone beyond the ball that is shorter or longer is an exporter's stub, and no toe
+_ANKLE_HEIGHT = 0.07
+# A planted foot is slower than this share of the body. Feet that were keyed on the spot keep no steady speed.
+_CONTACT_SHARE = 0.25
+_CONTACT_SHARE_ON_THE_SPOT = 0.7
+_LOWEST = 10  # the percentile of its heights that stands in for the stances of a foot which never rests
 
 
-class Learnt(NamedTuple):
-    """A build, the packed cues of each key, and the velocity (3,) at which the clip must travel, in its own units."""
+class Analysis(NamedTuple):
+    """A rig, the packed samples of each key, and the velocity (3,) at which the clip must travel, in its own units."""
 
-    build: Build
+    rig: LegRig
     table: np.ndarray
     velocity: np.ndarray
 
 
-def learn(
+def analyse(
     model: Model,
     times: np.ndarray,
     poses: Pose,
     legs: Sequence[Leg],
     up: np.ndarray,
     settings: FootSettings,
-    contacts: Array,
-    velocity: Array,
+    contacts: ArrayLike | None,
+    velocity: ArrayLike | None,
     loop: bool,
-) -> Learnt:
+) -> Analysis:
     """Calibrate from the `poses` (keys, frames) of all frames; the other arguments are those of `Feet.of`."""
     bones = tuple(_bones(model, leg) for leg in legs)
     if len({bone for leg in bones for bone in leg}) < sum(len(set(leg)) for leg in bones):
         raise JaxikError("two legs share a bone; give each leg its own hip, knee, ankle and ball")
     lengths = np.linalg.norm(np.diff(poses.pos[0, np.array(bones)[:, :3]], axis=1), axis=-1)
-    if lengths.min() < 1e-4 * lengths.max() or not lengths.max():
+    if lengths.min() < SHORTEST_BONE * lengths.max() or not lengths.max():
         raise JaxikError(f"{legs[lengths.min(1).argmin()]} has a bone of no length; name joints that lie apart")
     upright = rotations.between(up, [0, 0, 1])
     size = lengths.sum(1).mean() / LEG_LENGTH
     joints = Pose(np.zeros(3), upright) @ Pose(poses.pos / size, poses.quat)[:, np.array(bones)]
 
-    def tracks() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def tracks() -> tuple[np.ndarray, Array, Array]:
         return times, joints.pos[:, :, TOE], joints.pos[:, :, HIP].mean(1)
 
     if velocity is None:
-        belt = gait.belt_velocity(*tracks())
+        root_velocity = gait.root_velocity(*tracks())
     else:
-        belt = rotations.rotate(upright, as_array(velocity, (3,), "velocity")) / size * [1, 1, 0]
+        root_velocity = rotations.rotate(upright, np.asarray(as_array(velocity, (3,), "velocity"))) / size * [1, 1, 0]
     keys = len(times)
     own = slice(len(times) - 1, 2 * len(times) - 1) if loop else slice(None)
     if contacts is not None and np.shape(contacts) != (keys, len(legs)):
@@ -66,19 +73,19 @@ def learn(
     if loop:  # a cycle before and after gives the steps at both ends their neighbours
         cycle, order = np.divmod(np.arange(3 * keys - 2), keys - 1)
         times = times[order] + (cycle - 1) * (times[-1] - times[0])
-    travel = (times - times[own][0])[:, None] * belt
+    travel = (times - times[own][0])[:, None] * root_velocity
     joints = Pose(joints.pos[order] + travel[:, None, None], joints.quat[order])
-    share = 0.7 if belt.any() else 0.25  # feet that were keyed on the spot keep no steady speed
+    share = _CONTACT_SHARE_ON_THE_SPOT if root_velocity.any() else _CONTACT_SHARE
     contacts = gait.label(*tracks(), settings, share) if contacts is None else np.asarray(contacts, bool)[order]
 
     heights = joints.pos[:, :, TOE, 2]
-    stances = contacts | (~contacts.any(0) & (heights <= np.percentile(heights, 10, axis=0)))
+    stances = contacts | (~contacts.any(0) & (heights <= np.percentile(heights, _LOWEST, axis=0)))
     for restless in np.flatnonzero(~contacts.any(0)).tolist():
         message = f'"{legs[restless].ankle}" never rests; check the up axis, or give contacts or a velocity'
         warnings.warn(message, JaxikWarning, stacklevel=3)
     toed = np.array([leg.ball is not None for leg in legs])
-    depth = settings.ball_height if toed.any() else 0.07
-    level = gait.level(joints.pos[:, :, TOE][stances & (toed | ~toed.any())], depth, sloping=not belt.any())
+    depth = float(settings.ball_height) if toed.any() else _ANKLE_HEIGHT
+    level = gait.level(joints.pos[:, :, TOE][stances & (toed | ~toed.any())], depth, sloping=not root_velocity.any())
     joints = level @ joints
 
     hinges = []
@@ -86,27 +93,28 @@ def learn(
     for i, leg in enumerate(bones):
         toes = (poses.pos[0, leg[TOE]] - poses.pos[0, leg[ANKLE]]) if toed[i] else None
         hinges.append(triangle.hinge_axis(model, leg, poses[:, np.array(leg[:3])], toes))
-        forward = _forward(joints[:, i], hinges[-1], belt, stances[:, i])
+        forward = _forward(joints[:, i], hinges[-1], root_velocity, stances[:, i])
         toe_length = _toe_length(model, leg, size)
         ankle = joints[stances[:, i], i, ANKLE]
         toe = joints[stances[:, i], i, TOE]
-        soles.append(gait.soles(ankle, toe, forward, toe_length, settings.heel_length))
-    build = Build(bones, _root(model, bones), upright, size, level, np.array(soles), np.array(hinges))
+        soles.append(gait.soles(ankle, toe, forward, toe_length, float(settings.heel_length)))
+    rig = LegRig(bones, _root(model, bones), upright, size, level, np.array(soles), np.array(hinges))
 
     feet = Pose(joints.pos[:, :, TOE], joints.quat[:, :, ANKLE])
-    cue = gait.cues(
-        np, times, contacts, feet, joints.pos[:, :, HIP], build.soles, settings.lock, pelvis.radius(times) // 2
+    sample = gait.samples(
+        np, times, contacts, feet, joints.pos[:, :, HIP], rig.soles, settings.lock, pelvis.radius(times) // 2
     )
-    carried = travel[:, None] + cue.until[..., None] * belt
-    landing, hip = (level.inverse().apply(point) - carried for point in (cue.landing, cue.landing_hip))
-    cue = cue._replace(landing=level.apply(landing), landing_hip=level.apply(hip))
-    return Learnt(build, gait.pack(cue)[own], rotations.rotate(rotations.inverse(upright), belt) * size)
+    # Landings are stored as the clip has them, without the travel that was added to find them.
+    carried = travel[:, None] + sample.until[..., None] * root_velocity
+    landing, hip = (level.inverse().apply(point) - carried for point in (sample.landing, sample.landing_hip))
+    sample = sample._replace(landing=level.apply(landing), landing_hip=level.apply(hip))
+    return Analysis(rig, gait.pack(sample)[own], rotations.rotate(rotations.inverse(upright), root_velocity) * size)
 
 
 def _bones(model: Model, leg: Leg) -> tuple[int, ...]:
-    roles = [(leg.hip, 3, "hip"), (leg.knee, 1, "knee"), (leg.ankle, 1, "ankle")]
-    bones = [bone_index(model, *role) for role in roles + [(leg.ball, 0, "ball")] * (leg.ball is not None)]  # type: ignore[list-item]
-    descends(model.topology, *bones)
+    roles = (leg.hip, 3, "hip"), (leg.knee, 1, "knee"), (leg.ankle, 1, "ankle"), (leg.ball, 0, "ball")
+    bones = [bone_index(model, name, freedom, role) for name, freedom, role in roles if name is not None]
+    check_lineage(model.topology, *bones)
     return (*bones[:3], bones[-1])
 
 
@@ -121,13 +129,14 @@ def _root(model: Model, bones: tuple[tuple[int, ...], ...]) -> int:
     return max(free)
 
 
-def _forward(leg: Pose, hinge: np.ndarray, belt: np.ndarray, stance: np.ndarray) -> np.ndarray:
+def _forward(leg: Pose, hinge: AnyArray, root_velocity: np.ndarray, stance: np.ndarray) -> np.ndarray:
     """Where a foot that has no length points (stances, 3): along the clip's travel, or else where its knee does."""
     knee = np.cross([0, 0, -1], rotations.rotate(leg.quat[stance, HIP], hinge))
-    return rotations.normalize(np.broadcast_to(belt, knee.shape) if belt.any() else knee)
+    return rotations.normalize(np.broadcast_to(root_velocity, knee.shape) if root_velocity.any() else knee)
 
 
 def _toe_length(model: Model, leg: tuple[int, ...], size: float) -> float:
     offsets = model.topology.origins[0][(model.topology.parents == leg[TOE]) & (leg[TOE] != leg[ANKLE])]
-    lengths = [length for length in np.linalg.norm(offsets, axis=-1) / size if 0.02 < length < 0.12]
+    shortest, longest = _TOE_LENGTHS
+    lengths = [length for length in np.linalg.norm(offsets, axis=-1) / size if shortest < length < longest]
     return max(lengths, default=_TOE_LENGTH)

@@ -8,15 +8,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array
 from jaxik.character.feet.settings import FootSettings
-from jaxik.character.skeleton.smoothing import mix
-from jaxik.character.skeleton.vectors import dot, unit
+from jaxik.character.skeleton.smoothing import lerp
 from jaxik.collision.terrain import Terrain
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.vectors import dot, unit
 
-STEP = 0.02  # [m]: a smaller difference in height is no edge
-_MARGIN = 0.12  # [m] that a foot would like between itself and a riser
+STEP = 0.02  # [m]: a smaller difference in height is no edge, since a swing's clearance passes over it
+_WALL = 1e-3  # the least upward part of a supporting normal, by which the slope is divided
+_OVERSHOOT = 1.01  # of a level ray's length, so that it finds a riser that lies right at a sample
+_LEVEL = 1e-6  # a slope, or an angle, below which there is no direction to divide out
+
+# The choice of a foothold; see `Ground.shift`. The weights were tuned, and what matters is their order: a foot across
+# an edge costs 1, and a full margin's crowding 0.09, where the longest shift of 0.15 m costs 0.02.
+_MARGIN = 0.12  # [m] between a foot and a riser, which leaves its swing some way in which to rise
+_EDGE_MARGIN = 0.01  # [m] by which a foot must be clear of an edge: one step between candidates
+_CANDIDATES = 31  # shifts, which the default range puts 0.01 m apart
+_GAPS = 4  # between samples of the ground along a foot, each shorter than a tread so that it holds one riser at most
+_CROWDING_WEIGHT = 6
+_UNEVEN_WEIGHT = 40
 
 
 class Patch(NamedTuple):
@@ -32,7 +43,7 @@ class Patch(NamedTuple):
     ray: Array
 
     def height(self, place: Array) -> Array:
-        """The planes' heights (...) at `place` (..., 2 or 3)."""
+        """The planes' heights (...) at `place` (..., 2 or 3): `z + slope . (place - point)`."""
         return self.point[..., 2] + dot(self.slope, place[..., :2] - self.point[..., :2])
 
 
@@ -62,7 +73,7 @@ class Ground(NamedTuple):
     quat: Array
     size: Array
     centre: Array
-    floor: Array
+    floor: Array | float
 
     def to_world(self, point: Array) -> Array:
         """Points (..., 3) of the ground frame in the world."""
@@ -81,14 +92,18 @@ class Ground(NamedTuple):
         return self.from_world(self._pose(part).apply(anchor))
 
     def under(self, places: Array) -> Patch:
-        """The ground under places (n, 2) that can support a foot."""
+        """The ground under places (n, 2) that can support a foot.
+
+        A face with the normal `n` has the slope `-n_xy / n_z`. The sole's offset is along `n`, and so adds
+        `offset sqrt(1 + |slope|^2)` to the height.
+        """
         settings = self.settings
         wider = settings.trace_slope * rotations.norm(places - self.centre[None, :2])
         top = self.centre[2] + settings.trace_up + wider
         bottom = self.centre[2] - settings.trace_down - wider
         down = np.array([0, 0, -1], places.dtype)
         hit, distance, normal, part = self._cast(jnp.column_stack([places, top]), down, top - bottom)
-        found = hit & (normal[:, 2] > jnp.maximum(jnp.cos(settings.max_slope), 1e-3))
+        found = hit & (normal[:, 2] > jnp.maximum(jnp.cos(settings.max_slope), _WALL))
         slope = jnp.where(found[:, None], -normal[:, :2] / jnp.where(found, normal[:, 2], 1)[:, None], 0)
         height = jnp.where(found, top - distance + settings.sole_offset * jnp.sqrt(1 + dot(slope, slope)), self.floor)
         point = jnp.column_stack([places, height])
@@ -104,7 +119,7 @@ class Ground(NamedTuple):
         middle = (points[1:, 2] + points[:-1, 2]) / 2
         low = jnp.where(change[:, None] < 0, points[1:, :2], points[:-1, :2])
         direction = jnp.column_stack([rise[:, None] * heading[None], jnp.zeros_like(rise)])
-        hit, travel, normal, _ = self._cast(jnp.column_stack([low, middle]), direction, 1.01 * gap)
+        hit, travel, normal, _ = self._cast(jnp.column_stack([low, middle]), direction, _OVERSHOOT * gap)
         # A ray that meets nothing has passed under an open tread, whose edge could be anywhere.
         edge = (abs(change) > STEP) & (~hit | (normal[:, 2] < jnp.cos(self.settings.max_slope)))
         travel = jnp.where(edge & hit, travel, gap / 2)
@@ -115,36 +130,39 @@ class Ground(NamedTuple):
         """How far along `heading` a foot should move to stand on one tread, clear of the risers around it.
 
         Given a choice of treads it moves as the `other` feet have (2,), so that the step keeps its length.
+
+        It takes the least `straddled edges + w1 crowding^2 + shift^2 + w2 uneven^2`. Crowding is what a riser takes of
+        the margin, and uneven is how far the shift is from the others, beyond the limit.
         """
         limit = self.settings.max_shift
         before = back + limit + _MARGIN
         after = front + limit + _MARGIN
-        edges = self.profile(ball - before * heading, heading, before + after, 4)
-        shifts = np.linspace(-1, 1, 31, dtype=ball.dtype) * limit
+        edges = self.profile(ball - before * heading, heading, before + after, _GAPS)
+        shifts = np.linspace(-1, 1, _CANDIDATES, dtype=ball.dtype) * limit
         ahead = (edges.distance - before)[None] - shifts[:, None]
         rise = edges.rise[None]
-        straddles = (ahead > -back - 0.01) & (ahead < jnp.where(rise > 0, front, 0) + 0.01)
+        straddles = (ahead > -back - _EDGE_MARGIN) & (ahead < jnp.where(rise > 0, front, 0) + _EDGE_MARGIN)
         gap = jnp.where(rise > 0, ahead - front, -back - ahead)
         crowding = jnp.where(gap > 0, jnp.maximum(_MARGIN - gap, 0), 0)
-        cost = (abs(rise) * (straddles + 6 * crowding**2)).sum(1) + shifts**2
+        cost = (abs(rise) * (straddles + _CROWDING_WEIGHT * crowding**2)).sum(1) + shifts**2
         uneven = jnp.maximum(abs(shifts - dot(other, heading)) - limit, 0)
-        return shifts[(cost + 40 * uneven**2).argmin()]
+        return shifts[(cost + _UNEVEN_WEIGHT * uneven**2).argmin()]
 
-    def sole(self, points: Array, heading: Array, berth: Array = None) -> Patch:
-        """The ground under a foot's sole points (n, 3), heel and ball first, or a step that is `berth` beyond those."""
+    def sole(self, points: Array, heading: Array, margin: Array | None = None) -> Patch:
+        """The ground under a foot's sole points (n, 3), heel and ball first, or a step `margin` beyond those."""
         ahead, aside = self.settings.probe_offset
         places = points[:, :2] + (ahead * heading + aside * jnp.stack([-heading[1], heading[0]]))[None]
         if self.settings.single_ray:
             return Patch(*(jnp.repeat(x, len(points), 0) for x in self.under(places[:2].mean(0, keepdims=True))))
-        if berth is None:
+        if margin is None:
             return self.under(places)
-        both = self.under(jnp.concatenate([places, places[:2] + berth * jnp.stack([-heading, heading])]))
+        both = self.under(jnp.concatenate([places, places[:2] + margin * jnp.stack([-heading, heading])]))
         point = both.point[:-2]
         beyond = both.point[-2:]
         point = point.at[:2].set(jnp.where(beyond[:, 2:] > point[:2, 2:] + STEP, beyond, point[:2]))
         return Patch(point, *(x[:-2] for x in both[1:]))
 
-    def _cast(self, origin: Array, direction: Array, length: Array) -> tuple[Array, Array, Array, Array]:
+    def _cast(self, origin: Array, direction: AnyArray, length: Array) -> tuple[Array, Array, Array, Array]:
         """Whether (n,) rays hit, how far away, the normals and the parts. A loop keeps the compiled code short."""
         count = len(origin)
         mask = jnp.asarray(self.settings.mask).astype(jnp.int32)
@@ -156,35 +174,41 @@ class Ground(NamedTuple):
             row = jnp.append(hit.normal, jnp.stack([hit.distance, jnp.where(hit.inside, -1, hit.part)]))
             return jnp.where((np.arange(count) == ray[0])[:, None], row[None], table), None
 
-        table, _ = jax.lax.scan(visit, jnp.zeros((count, 5), origin.dtype), (np.arange(count), *rays))
+        table, _ = jax.lax.scan(visit, jnp.zeros((count, 5), origin.dtype), (jnp.asarray(np.arange(count)), *rays))
         normal = rotations.rotate(rotations.inverse(self.quat), table[:, :3])
         part = table[:, 4].astype(jnp.int32)
         return part >= 0, table[:, 3] / self.size, normal, part
 
     def _pose(self, part: Array) -> Pose:
         pose = self.terrain.pose(jnp.maximum(part, 0))
-        return Pose(
-            jnp.where(part < 0, 0, pose.pos), jnp.where(part < 0, np.eye(4, dtype=pose.pos.dtype)[0], pose.quat)
-        )
+        identity = rotations.IDENTITY.astype(pose.pos.dtype)
+        return Pose(jnp.where(part < 0, 0, pose.pos), jnp.where(part < 0, identity, pose.quat))
 
 
-def footing(patch: Patch) -> Array:
-    """The slope (2,) for a foot: on one surface with the pitch from heel to ball, across an edge the upper tread's."""
+def foot_slope(patch: Patch) -> Array:
+    """The slope (2,) for a foot: on one surface with the pitch from heel to ball, across an edge the upper tread's.
+
+    The mean slope `s` misses the rise along the span `d` by `m = d_z - s . d_xy`. The least change that mends it is
+    `d_xy m / |d_xy|^2`, which is damped here for a foot of no length.
+    """
     span = patch.point[1] - patch.point[0]
     slope = (patch.slope[0] + patch.slope[1]) / 2
     misfit = span[2] - dot(slope, span[:2])
     pitched = slope + span[:2] * misfit / (dot(span[:2], span[:2]) + STEP**2)
-    return mix(pitched, jnp.where(misfit > 0, patch.slope[1], patch.slope[0]), abs(misfit) > STEP)
+    return lerp(pitched, jnp.where(misfit > 0, patch.slope[1], patch.slope[0]), abs(misfit) > STEP)
 
 
 def tilts(slope: Array, align_angle: Array) -> tuple[Array, Array]:
-    """The rotation vectors (3,) that a foot follows of this slope (2,), and that it leaves."""
+    """The rotation vectors (3,) that a foot follows of this slope (2,), and that it leaves.
+
+    An angle `t` beyond the limit `a` is followed as far as `a + a tanh(t / a - 1)`, which never passes `2 a`.
+    """
     steepness = rotations.norm(slope)
-    limit = jnp.maximum(align_angle, 1e-6)
+    limit = jnp.maximum(align_angle, _LEVEL)
     angle = jnp.arctan(steepness)
     followed = jnp.where(angle > limit, limit + limit * jnp.tanh(angle / limit - 1), angle)
     axis = jnp.stack([slope[1], -slope[0], jnp.zeros_like(angle)])
-    gentle = steepness < 1e-6
+    gentle = steepness < _LEVEL
     steepness = jnp.where(gentle, 1, steepness)
     return axis * jnp.where(gentle, 1, followed / steepness), axis * (angle - followed) / steepness
 

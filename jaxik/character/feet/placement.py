@@ -11,15 +11,16 @@ from jaxik._core.arguments import as_array
 from jaxik._core.batches import Record
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, replace, static
-from jaxik._core.typing import Array
-from jaxik.character.feet import gait, pelvis, walker
-from jaxik.character.feet.clip_analysis import learn
+from jaxik._core.typing import Array, ArrayField, ArrayLike
+from jaxik.character.feet import gait, pelvis, records
+from jaxik.character.feet.clip_analysis import analyse
+from jaxik.character.feet.lower_body import LegRig
+from jaxik.character.feet.pipeline import Pipeline
+from jaxik.character.feet.records import FeetInfo, Frame
 from jaxik.character.feet.settings import FootSettings
-from jaxik.character.feet.stance import Build
-from jaxik.character.feet.walker import FeetInfo, Frame
 from jaxik.character.skeleton.legs import Leg, find_up, legs_at, poses_of
 from jaxik.collision.terrain import Terrain
-from jaxik.lanes import batched
+from jaxik.kinematics.batching import over_batch
 from jaxik.model.clip import Clip
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_axis
@@ -29,7 +30,7 @@ from jaxik.spatial.directions import as_axis
 class FeetState(Record):
     """What `Feet.step` remembers of a character, as one array."""
 
-    _memory: Array = data(None)
+    _packed: ArrayField = data(None)
 
 
 @pytree
@@ -49,9 +50,9 @@ class Feet:
     clip: Clip
     settings: FootSettings
     legs: tuple[Leg, ...] = static()
-    velocity: Array = data(3)
-    _build: Build
-    _cues: Array = data(None, None, None)
+    velocity: ArrayField = data(3)
+    _rig: LegRig
+    _gait: ArrayField = data(None, None, None)
     _loop: bool = static()
     _radius: int = static()
 
@@ -61,9 +62,9 @@ class Feet:
         legs: Sequence[Leg] | None = None,
         settings: FootSettings | None = None,
         *,
-        up: Array = None,
-        contacts: Array = None,
-        velocity: Array = None,
+        up: str | ArrayLike | None = None,
+        contacts: ArrayLike | None = None,
+        velocity: ArrayLike | None = None,
         loop: bool = False,
     ) -> Feet:
         """Calibrate on a clip, outside `jit`: find its contacts, its floor and the soles of its feet.
@@ -85,34 +86,34 @@ class Feet:
         poses = poses_of(model, clip.q)
         up = find_up(model, poses.pos) if up is None else as_axis(up, "up axis")
         legs = tuple(legs or legs_at(model, poses.pos, up))
-        build, cues, velocity = learn(model, times, poses, legs, up, settings, contacts, velocity, loop)
+        rig, samples, velocity = analyse(model, times, poses, legs, up, settings, contacts, velocity, loop)
         radius = pelvis.radius(times)
-        return Feet(Clip(model, times, clip.q, clip.name), settings, legs, velocity, build, cues, loop, radius)
+        return Feet(Clip(model, times, clip.q, clip.name), settings, legs, velocity, rig, samples, loop, radius)  # type: ignore[arg-type]
 
     @property
     def up(self) -> Array:
         """The up direction (3,)."""
-        return rotations.rotate(rotations.inverse(self._build.upright), [0, 0, 1])
+        return rotations.rotate(rotations.inverse(self._rig.upright), [0, 0, 1])
 
     @property
     def size(self) -> Array:
         """The mean length of a leg over 0.85 m: the factor from the settings' lengths to the clip's."""
-        return self._build.size
+        return self._rig.size
 
     @property
     def contacts(self) -> Array:
         """The clip's contacts (keys, legs)."""
-        return self._cues[..., 0] > 0
+        return self._gait[..., 0] > 0
 
     @property
     def soles(self) -> Array:
         """Sole points (legs, 3, 3) from each ball joint: heel and ball in the ankle's axes, the tip in the toe's."""
-        return self._build.soles * self.size
+        return self._rig.soles * self.size
 
     @property
     def floor(self) -> Pose:
         """The clip's own floor: the xy plane of this pose."""
-        level = Pose(quat=rotations.inverse(self._build.upright)) @ self._build.level.inverse()
+        level = Pose(quat=rotations.inverse(self._rig.upright)) @ self._rig.level.inverse()
         return Pose(level.pos * self.size, level.quat)
 
     def with_settings(self, settings: FootSettings) -> Feet:
@@ -121,13 +122,12 @@ class Feet:
             raise JaxikError("locking is part of the calibration; pass these settings to Feet.of")
         return replace(self, settings=settings)
 
-    def travel(self, time: Array) -> Pose:
+    def travel(self, time: ArrayLike) -> Pose:
         """The default placement (...) at `time` (...): at the origin, or moving at `velocity`."""
-        passed = (as_array(time, (), "time") - self.clip.times[0])[..., None]
-        return Pose(passed * self.velocity.reshape((1,) * (passed.ndim - 1) + (3,)))
+        return Pose(rotations.scale(self.velocity, as_array(time, (), "time") - self.clip.times[0]))
 
     def plant(
-        self, terrain: Terrain, placement: Pose | None = None, *, scale: Array = 1.0, alpha: Array = 1.0
+        self, terrain: Terrain, placement: Pose | None = None, *, scale: ArrayLike = 1.0, alpha: ArrayLike = 1.0
     ) -> tuple[Array, FeetInfo]:
         """The whole clip on a still terrain: its configurations (..., keys, nq), and what was done at each key.
 
@@ -141,32 +141,32 @@ class Feet:
         if placement.shape[-1:] != self.clip.times.shape:
             if placement.shape[-1:] not in ((), (1,)):
                 raise JaxikError(f"a placement needs the shape (), (..., 1) or (..., keys), not {placement.shape}")
-            travel = self.travel(self.clip.times).pos
-            scaled = as_array(scale, (), "scale") * np.ones((1,) * np.ndim(scale))
-            placement = placement @ Pose(scaled[..., None, None] * travel.reshape((1,) * scaled.ndim + travel.shape))
+            factor = rotations.scale(np.ones(1), as_array(scale, (), "scale"))  # with an axis for the keys
+            placement = placement @ Pose(rotations.scale(self.travel(self.clip.times).pos, factor))
         placement = placement[...]
-        return _plant(self, _checked(terrain), _Path(placement.pos, placement.quat, scale, alpha))
+        path = _Path(placement.pos, placement.quat, scale, alpha)
+        return over_batch(_plant, self, path, _checked(terrain), backend="vmap")
 
     def init(self, shape: int | Sequence[int] = ()) -> FeetState:
         """The state of characters (shape) that have seen no frame. Use it again after a teleport."""
-        memory = walker.pack(walker.blank(len(self.legs), np.dtype(float)), np)
+        packed = records.pack(records.blank(len(self.legs), np.dtype(float)), np)
         shape = (shape,) if isinstance(shape, int) else tuple(shape)
-        return FeetState(jnp.broadcast_to(jnp.asarray(memory, float), (*shape, len(memory))))
+        return FeetState(jnp.broadcast_to(jnp.asarray(packed, float), (*shape, len(packed))))
 
     def step(
         self,
         state: FeetState,
-        q: Array,
+        q: ArrayLike,
         terrain: Terrain,
-        dt: Array,
+        dt: ArrayLike,
         *,
-        time: Array = None,
-        contact: Array = None,
+        time: ArrayLike | None = None,
+        contact: ArrayLike | None = None,
         placement: Pose | None = None,
-        playback: Array = 1.0,
-        scale: Array = 1.0,
-        alpha: Array = 1.0,
-        grounded: Array = True,
+        playback: ArrayLike = 1.0,
+        scale: ArrayLike = 1.0,
+        alpha: ArrayLike = 1.0,
+        grounded: ArrayLike = True,
     ) -> tuple[FeetState, Array, FeetInfo]:
         """One frame: the next state, the animated `q` (..., nq) with its feet placed, and what was done.
 
@@ -187,15 +187,15 @@ class Feet:
             contact = as_array(contact, (len(self.legs),), "contact")
         q = as_array(q, (self.clip.model.nq,), "q")
         frame = Frame(q, dt, time, contact, placement, playback, scale, alpha, grounded)
-        return _step(self, state, _checked(terrain), frame)
+        return over_batch(_step, self, frame, state, _checked(terrain), backend="vmap")
 
 
 @pytree
 class _Path:
-    pos: Array = data(None, 3)
-    quat: Array = data(None, 4)
-    scale: Array = data()
-    alpha: Array = data()
+    pos: ArrayField = data(None, 3)
+    quat: ArrayField = data(None, 4)
+    scale: ArrayField = data()
+    alpha: ArrayField = data()
 
 
 def _checked(terrain: Terrain) -> Terrain:
@@ -204,23 +204,23 @@ def _checked(terrain: Terrain) -> Terrain:
     return terrain
 
 
-@batched("vmap")
-def _plant(feet: Feet, terrain: Terrain, path: _Path) -> tuple[Array, FeetInfo]:
-    body = walker.Walker(feet.clip.model, feet._build, feet.settings, terrain, path.scale)
-    return body.whole(feet.clip.times, feet.clip.q, feet.contacts, Pose(path.pos, path.quat), path.alpha, feet._radius)
+def _plant(feet: Feet, path: _Path, terrain: Terrain) -> tuple[Array, FeetInfo]:
+    pipeline = Pipeline(feet.clip.model, feet._rig, feet.settings, terrain, path.scale)
+    return pipeline.whole(
+        feet.clip.times, feet.clip.q, feet.contacts, Pose(path.pos, path.quat), path.alpha, feet._radius
+    )
 
 
-@batched("vmap")
-def _step(feet: Feet, state: FeetState, terrain: Terrain, frame: Frame) -> tuple[FeetState, Array, FeetInfo]:
+def _step(feet: Feet, frame: Frame, state: FeetState, terrain: Terrain) -> tuple[FeetState, Array, FeetInfo]:
     times = feet.clip.times
     time = frame.time
-    cue = None
+    sample = None
     if frame.placement is None:
         travel = jnp.zeros(3, frame.q.dtype) if time is None else feet.travel(time).pos
         frame = replace(frame, placement=Pose(travel * frame.scale, rotations.IDENTITY.astype(travel.dtype)))
     if time is not None:
         time = times[0] + (time - times[0]) % feet.clip.duration if feet._loop else time
-        cue = gait.cue_at(times, feet._cues, jnp.nan_to_num(time))
-    body = walker.Walker(feet.clip.model, feet._build, feet.settings, terrain, frame.scale)
-    memory, q, info = body.step(state._memory, frame, cue, feet.velocity)
-    return FeetState(memory), q, info
+        sample = gait.sample_at(times, feet._gait, jnp.nan_to_num(time))
+    pipeline = Pipeline(feet.clip.model, feet._rig, feet.settings, terrain, frame.scale)
+    packed, q, info = pipeline.step(state._packed, frame, sample, feet.velocity)
+    return FeetState(packed), q, info

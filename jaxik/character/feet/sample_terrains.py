@@ -11,9 +11,15 @@ from jaxik.collision.meshes import read_mesh
 from jaxik.kinematics import fk
 from jaxik.spatial import rotations
 
-_FLIGHTS = {"stairs": (0.17, 0.29), "steps": (0.15, 0.6)}  # rise and run [m]
+_FLIGHTS = {"stairs": (0.17, 0.29), "steps": (0.15, 0.6)}  # rise and run [m]: a building's, and one step to a pace
 _SLOPE = np.radians(20)
 KINDS = ("flat", "slope", *_FLIGHTS, "uneven")
+_SPARE = 3  # [m] of ground beyond the clip's path, so that no ray and no view reaches its edge
+_MOST_STEPS = 10_000  # more than these come from a wrong unit
+# Uneven ground: two waves of unrelated lengths, so that it does not visibly repeat, sampled 0.1 m apart.
+_SAMPLES_PER_METRE = 10
+_MOST_SAMPLES = 2000
+_WAVE_HEIGHT = 0.09  # [m]; trough to crest, the ground varies by three times this
 
 
 def check_kind(kind: str) -> None:
@@ -54,21 +60,21 @@ def course(
     start = path[0]
     reach = np.linalg.norm(path - path[0], axis=-1)
     forward = rotations.normalize(path[reach.argmax()] - start) if reach.max() else rotations.perpendicular(up)
-    extent = reach.max() + 3 * size
+    extent = reach.max() + _SPARE * size
     if kind in _FLIGHTS:
         rise = way * (rise or _FLIGHTS[kind][0]) * metre
         run = (run or _FLIGHTS[kind][1]) * metre
-        if (steps := int(extent / run) + 1) > 10_000:
+        if (steps := int(extent / run) + 1) > _MOST_STEPS:
             raise JaxikError(f"that makes {steps} steps; check the run, and the clip's scale")
         pos = start + forward * approach * metre
         landing = 2 * extent + abs(approach) * metre
         flight = Terrain.stairs(rise, run, steps, pos=pos, forward=forward, up=up, width=2 * extent, landing=landing)
         return flight | Terrain.plane(up, up * min(rise * steps, 0))
     if kind == "uneven":
-        ticks = np.linspace(-extent, extent, min(int(20 * extent / size), 2000)) / size
+        ticks = np.linspace(-extent, extent, min(int(2 * _SAMPLES_PER_METRE * extent / size), _MOST_SAMPLES)) / size
         x, y = np.meshgrid(ticks, ticks, indexing="ij")
         waves = np.sin(1.7 * x) * np.cos(1.1 * y) + np.sin(3.1 * x + 2.3 * y) / 2
-        heights = waves * (rise * metre / 3 if rise else 0.09 * size)
+        heights = waves * (rise * metre / 3 if rise else _WAVE_HEIGHT * size)
         corner = start - extent * (forward + np.cross(up, forward))
         return Terrain.height_field(heights, 2 * extent / (len(x) - 1), pos=corner, forward=forward, up=up)
     return Terrain.plane(up - forward * (kind == "slope") * way * np.tan(angle), start)

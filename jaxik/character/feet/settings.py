@@ -7,7 +7,11 @@ import numpy as np
 from jaxik._core.arguments import is_traced
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import ArrayField, OptionalField
+
+_SIGNED = ("sole_offset", "probe_offset", "mask")
+_SHARES = ("freeze", "lean", "pitch", "max_extension", "soften", "weights")
+_ANGLES = ("max_slope", "align_angle", "max_toe_bend")
 
 
 @pytree
@@ -48,33 +52,33 @@ class FootSettings:
         trace_interval: Trace on every frame (1), or on every second or third.
     """
 
-    contact_speed: Array = data(default=0.3)
-    contact_height: Array = data(default=0.06)
-    ball_height: Array = data(default=0.03)
-    heel_length: Array = data(default=0.05)
-    sole_offset: Array = data(default=0.0)
-    trace_up: Array = data(default=0.5)
-    trace_down: Array = data(default=0.5)
-    trace_slope: Array = data(default=0.7)
-    probe_offset: Array = data(2, default=(0.0, 0.0))
-    max_slope: Array = data(default=math.radians(60))
-    mask: Array = data(default=-1)
-    max_shift: Array = data(default=0.15)
-    clearance: Array = data(default=0.02)
-    freeze: Array = data(default=0.2)
-    release_distance: Array = data(default=0.2)
-    release_half_life: Array = data(default=0.1)
-    align_angle: Array = data(default=math.radians(15))
-    lean: Array = data(default=None)
-    pitch: Array = data(default=None)
-    max_extension: Array = data(default=0.985)
-    max_drop: Array = data(default=0.4)
-    pelvis_half_life: Array = data(default=0.1)
-    soften: Array = data(default=0.97)
-    max_toe_bend: Array = data(default=math.radians(45))
-    speeds: Array = data(3, default=(0.0, 1.4, 4.0))
-    half_lives: Array = data(3, default=(0.077, 0.051, 0.035))
-    weights: Array = data(3, default=(1.0, 1.0, 1.0))
+    contact_speed: ArrayField = data(default=0.3)
+    contact_height: ArrayField = data(default=0.06)
+    ball_height: ArrayField = data(default=0.03)
+    heel_length: ArrayField = data(default=0.05)
+    sole_offset: ArrayField = data(default=0.0)
+    trace_up: ArrayField = data(default=0.5)
+    trace_down: ArrayField = data(default=0.5)
+    trace_slope: ArrayField = data(default=0.7)
+    probe_offset: ArrayField = data(2, default=(0.0, 0.0))
+    max_slope: ArrayField = data(default=math.radians(60))
+    mask: ArrayField = data(default=-1)
+    max_shift: ArrayField = data(default=0.15)
+    clearance: ArrayField = data(default=0.02)
+    freeze: ArrayField = data(default=0.2)
+    release_distance: ArrayField = data(default=0.2)
+    release_half_life: ArrayField = data(default=0.1)
+    align_angle: ArrayField = data(default=math.radians(15))
+    lean: OptionalField = data(default=None)
+    pitch: OptionalField = data(default=None)
+    max_extension: ArrayField = data(default=0.985)
+    max_drop: ArrayField = data(default=0.4)
+    pelvis_half_life: ArrayField = data(default=0.1)
+    soften: ArrayField = data(default=0.97)
+    max_toe_bend: ArrayField = data(default=math.radians(45))
+    speeds: ArrayField = data(3, default=(0.0, 1.4, 4.0))
+    half_lives: ArrayField = data(3, default=(0.077, 0.051, 0.035))
+    weights: ArrayField = data(3, default=(1.0, 1.0, 1.0))
     lock: bool = static(default=True)
     predict: bool = static(default=True)
     single_ray: bool = static(default=False)
@@ -86,8 +90,7 @@ class FootSettings:
         for name, value in vars(self).items():
             if value is None or is_traced(value):
                 continue
-            low = -math.inf if name in ("sole_offset", "probe_offset", "mask") else 0
-            high = 1 if name in ("freeze", "lean", "pitch", "max_extension", "soften", "weights") else math.inf
-            high = math.pi / 2 if name in ("max_slope", "align_angle", "max_toe_bend") else high
+            low = -math.inf if name in _SIGNED else 0
+            high = 1 if name in _SHARES else math.pi / 2 if name in _ANGLES else math.inf
             if not np.all(np.isfinite(value) & (np.asarray(value) >= low) & (np.asarray(value) <= high)):
                 raise JaxikError(f"the foot setting {name} must be finite, from {low:g} to {high:.3g}, not {value}")

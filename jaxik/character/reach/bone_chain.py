@@ -12,21 +12,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik._core.arguments import as_array
 from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import choose, data, pytree, replace, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayField, ArrayLike, Field, OptionalField, Tolerance, ToleranceField
 from jaxik.character.reach import goals, linkage
 from jaxik.character.reach.goals import TOLERANCE, Goal
 from jaxik.character.reach.iterations import METHODS, Aim, nudged
 from jaxik.character.reach.linkage import Ball, Hinge
-from jaxik.character.skeleton.bones import Posed, joints_of, refuse_uneven_scale
-from jaxik.character.skeleton.vectors import dot
+from jaxik.character.skeleton.bones import joints_of, refuse_uneven_scale
+from jaxik.kinematics.batching import over_batch
 from jaxik.kinematics.chain import Chain
-from jaxik.lanes import batched
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
 from jaxik.solver import Solution, Status
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.vectors import dot
 
 
 @pytree
@@ -43,12 +44,12 @@ class BoneChain:
     model: Model
     _own: Model
     method: str = static()
-    point: Array = data(3)
-    iterations: Array = data()
-    damping: Array = data()
-    tolerance: Any = data(tuples=True)
-    relaxed: Any = data(tuples=True)
-    radius: Array = data()
+    point: ArrayField = data(3)
+    iterations: ArrayField = data()
+    damping: ArrayField = data()
+    tolerance: Field[Tolerance, ArrayLike] = data(tuples=True)
+    relaxed: ToleranceField = data(tuples=True)
+    radius: OptionalField = data()
 
     @staticmethod
     def of(
@@ -58,12 +59,12 @@ class BoneChain:
         *,
         method: str = "dls",
         limits: Mapping[str, Hinge | Ball] | None = None,
-        point: Array = (0.0, 0.0, 0.0),
-        iterations: Array = None,
-        damping: Array = 0.01,
-        tolerance: Array = TOLERANCE,
-        relaxed: Array = None,
-        radius: Array = None,
+        point: ArrayLike = (0.0, 0.0, 0.0),
+        iterations: ArrayLike | None = None,
+        damping: ArrayLike = 0.01,
+        tolerance: ArrayLike = TOLERANCE,
+        relaxed: ArrayLike | None = None,
+        radius: ArrayLike | None = None,
     ) -> BoneChain:
         """Find the bones by name, outside `jit`. The joints of both `root` and `tip` belong to the chain.
 
@@ -101,7 +102,7 @@ class BoneChain:
         iterations = METHODS[method][1] if iterations is None else iterations
         return BoneChain(model, own, method, point, iterations, damping, tolerance, relaxed, radius)
 
-    def solve(self, q: Array, goal: Goal | Pose | Array, *, alpha: Array = None) -> Solution:
+    def solve(self, q: ArrayLike, goal: Goal | Pose | ArrayLike, *, alpha: ArrayLike | None = None) -> Solution:
         """The best pose for `goal` within the limits, from `q` (..., nq): the animation, or the last frame's answer.
 
         `alpha` (...) is the layer's weight. Derivatives are those of the iterations, with respect to `q`, the goal and
@@ -110,31 +111,29 @@ class BoneChain:
         goal = goals.as_goal(goal)
         if goal.quat is not None and self.method in ("ccd", "fabrik"):
             raise JaxikError(f'"{self.method}" solves positions only; leave out the rotation, or use "dls"')
-        return _solve(self, _Wish(goal, alpha), as_configuration(self.model, q))
+        alpha = None if alpha is None else as_array(alpha, (), "alpha")
+        return over_batch(_solve, self, as_configuration(self.model, q), goal, alpha, rank=(None, 1, None, 0))
 
-    def reachable(self, q: Array, goal: Goal | Pose | Array) -> Array:
+    def reachable(self, q: ArrayLike, goal: Goal | Pose | ArrayLike) -> Array:
         """Whether (...) the goal lies in the shell about the first joint. Limits may still keep the tip from it."""
-        return _reachable(self, goals.as_goal(goal), as_configuration(self.model, q))
+        return over_batch(_reachable, self, as_configuration(self.model, q), goals.as_goal(goal))
 
 
-@pytree
-class _Wish:
-    goal: Goal
-    alpha: Array = data()
-
-
-def _posed(chain: BoneChain, goal: Goal, q: Array) -> tuple[Array, Array, Goal, Array]:
+def _posed(chain: BoneChain, goal: Goal, q: Array) -> tuple[Array, Array | None, Goal, Array]:
     """The chain's own configuration and offsets, the goal in its own space, and whether the input is usable."""
     tree = chain.model.topology
     tip = tree.index(chain._own.frames[-1])
     parent = int(tree.parents[tree.index(next(name for name in chain._own.frames if name in tree.frames))])
-    body = Posed(chain.model, q, [tip])
+    body = Chain(chain.model, q, [tip])
     goal, valid = goal._resolved(chain.model, q, body.pose(tip) @ Pose(chain.point))
-    return *linkage.entered(chain.model, chain._own, q), goal.on(body.pose(parent).inverse()), valid
+    return *linkage.to_chain(chain.model, chain._own, q), goal.on(body.pose(parent).inverse()), valid
 
 
 def _shell(chain: BoneChain, own: Model, start: Array, goal: Goal) -> tuple[Array, Array]:
-    """The chain's length, and whether the goal is within its reach."""
+    """The chain's length, and whether the goal is within its reach.
+
+    For bones of the lengths `l`, that is the shell about the first joint from `2 max(l) - sum(l)` to `sum(l)`.
+    """
     moving = np.flatnonzero(own.topology.kinds != "fixed")
     placed = Chain(own, start, [len(own.frames) - 1])
     points = jnp.concatenate([placed.pose(moving).pos, placed.pose(len(own.frames) - 1).apply(chain.point)[None]])
@@ -147,23 +146,31 @@ def _shell(chain: BoneChain, own: Model, start: Array, goal: Goal) -> tuple[Arra
     return length, (distance <= outer) & (distance >= 2 * lengths.max() - lengths.sum())
 
 
-@batched()
-def _reachable(chain: BoneChain, goal: Goal, q: Array) -> Array:
+def _reachable(chain: BoneChain, q: Array, goal: Goal) -> Array:
     start, offsets, goal, valid = _posed(chain, goal, q)
     return valid & _shell(chain, linkage.with_offsets(chain._own, offsets), start, goal)[1]
 
 
-@batched()
-def _solve(chain: BoneChain, wish: _Wish, q: Array) -> Solution:
-    start, offsets, goal, valid = _posed(chain, wish.goal, q)
+def _solve(chain: BoneChain, q: Array, goal: Goal, alpha: Array | None) -> Solution:
+    start, offsets, goal, valid = _posed(chain, goal, q)
     bare = replace(chain, model=None, point=None)
     best, errors, failure, count = lanes.apply(_iterate, bare, (start, offsets, goal, chain.point), tangent=_tangent)
-    solved = linkage.left(chain.model, chain._own, q, best)
-    ending = {"tolerance": chain.tolerance, "relaxed": chain.relaxed, "alpha": wish.alpha, "iterations": count}
-    return goals.verdict(chain.model, q, solved, errors, failure, valid=valid, **ending)
+    solved = linkage.from_chain(chain.model, chain._own, q, best)
+    return goals.solution(
+        chain.model,
+        q,
+        solved,
+        errors,
+        failure,
+        valid=valid,
+        tolerance=chain.tolerance,
+        relaxed=chain.relaxed,
+        alpha=alpha,
+        iterations=count,
+    )
 
 
-def _iterate(chain: BoneChain, inputs: tuple[Array, Array, Goal, Array]) -> tuple[Array, Array, Array, Array]:
+def _iterate(chain: BoneChain, inputs: tuple[Array, Array | None, Goal, Array]) -> tuple[Array, Array, Array, Array]:
     """The best configuration of the chain's own joints, its errors (2,), why it failed if so, and the iterations."""
     start, offsets, goal, point = inputs
     own = linkage.with_offsets(chain._own, offsets)
@@ -202,6 +209,6 @@ def _tangent(args: Any, result: Any, changes: Any) -> Any:
 
     def change(row: list[Array]) -> Array:
         pairs = zip(row, jax.tree.leaves(changes[1]), strict=True)
-        return sum(dot(matrix.reshape(len(matrix), -1), x.reshape(1, -1)) for matrix, x in pairs)
+        return jnp.asarray(sum(dot(matrix.reshape(len(matrix), -1), x.reshape(1, -1)) for matrix, x in pairs))
 
     return *map(change, matrices), *result[2:]

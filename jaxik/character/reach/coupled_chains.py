@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 
@@ -13,12 +12,12 @@ from jaxik._core.arguments import as_array, as_pair
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, data, float_dtype, pytree, replace, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayField, ArrayLike, ToleranceField
 from jaxik.character.reach import linkage
 from jaxik.character.reach.bone_chain import BoneChain
 from jaxik.character.reach.goals import Goal, as_goal
 from jaxik.character.skeleton import spaces
-from jaxik.character.skeleton.bones import Posed
+from jaxik.kinematics.chain import Chain
 from jaxik.model import Link, Model
 from jaxik.model.model import as_configuration
 from jaxik.solver import Solution, Status, solve
@@ -30,7 +29,7 @@ from jaxik.tasks import Reach
 class Chains:
     """Chains of one model that `jaxik.solve` solves together. Make it with `Chains.of`.
 
-    Each keeps its limits, point and tolerance; its method plays no part.
+    Each keeps its limits, point and tolerance; its method and restarts play no part.
     """
 
     model: Model
@@ -38,12 +37,14 @@ class Chains:
     _tips: tuple[str, ...] = static()
     _joints: tuple[str, ...] = static()
     priorities: tuple[int, ...] = static()
-    _points: Array = data(None, 3)
-    _tolerances: Array = data(None, 2)
-    relaxed: Any = data(tuples=True)
+    _points: ArrayField = data(None, 3)
+    _tolerances: ArrayField = data(None, 2)
+    relaxed: ToleranceField = data(tuples=True)
 
     @staticmethod
-    def of(chains: Sequence[BoneChain], priorities: Sequence[int] | None = None, *, relaxed: Array = None) -> Chains:
+    def of(
+        chains: Sequence[BoneChain], priorities: Sequence[int] | None = None, *, relaxed: ArrayLike | None = None
+    ) -> Chains:
         """Join chains, outside `jit`.
 
         Args:
@@ -77,7 +78,12 @@ class Chains:
         return Chains(model, own, tips, joints, priorities, points, tolerances, relaxed)
 
     def solve(
-        self, q: Array, goals: Sequence[Goal | Pose | Array], weights: Array = None, *, alpha: Array = None
+        self,
+        q: ArrayLike,
+        goals: Sequence[Goal | Pose | ArrayLike],
+        weights: ArrayLike | None = None,
+        *,
+        alpha: ArrayLike | None = None,
     ) -> Solution:
         """The best pose from `q` (..., nq) for a goal for each chain, with an entry of `errors` for each.
 
@@ -86,14 +92,15 @@ class Chains:
         if len(goals) != len(self._tips):
             raise JaxikError(f"these {len(self._tips)} chains need a goal each, not {len(goals)}")
         weights = None if weights is None else as_array(weights, (len(goals),), "weights")
+        alpha = None if alpha is None else as_array(alpha, (), "alpha")
         q = as_configuration(self.model, q)
         return _solve(self, tuple(map(as_goal, goals)), weights, alpha, q)
 
 
 @jit
-def _solve(chains: Chains, goals: tuple[Goal, ...], weights: Array, alpha: Array, q: Array) -> Solution:
+def _solve(chains: Chains, goals: tuple[Goal, ...], weights: Array | None, alpha: Array | None, q: Array) -> Solution:
     chains, goals, weights, alpha, q = cast((chains, goals, weights, alpha, q), float_dtype(q))
-    start, offsets, goals, valid = lanes.apply(_enter, chains, goals, q, rank=1)
+    start, offsets, goals, valid = lanes.apply(_to_chains, chains, goals, q, rank=1)
     tasks = [
         Reach(
             tip,
@@ -107,19 +114,19 @@ def _solve(chains: Chains, goals: tuple[Goal, ...], weights: Array, alpha: Array
         for i, (tip, goal) in enumerate(zip(chains._tips, goals, strict=True))
     ]
     own = solve(linkage.with_offsets(chains._own, offsets), tasks, start, joints=chains._joints, relaxed=chains.relaxed)
-    return lanes.apply(_leave, chains, own, q, valid, alpha, rank=(None, None, 1, 0, 0))
+    return lanes.apply(_from_chains, chains, own, q, valid, alpha, rank=(None, None, 1, 0, 0))
 
 
-def _enter(chains: Chains, goals: tuple[Goal, ...], q: Array) -> tuple[Array, Array, list[Goal], Array]:
+def _to_chains(chains: Chains, goals: tuple[Goal, ...], q: Array) -> tuple[Array, Array | None, list[Goal], Array]:
     tips = [chains.model.topology.index(tip) for tip in chains._tips]
-    animated = Posed(chains.model, q, tips).pose(tips) @ Pose(chains._points)
+    animated = Chain(chains.model, q, tips).pose(tips) @ Pose(chains._points)
     resolved = [goal._resolved(chains.model, q, tip) for goal, tip in zip(goals, animated, strict=True)]
     valid = jnp.stack([valid for _, valid in resolved]).all()
-    return *linkage.entered(chains.model, chains._own, q), [goal for goal, _ in resolved], valid
+    return *linkage.to_chain(chains.model, chains._own, q), [goal for goal, _ in resolved], valid
 
 
-def _leave(chains: Chains, own: Solution, q: Array, valid: Array, alpha: Array) -> Solution:
-    solved = linkage.left(chains.model, chains._own, q, own.q)
+def _from_chains(chains: Chains, own: Solution, q: Array, valid: Array, alpha: Array | None) -> Solution:
+    solved = linkage.from_chain(chains.model, chains._own, q, own.q)
     valid = valid & (own.status != int(Status.INVALID))
     solved = solved if alpha is None else spaces.layered(chains.model, q, solved, alpha)
     status = jnp.where(valid, own.status, int(Status.INVALID))

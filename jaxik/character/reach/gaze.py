@@ -4,26 +4,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import jax.numpy as jnp
 
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayField, ArrayLike, Field, OptionalField, Tolerance
 from jaxik.character.reach import goals
 from jaxik.character.reach.goals import TOLERANCE, Goal
-from jaxik.character.skeleton.bones import Posed, bone_index, descends, own_turn
-from jaxik.character.skeleton.smoothing import ease
-from jaxik.character.skeleton.vectors import across, angle_about, dot, root, unit
-from jaxik.lanes import batched
+from jaxik.character.skeleton.bones import bone_index, check_lineage, own_turn, turned
+from jaxik.character.skeleton.smoothing import smoothstep
+from jaxik.kinematics.batching import over_batch
+from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
 from jaxik.solver import Solution, Status
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_axis
+from jaxik.spatial.vectors import angle_between, dot, reject, safe_sqrt, signed_angle, unit
 
-_CONE = math.radians(70)
+_CONE = math.radians(70)  # about as far as a person turns the head
+_PARALLEL = 0.999  # the cosine from which `up` is too near `forward` to fix a roll
+# A goal must lie beyond the eye by more than rounding, as a factor and in metres, for a ray from the eye to meet it.
+_BEYOND_EYE = 1.0001
+_GUARD = 1e-6
+_NARROWEST_FADE = 1e-3  # [rad], which keeps a cone of pi from dividing by zero
+_MOST_LEAN = 0.9  # keeps the arcsine from 1, where its slope is infinite
+_UP_FADE = 0.1  # the sine, of 6 degrees, within which a gaze along the reference keeps its animated roll
 
 
 @pytree
@@ -39,21 +46,21 @@ class Gaze:
 
     model: Model
     _bones: tuple[int, ...] = static()
-    shares: Array = data(None)
-    forward: Array = data(3)
-    up: Array = data(3)
-    eye: Array = data(3)
-    cone: Array = data()
+    shares: ArrayField = data(None)
+    forward: ArrayField = data(3)
+    up: ArrayField = data(3)
+    eye: ArrayField = data(3)
+    cone: ArrayField = data()
 
     @staticmethod
     def of(
         model: Model,
         bones: str | Mapping[str, float],
         *,
-        forward: Array = "x",
-        up: Array = "z",
-        eye: Array = (0.0, 0.0, 0.0),
-        cone: Array = _CONE,
+        forward: str | ArrayLike = "x",
+        up: str | ArrayLike = "z",
+        eye: ArrayLike = (0.0, 0.0, 0.0),
+        cone: ArrayLike = _CONE,
     ) -> Gaze:
         """Find the bones by name, outside `jit`.
 
@@ -66,22 +73,23 @@ class Gaze:
         if not shares or not all(0 <= share <= 1 for share in shares.values()):
             raise JaxikError("a gaze needs at least one bone, and shares from 0 to 1")
         indices = tuple(bone_index(model, name, 1, "bone") for name in shares)
-        descends(model.topology, *indices[::-1])
+        check_lineage(model.topology, *indices[::-1])
         forward = as_axis(forward, "forward axis")
         up = as_axis(up, "up axis")
-        if abs(forward @ up) > 0.999:
+        if abs(forward @ up) > _PARALLEL:
             raise JaxikError("a gaze's forward and up axes must differ")
-        return Gaze(model, indices, list(shares.values()), forward, rotations.normalize(across(up, forward)), eye, cone)
+        up = rotations.normalize(up - forward * (up @ forward))
+        return Gaze(model, indices, list(shares.values()), forward, up, eye, cone)
 
     def solve(
         self,
-        q: Array,
-        goal: Goal | Array,
+        q: ArrayLike,
+        goal: Goal | ArrayLike,
         *,
-        up: Array = None,
-        twist: Array = 0.0,
-        alpha: Array = None,
-        tolerance: Array = TOLERANCE[1],
+        up: ArrayLike | None = None,
+        twist: ArrayLike = 0.0,
+        alpha: ArrayLike | None = None,
+        tolerance: ArrayLike = TOLERANCE[1],
     ) -> Solution:
         """Turn the ray from the eye onto the point `goal`, over the animated `q` (..., nq).
 
@@ -95,76 +103,79 @@ class Gaze:
         goal = goals.as_goal(goal)
         if goal.pos is None:
             raise JaxikError("a gaze needs a point to look at")
-        return _solve(self, goal, _Options(up, twist, alpha, tolerance), as_configuration(self.model, q))
+        return over_batch(_solve, self, as_configuration(self.model, q), goal, _Options(up, twist, alpha, tolerance))
 
 
 @pytree
 class _Options:
-    up: Array = data(3)
-    twist: Array = data()
-    alpha: Array = data()
-    tolerance: Any = data(tuples=True)
+    up: OptionalField = data(3)
+    twist: ArrayField = data()
+    alpha: OptionalField = data()
+    tolerance: Field[Tolerance, ArrayLike] = data(tuples=True)
 
 
-@batched()
-def _solve(gaze: Gaze, goal: Goal, options: _Options, start: Array) -> Solution:
+def _solve(gaze: Gaze, start: Array, goal: Goal, options: _Options) -> Solution:
+    """From the head down, each bone takes `exp(share log(turn))` of the turn that would put the ray on the goal."""
     model = gaze.model
     head = gaze._bones[0]
 
-    def sight(body: Posed) -> tuple[Array, Array, Array]:
+    def sight(body: Chain) -> tuple[Array, Array, Array]:
         pose = body.pose(head)
         return pose.apply(gaze.eye), rotations.rotate(pose.quat, gaze.forward), rotations.rotate(pose.quat, gaze.up)
 
-    body = Posed(model, start, [head])
+    body = Chain(model, start, [head])
     eye, forward, up = sight(body)
     goal, valid = goal._resolved(model, start, Pose(eye, body.pose(head).quat))
+    point = goal._pose().pos
     reference = up if options.up is None else unit(options.up, up)
-    clear = rotations.norm(goal.pos - body.pose(head).pos) > 1.0001 * rotations.norm(gaze.eye) + 1e-6
-    target, weight = _within_cone(eye, forward, up, goal.pos, gaze.cone)
+    clear = rotations.norm(point - body.pose(head).pos) > _BEYOND_EYE * rotations.norm(gaze.eye) + _GUARD
+    target, weight = _within_cone(eye, forward, up, point, gaze.cone)
 
     q = start
     for bone, share in zip(gaze._bones, gaze.shares, strict=True):
-        body = Posed(model, q, [head])
+        body = Chain(model, q, [head])
         joint = body.pose(bone)
         eye, forward, up = sight(body)
         turn = _aim(eye - joint.pos, forward, up, target - joint.pos, reference, options.twist)
         turn = rotations.exp(share * weight * clear * rotations.log(turn))
-        q = body.turned({bone: own_turn(joint.quat, turn)}, within_limits=True)
+        q = turned(body, {bone: own_turn(joint.quat, turn)}, within_limits=True)
 
     q = jnp.where(clear, q, start)
-    eye, forward, _ = sight(Posed(model, q, [head]))
-    errors = jnp.stack([0.0, jnp.where(clear, _apart(forward, unit(goal.pos - eye, -forward)), jnp.pi)])
-    ending = {"valid": valid, "tolerance": options.tolerance, "relaxed": None, "alpha": options.alpha}
-    return goals.verdict(model, start, q, errors.astype(q.dtype), int(Status.OUT_OF_REACH), **ending)
-
-
-def _apart(a: Array, b: Array) -> Array:
-    return 2 * jnp.arctan2(rotations.norm(a - b), rotations.norm(a + b))
+    eye, forward, _ = sight(Chain(model, q, [head]))
+    missed = jnp.where(clear, angle_between(forward, unit(point - eye, -forward)), jnp.pi)
+    errors = jnp.stack([0.0, missed]).astype(q.dtype)
+    failure = int(Status.OUT_OF_REACH)
+    return goals.solution(
+        model, start, q, errors, failure, valid=valid, tolerance=options.tolerance, alpha=options.alpha
+    )
 
 
 def _within_cone(eye: Array, forward: Array, up: Array, goal: Array, cone: Array) -> tuple[Array, Array]:
     """The nearest point to `goal` that the cone allows, and a weight that is 0 straight behind, where sides swap."""
     line = unit(goal - eye, forward)
-    angle = _apart(forward, line)
+    angle = angle_between(forward, line)
     axis = unit(rotations.cross(forward, line), up)
     back = rotations.about(axis, jnp.minimum(cone - angle, 0))
     behind = jnp.maximum(cone, jnp.pi / 2)
-    return eye + rotations.rotate(back, goal - eye), 1 - ease((angle - behind) / jnp.maximum(jnp.pi - behind, 1e-3))
+    nearest = eye + rotations.rotate(back, goal - eye)
+    return nearest, 1 - smoothstep((angle - behind) / jnp.maximum(jnp.pi - behind, _NARROWEST_FADE))
 
 
 def _aim(eye: Array, forward: Array, up: Array, goal: Array, reference: Array, twist: Array) -> Array:
-    """The turn about the origin after which the ray from `eye` passes through `goal`."""
+    """The turn about the origin after which the ray from `eye` passes through `goal`.
+
+    The point of the ray that is as far from the origin as the goal, `|eye + t forward| = |goal|`, swings onto it. A
+    roll about that line then brings the head's side axis to right angles with `reference`.
+    """
     along = dot(eye, forward)
-    seen = eye + forward * (root(dot(goal, goal) - dot(eye, eye) + along * along) - along)
+    seen = eye + forward * (safe_sqrt(dot(goal, goal) - dot(eye, eye) + along * along) - along)
     line = unit(goal, forward)
     swing = rotations.between(unit(seen, forward), line)
     # Rolling about the line to the goal keeps it hit. Level the head's side axis, which may lean along that line.
     side = rotations.rotate(swing, rotations.cross(forward, up))
-    flat = across(reference, line)
-    lean = (
-        -dot(side, line)
-        * dot(reference, line)
-        / jnp.maximum(rotations.norm(across(side, line)) * rotations.norm(flat), 1e-6)
-    )
-    level = angle_about(line, side, rotations.cross(line, flat)) - jnp.arcsin(jnp.clip(lean, -0.9, 0.9))
-    return rotations.multiply(rotations.about(line, level * ease(rotations.norm(flat) / 0.1) + twist), swing)
+    flat = reject(reference, line)
+    along_line = -dot(side, line) * dot(reference, line)
+    lean = along_line / jnp.maximum(rotations.norm(reject(side, line)) * rotations.norm(flat), _GUARD)
+    level = signed_angle(line, side, rotations.cross(line, flat)) - jnp.arcsin(jnp.clip(lean, -_MOST_LEAN, _MOST_LEAN))
+    roll = level * smoothstep(rotations.norm(flat) / _UP_FADE) + twist
+    return rotations.multiply(rotations.about(line, roll), swing)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +11,17 @@ import numpy as np
 from jaxik._core.arguments import as_array, as_pair
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, replace, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayLike, OptionalField, Tolerance
 from jaxik.character.skeleton import spaces
-from jaxik.character.skeleton.bones import Posed
 from jaxik.character.skeleton.smoothing import decay
 from jaxik.collision.terrain import Hit, Terrain
+from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.solver import Solution, Status
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.pose import ORIGIN, UNTURNED
 
-TOLERANCE = (0.002, math.radians(1))  # [m], [rad]
+TOLERANCE = (0.002, math.radians(1))  # [m], [rad]: too little to see on a figure of a person's size
 
 
 @pytree
@@ -37,8 +37,8 @@ class Goal:
     [1.0, 0.0, 2.0]
     """
 
-    pos: Array = data(3, default=None)
-    quat: Array = data(4, default=None)
+    pos: OptionalField = data(3, default=None)
+    quat: OptionalField = data(4, default=None)
     relative_to: str | None = static(default=None, kw_only=True)
     additive: bool = static(default=False, kw_only=True)
 
@@ -50,33 +50,42 @@ class Goal:
 
     @staticmethod
     def on_surface(
-        terrain: Terrain, origin: Array, direction: Array, *, length: Array = 2.0, gap: Array = 0.02, mask: Array = -1
+        terrain: Terrain,
+        origin: ArrayLike,
+        direction: ArrayLike,
+        *,
+        length: ArrayLike = 2.0,
+        gap: ArrayLike = 0.02,
+        mask: ArrayLike = -1,
     ) -> tuple[Goal, Hit]:
         """The world goal `gap` [m] off the surface that a ray meets, and the hit; on a miss, near the ray's end."""
         hit = terrain.raycast(origin, direction, length, mask)
-        return Goal(spaces.to_world(Pose(hit.normal), Pose(hit.point), gap).pos), hit
+        return Goal(rotations.add(hit.point, rotations.scale(hit.normal, gap))), hit
 
     def on(self, carrier: Pose) -> Goal:
         """This goal, given in the frame of a moving object, in the space where that object is at `carrier`."""
         return self._with(carrier @ self._pose())
 
-    def from_world(self, placement: Pose, scale: Array = 1.0) -> Goal:
+    def from_world(self, placement: Pose, scale: ArrayLike = 1.0) -> Goal:
         """This world goal in the component space of a character, at its placement of the same frame."""
         return self._with(spaces.to_component(self._pose(), placement, scale))
 
-    def moved(self, pos: Array = (0.0, 0.0, 0.0), quat: Array = (1.0, 0.0, 0.0, 0.0)) -> Goal:
+    def moved(self, pos: ArrayLike = (0.0, 0.0, 0.0), quat: ArrayLike = (1.0, 0.0, 0.0, 0.0)) -> Goal:
         """This goal after a change along and about the axes that it is given in."""
         own = self._pose()
         return self._with(Pose(rotations.add(own.pos, pos), rotations.multiply(quat, own.quat)))
 
-    def towards(self, other: Goal, dt: Array, half_life: Array = 0.1) -> Goal:
-        """This goal after following `other` for `dt` [s]: smoothing, at any frame rate alike."""
+    def towards(self, other: Goal, dt: ArrayLike, half_life: ArrayLike = 0.1) -> Goal:
+        """This goal after following `other` for `dt` [s]: smoothing, at any frame rate alike.
+
+        It goes the share `1 - 2^(-dt / half_life)` of the way.
+        """
         if len({jax.tree.structure(self), jax.tree.structure(other)}) > 1:
             raise JaxikError("a goal can follow only one with the same parts, given in the same space")
         own = self._pose()
         end = other._pose()
-        share = 1 - decay(half_life, as_array(dt, (), "dt"))
-        pos = spaces.to_world(Pose(rotations.add(end.pos, -own.pos)), Pose(own.pos), share).pos
+        share = 1 - decay(as_array(half_life, (), "half_life"), as_array(dt, (), "dt"))
+        pos = rotations.add(own.pos, rotations.scale(rotations.add(end.pos, -own.pos), share))
         return self._with(Pose(pos, rotations.slerp(own.quat, end.quat, share)))
 
     def _resolved(self, model: Model, q: Array, tip: Pose) -> tuple[Goal, Array]:
@@ -86,47 +95,52 @@ class Goal:
         own = Pose(jnp.where(valid, own.pos, 0), rotations.normalize(jnp.where(valid, own.quat, 1)))
         if self.relative_to:
             bone = model.topology.index(self.relative_to)
-            own = Posed(model, q, [bone]).pose(bone) @ own
+            own = Chain(model, q, [bone]).pose(bone) @ own
         elif self.additive:
             own = Pose(tip.pos + own.pos, rotations.multiply(own.quat, tip.quat))
         own = jax.tree.map(lambda x, animated: jnp.where(valid, x, animated).astype(q.dtype), own, tip)
         return replace(self._with(own), relative_to=None, additive=False), valid & jnp.isfinite(q).all()
 
     def _errors(self, tip: Pose) -> tuple[Array, Array]:
-        """For one resolved goal: the way (3,) from `tip` to it, and the rotation vector (3,); zero where it is free."""
+        """For one resolved goal: the way (3,) from `tip` to it, and the rotation vector (3,); zero where it is free.
+
+        They are `pos - tip.pos` and `log(quat tip.quat^-1)`.
+        """
         zeros = jnp.zeros_like(tip.pos)
         turn = None if self.quat is None else rotations.multiply(self.quat, rotations.inverse(tip.quat))
         return zeros if self.pos is None else self.pos - tip.pos, zeros if turn is None else rotations.log(turn)
 
     def _pose(self) -> Pose:
-        return Pose(**{name: x for name, x in (("pos", self.pos), ("quat", self.quat)) if x is not None})
+        return Pose(ORIGIN if self.pos is None else self.pos, UNTURNED if self.quat is None else self.quat)
 
     def _with(self, pose: Pose) -> Goal:
         return replace(self, pos=None if self.pos is None else pose.pos, quat=None if self.quat is None else pose.quat)
 
 
-def as_goal(goal: Any) -> Goal:
+def as_goal(goal: Goal | Pose | ArrayLike) -> Goal:
     """A goal from a `Goal`, a `Pose` or a position."""
-    return goal if isinstance(goal, Goal) else Goal(goal.pos, goal.quat) if isinstance(goal, Pose) else Goal(goal)
+    if isinstance(goal, Goal):
+        return goal
+    return Goal(goal.pos, goal.quat) if isinstance(goal, Pose) else Goal(goal)
 
 
-def bounds(tolerance: Any) -> Array:
+def bounds(tolerance: Tolerance) -> Array:
     """One problem's tolerance as metres and radians (2,)."""
     return jnp.stack(as_pair(tolerance))
 
 
-def verdict(
+def solution(
     model: Model,
     start: Array,
     q: Array,
     errors: Array,
-    failure: Array,
+    failure: Array | int,
     *,
     valid: Array,
-    tolerance: Array,
-    relaxed: Array,
-    alpha: Array,
-    iterations: Array = 1,
+    tolerance: Tolerance,
+    relaxed: Tolerance | None = None,
+    alpha: Array | None,
+    iterations: Array | int = 1,
 ) -> Solution:
     """The solution at `q`, with `errors` (2,), whose status is `failure` unless those are within a tolerance."""
     within = errors <= bounds(tolerance)
@@ -140,15 +154,17 @@ def verdict(
     return Solution(q, status.astype(jnp.int32), errors[None], jnp.int32(iterations), jnp.int32(1))
 
 
-def warning(solution: Solution, error: Array = 0.02) -> Array:
+def warning(solution: Solution, error: Array | float = 0.02) -> Array:
     """Whether (...) a solve left any tip further than `error` [m] from its goal, which a viewer would notice."""
     return ~(solution.errors[..., 0].max(-1) <= error)
 
 
-def fade(alpha: Array, solution: Solution, dt: Array, half_life: Array = 0.1) -> Array:
+def fade(alpha: ArrayLike, solution: Solution, dt: ArrayLike, half_life: ArrayLike = 0.1) -> Array:
     """The next `alpha` (...) of a layer: it rises while solves succeed, if only relaxed, and falls while they fail.
 
     `blend(model, fallback, solution.q, alpha)` then passes to the animation, or any other clip, without a pop.
+    Its distance from 1, or from 0, shrinks by `2^(-dt / half_life)`.
     """
     wanted = solution.success | (solution.status == int(Status.RELAXED))
-    return wanted + (alpha - wanted.astype(solution.q.dtype)) * decay(half_life, dt)
+    left = decay(as_array(half_life, (), "half_life"), as_array(dt, (), "dt"))
+    return wanted + (as_array(alpha, (), "alpha") - wanted.astype(solution.q.dtype)) * left

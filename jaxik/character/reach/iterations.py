@@ -12,18 +12,24 @@ import numpy as np
 from jaxik import lanes
 from jaxik._core.typing import Array
 from jaxik.character.reach.goals import Goal
-from jaxik.character.skeleton.bones import HINGES
 from jaxik.character.skeleton.legs import LEG_LENGTH
-from jaxik.character.skeleton.vectors import across, dot, unit
-from jaxik.kinematics import space
+from jaxik.kinematics import joints, space
 from jaxik.kinematics.chain import Chain
+from jaxik.kinematics.joints import HINGES
 from jaxik.model import Model, limits
 from jaxik.solver.damping import damped_step
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.vectors import dot, reject, unit
 
-_LEVER = 0.1  # [m] that a radian of error counts as
-_CAP = 0.2  # [rad] in one step
-_NUDGE = 0.4  # [rad]
+_LEVER = 0.1  # [m] that a radian of error counts as: the size of a hand, so that the default tolerances weigh alike
+_CAP = 0.2  # [rad] in one step, within which the linearisation is good to a tenth of the motion
+_NUDGE = 0.4  # [rad]: two steps' worth, which takes a straight chain well clear of its singular pose
+# Lengths, as shares of the chain's, below which a direction comes from rounding: 8 and 80 eps of float32.
+_NO_BONE = 1e-6
+_NO_LEVER = 1e-5
+_NO_MOTION = 1e-4  # likewise, for each of the three lengths in `J J^T e`
+_GUARD = 1e-9  # keeps a divisor or a direction from being exactly zero
+_ALONG_BONE = 0.9999  # the cosine, of 0.8 degrees, from which a hinge counts as a twist of its bone
 
 
 class Aim(NamedTuple):
@@ -79,20 +85,22 @@ def dls(aim: Aim, q: Array) -> Array:
 
 
 def transpose(aim: Aim, q: Array) -> Array:
-    """Along `Jt e`, as far as brings the linearised tip nearest."""
+    """Along `J^T e`, as far as brings the linearised tip nearest: by `(e . J J^T e) / |J J^T e|^2`."""
     error, jacobian = aim.linearised(q)
     step = lanes.dot(error, jacobian)
     step = step * aim.free(q, step)
     motion = lanes.dot(jacobian, step)
-    return aim.stepped(q, step * dot(error, motion) / (dot(motion, motion) + (1e-4 * aim.length) ** 6 + 1e-18))
+    return aim.stepped(
+        q, step * dot(error, motion) / (dot(motion, motion) + (_NO_MOTION * aim.length) ** 6 + _GUARD**2)
+    )
 
 
 def ccd(aim: Aim, q: Array) -> Array:
-    """From the tip to the root, turn each joint so that the tip comes nearest to the goal."""
+    """Cyclic coordinate descent: from the tip to the root, each joint brings the tip nearest to the goal."""
     chain = aim.chain(q)
     point = aim.point
     for frame in reversed(range(len(aim.model.frames))):
-        q = _pointed(aim, q, frame, point[None], chain.pose(frame).inverse().apply(aim.goal.pos)[None])
+        q = _pointed(aim, q, frame, point[None], chain.pose(frame).inverse().apply(aim.goal._pose().pos)[None])
         point = _local(aim, q, frame).apply(point)
     return q
 
@@ -106,11 +114,12 @@ def fabrik(aim: Aim, q: Array) -> Array:
     chain = aim.chain(q)
     places = [frame for frame in range(len(tree.frames)) if _starts_bone(aim, frame)]
     start = [*chain.pose(places).pos, aim.tip(chain).pos]
-    points = [*start[:-1], aim.goal.pos]
+    points = [*start[:-1], aim.goal._pose().pos]
     spans = [b - a for a, b in itertools.pairwise(start)]
 
     def pulled(fixed: Array, loose: Array, span: Array) -> Array:
-        least = 1e-6 * aim.length
+        """The point on the line from `fixed` to `loose` that is a bone's length, `|span|`, from `fixed`."""
+        least = _NO_BONE * aim.length
         return fixed + rotations.norm(span) * unit(loose - fixed, unit(span, span, least), least)
 
     for i in reversed(range(1, len(spans))):
@@ -132,7 +141,7 @@ def fabrik(aim: Aim, q: Array) -> Array:
 
 
 def nudged(aim: Aim, q: Array) -> Array:
-    """A straight chain with each later joint bent to the side where it has more room, and still aimed at the goal."""
+    """A straight chain with each later joint bent towards its further limit, and still aimed at the goal."""
     model = aim.model
     tree = aim.model.topology
     parts = []
@@ -140,7 +149,7 @@ def nudged(aim: Aim, q: Array) -> Array:
     for slot in tree.slots.values():
         if slot.joint.kind == "ball":
             below = [pos for pos in tree.origins[0][slot.frame + 1 :] if pos.any()]
-            way = rotations.perpendicular(below[0] if below else aim.point + 1e-9)
+            way = rotations.perpendicular(below[0] if below else aim.point + _GUARD)
         else:
             index = np.array(slot.q)
             way = jnp.where(q[index] - model.lower[index] > model.upper[index] - q[index], -1, 1)
@@ -148,7 +157,7 @@ def nudged(aim: Aim, q: Array) -> Array:
     q = aim.moved(q, _NUDGE * jnp.concatenate(parts).astype(q.dtype) * (model.mobility > 0))
     for frame in range(starts[1]) if aim.goal.pos is not None else ():
         chain = aim.chain(q)
-        seen = chain.pose(frame).inverse().apply(jnp.stack([aim.tip(chain).pos, aim.goal.pos]))
+        seen = chain.pose(frame).inverse().apply(jnp.stack([aim.tip(chain).pos, aim.goal._pose().pos]))
         q = _pointed(aim, q, frame, seen[:1], seen[1:])
     return q
 
@@ -161,7 +170,7 @@ def _starts_bone(aim: Aim, frame: int) -> bool:
     if tree.kinds[frame] == "fixed" or not before:
         return tree.kinds[frame] != "fixed"
     bone = offsets[frame + 1] if frame + 1 < len(offsets) else np.zeros(3)
-    twists = tree.kinds[frame] in HINGES and abs(bone @ tree.axes[frame, 2]) > 0.9999 * np.linalg.norm(bone)
+    twists = tree.kinds[frame] in HINGES and abs(bone @ tree.axes[frame, 2]) > _ALONG_BONE * np.linalg.norm(bone)
     return bool(offsets[before[-1] + 1 : frame + 1].any()) and not twists
 
 
@@ -170,33 +179,40 @@ def _local(aim: Aim, q: Array, frame: int) -> Pose:
 
 
 def _pointed(aim: Aim, q: Array, frame: int, points: Array, goals: Array) -> Array:
-    """`q` with one joint moved, by its mobility, to bring `points` (n, 3) towards `goals`; both are in its frame."""
+    """`q` with one joint moved, by its mobility, to bring `points` (n, 3) towards `goals`; both are in its frame.
+
+    A slider moves by the mean of `(goal - point) . axis`. A hinge turns by `atan2(sum(p x g) . axis, sum(p . g))`, for
+    the parts `p` and `g` at right angles to its axis, which is the least-squares angle. A ball or a swing takes the
+    least turn from the first point to its goal.
+    """
     tree = aim.model.topology
     if tree.kinds[frame] == "fixed":
         return q
     slot = tree.drives[frame][0]
     kind = tree.kinds[frame]
     axes = tree.axes[frame].astype(q.dtype)
-    least = 1e-5 * aim.length
+    least = _NO_LEVER * aim.length
     own = slice(slot.q.start, slot.q.stop)
     if kind == "prismatic":
         step = dot((goals - points).mean(0), axes[2])[None]
     elif kind in HINGES:
-        points = across(points, axes[2:])
-        goals = across(goals, axes[2:])
+        points = reject(points, axes[2:])
+        goals = reject(goals, axes[2:])
         sine = dot(rotations.cross(points, goals).sum(0), axes[2])
         cosine = dot(points, goals).sum()
-        step = jnp.arctan2(sine, jnp.where(abs(sine) + abs(cosine) < least * aim.length, aim.length**2, cosine))[None]
+        on_axis = abs(sine) + abs(cosine) < least * aim.length
+        step = jnp.arctan2(sine, jnp.where(on_axis, aim.length**2, cosine))[None]
     else:
         point = unit(points[0], axes[2], least)
         turn = rotations.between(point, unit(goals[0], point, least))
         step = rotations.log(turn) * (rotations.norm(points[0]) > least)
         if kind == "swing":
-            axis = rotations.rotate(rotations.multiply(rotations.exp(dot(axes[:2].T, q[own][None])), turn), axes[2])
+            axis = rotations.rotate(rotations.multiply(joints.rotation(tree, slot, q), turn), axes[2])
             step = dot(axes[:2], rotations.log(rotations.between(axes[2], axis))[None]) - q[own]
     whole = jnp.zeros(tree.nv, q.dtype).at[slot.v.start : slot.v.stop].set(step)
     mobility = aim.model.mobility
-    return q.at[own].set(aim.moved(q, whole * mobility / jnp.maximum(mobility.max(), 1e-9))[own])
+    return q.at[own].set(aim.moved(q, whole * mobility / jnp.maximum(mobility.max(), _GUARD))[own])
 
 
+# Each with its default number of iterations. The transpose is slow near singular poses, and FABRIK makes two passes.
 METHODS = {"dls": (dls, 32), "transpose": (transpose, 200), "ccd": (ccd, 32), "fabrik": (fabrik, 16)}

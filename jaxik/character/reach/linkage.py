@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.errors import JaxikError
-from jaxik._core.typing import Array
-from jaxik.character.skeleton.bones import BALLS
-from jaxik.character.skeleton.vectors import dot, twist_angle
+from jaxik._core.typing import Array, ArrayLike
+from jaxik.kinematics import joints
+from jaxik.kinematics.joints import BALLS
 from jaxik.model import Joint, Link, Model
+from jaxik.model.topology import Slot
 from jaxik.spatial import Pose, rotations
 
 
@@ -22,7 +23,7 @@ from jaxik.spatial import Pose, rotations
 class Hinge:
     """Lets a bone turn only about `axis` (3,), in its own frame, from `lower` to `upper` [rad] of its rest pose."""
 
-    axis: Any
+    axis: ArrayLike
     lower: float = -math.inf
     upper: float = math.inf
     mobility: float = 1.0
@@ -36,9 +37,9 @@ class Ball:
     `twist` is a range [rad].
     """
 
-    cone: Any = math.inf
+    cone: float | Sequence[Sequence[float]] = math.inf
     twist: tuple[float, float] = (-math.inf, math.inf)
-    axis: Any = None
+    axis: ArrayLike | None = None
     mobility: float = 1.0
 
 
@@ -61,7 +62,8 @@ def limited(links: list[Link], limits: Mapping[str, Hinge | Ball]) -> list[Link]
                 raise JaxikError(f'no bone of the chain shows where "{link.name}" points; give its Ball an axis')
             axis = below[0] if limit.axis is None else limit.axis
             name = f"{link.name} (swing)"
-            lower, upper = limit.cone if np.ndim(limit.cone) else (-limit.cone, limit.cone)
+            cone = np.asarray(limit.cone)
+            lower, upper = cone if cone.ndim else (-cone, cone)
             swing = Joint(name, "swing", axis, lower, upper, mobility=limit.mobility)
             twist = Joint(joint.name, "revolute", axis, *limit.twist, mobility=limit.mobility)
             result += [Link(name, link.parent, swing, link.pos, link.quat), Link(link.name, name, twist)]
@@ -71,48 +73,41 @@ def limited(links: list[Link], limits: Mapping[str, Hinge | Ball]) -> list[Link]
     return result
 
 
-def entered(model: Model, small: Model, q: Array) -> tuple[Array, Array]:
-    """The configuration of `small` for one of `model`, and its frames' offsets (frames, 3) if free joints move them."""
-    parts = {}
+def to_chain(model: Model, chain: Model, q: Array) -> tuple[Array, Array | None]:
+    """The configuration of `chain` for one of `model`, and its frames' offsets (frames, 3) if free joints move them."""
+    parts: dict[str, Array] = {}
     offsets = None
-    for name, slot, own, swing in _joints(model, small):
+    for slot, own in _matching_joints(model, chain):
         values = q[slot.q.start : slot.q.stop]
-        axes = small.topology.axes[own.frame].astype(q.dtype)
-        if slot.joint.kind == "free" != own.joint.kind:
-            first = (swing or own).frame
-            offsets = jnp.asarray(small.geometry.pos, q.dtype) if offsets is None else offsets
-            offsets = offsets.at[first].add(rotations.rotate(small.geometry.quat[first], values[:3]))
-        if slot.joint.kind not in BALLS or own.joint.kind in BALLS:
-            parts[name] = values[-len(own.q) :]
-            continue
-        parts[name] = twist_angle(values[-4:], axes[2])[None]
-        if swing:
-            rest = rotations.multiply(values[-4:], rotations.about(axes[2], -parts[name][0]))
-            parts[swing.joint.name] = dot(axes[:2], rotations.log(rest)[None])
-    return jnp.concatenate([parts[name] for name in small.joints]), offsets
+        if slot.joint.kind == "free":
+            first = own[0].frame
+            offsets = jnp.asarray(chain.geometry.pos, q.dtype) if offsets is None else offsets
+            offsets = offsets.at[first].add(rotations.rotate(chain.geometry.quat[first], values[:3]))
+        split = joints.coordinates(chain.topology, own, values[-4:]) if slot.joint.kind in BALLS else [values]
+        parts |= {part.joint.name: x for part, x in zip(own, split, strict=True)}
+    return jnp.concatenate([parts[name] for name in chain.joints]), offsets
 
 
-def left(model: Model, small: Model, q: Array, own_q: Array) -> Array:
-    """`q` of `model` with the joints of `small` at `own_q`."""
-    for _, slot, own, swing in _joints(model, small):
-        values = own_q[own.q.start : own.q.stop]
-        axes = small.topology.axes[own.frame].astype(q.dtype)
-        if slot.joint.kind in BALLS and own.joint.kind not in BALLS:
-            values = rotations.about(axes[2], values[0])
-            if swing:
-                values = rotations.multiply(rotations.exp(dot(axes[:2].T, own_q[np.array(swing.q)][None])), values)
+def from_chain(model: Model, chain: Model, q: Array, chain_q: Array) -> Array:
+    """`q` of `model` with the joints of `chain` at `chain_q`."""
+    for slot, own in _matching_joints(model, chain):
+        values = chain_q[own[-1].q.start : own[-1].q.stop]
+        if slot.joint.kind in BALLS and own[-1].joint.kind not in BALLS:
+            turns = [joints.rotation(chain.topology, part, chain_q) for part in own]
+            values = functools.reduce(rotations.multiply, turns)
         q = q.at[slot.q.stop - len(values) : slot.q.stop].set(values)
     return q
 
 
-def with_offsets(small: Model, offsets: Array) -> Model:
-    """`small` with the offsets that `entered` gave."""
-    return small if offsets is None else small.with_geometry(Pose(offsets, small.geometry.quat))
+def with_offsets(chain: Model, offsets: Array | None) -> Model:
+    """`chain` with the offsets that `to_chain` gave."""
+    return chain if offsets is None else chain.with_geometry(Pose(offsets, chain.geometry.quat))
 
 
-def _joints(model: Model, small: Model) -> list[tuple[str, Any, Any, Any]]:
-    """For each joint of both: its name, its slots in `model` and in `small`, and that of its swing, if it has one."""
-    slots = small.topology.slots
-    frames = small.frames
-    shared = [(name, own) for name, own in slots.items() if name in model.topology.slots]
-    return [(name, model.topology.slots[name], own, slots.get(f"{frames[own.frame]} (swing)")) for name, own in shared]
+def _matching_joints(model: Model, chain: Model) -> Iterator[tuple[Slot, list[Slot]]]:
+    """Each joint of `model` that `chain` has, with those that stand for it there: itself, or a swing and a twist."""
+    slots = chain.topology.slots
+    for name, own in slots.items():
+        if name in model.topology.slots:
+            swing = slots.get(f"{chain.frames[own.frame]} (swing)")
+            yield model.topology.slots[name], [swing, own] if swing else [own]

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik._core.arguments import as_array
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayField, ArrayLike, Field, OptionalField, Tolerance, ToleranceField
 from jaxik.character.reach import goals, triangle
 from jaxik.character.reach.goals import TOLERANCE, Goal
 from jaxik.character.skeleton import spaces
-from jaxik.character.skeleton.bones import BALLS, Posed, bone_index, descends, own_turn
-from jaxik.character.skeleton.legs import poses_of
-from jaxik.lanes import batched
+from jaxik.character.skeleton.bones import bone_index, check_lineage, own_turn, turned
+from jaxik.character.skeleton.legs import SHORTEST_BONE, poses_of
+from jaxik.kinematics.batching import over_batch
+from jaxik.kinematics.chain import Chain
+from jaxik.kinematics.joints import BALLS
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
 from jaxik.solver import Solution, Status
@@ -23,6 +24,7 @@ from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_axis
 
 _KEEPS = ("component", "local")
+_RIGHT_ANGLE = 1e-4  # as a cosine: a hinge this far askew moves the tip of a metre's limb by 0.1 mm
 
 
 @pytree
@@ -38,10 +40,18 @@ class TwoBone:
 
     model: Model
     _bones: tuple[int, ...] = static()
-    _hinge: Array = data(3)
+    _hinge: ArrayField = data(3)
 
     @staticmethod
-    def of(model: Model, upper: str, middle: str, tip: str, *, q: Array = None, hinge: Array = None) -> TwoBone:
+    def of(
+        model: Model,
+        upper: str,
+        middle: str,
+        tip: str,
+        *,
+        q: ArrayLike | None = None,
+        hinge: str | ArrayLike | None = None,
+    ) -> TwoBone:
         """Find the bones by name, outside `jit`. Twist bones may lie between them.
 
         Args:
@@ -50,33 +60,33 @@ class TwoBone:
         """
         roles = (upper, 3, "upper bone"), (middle, 1, "middle bone"), (tip, 0, "tip")
         bones = tuple(bone_index(model, *role) for role in roles)
-        descends(model.topology, *bones)
+        check_lineage(model.topology, *bones)
         q = as_configuration(model, model.home if q is None else q).reshape(-1, model.nq)
         joints = poses_of(model, q)[:, np.array(bones)]
         spans = np.diff(joints.pos[0], axis=0)
         lengths = np.linalg.norm(spans, axis=-1)
-        if not lengths.min() > 1e-4 * lengths.max():
+        if not lengths.min() > SHORTEST_BONE * lengths.max():
             raise JaxikError(f'"{(upper, middle)[lengths.argmin()]}" has no length; name joints that lie apart')
-        hinge = triangle.hinge_axis(model, bones, joints) if hinge is None else as_axis(hinge, "hinge axis")
-        askew = abs(spans @ rotations.rotate(joints.quat[0, 0], hinge) / lengths).max() > 1e-4
+        axis = triangle.hinge_axis(model, bones, joints) if hinge is None else as_axis(hinge, "hinge axis")
+        askew = abs(spans @ rotations.rotate(joints.quat[0, 0], axis) / lengths).max() > _RIGHT_ANGLE
         if askew and model.topology.kinds[bones[1]] not in BALLS:
             raise JaxikError(f'the hinge of "{middle}" is not at right angles to both bones; use a BoneChain')
-        return TwoBone(model, bones, hinge)
+        return TwoBone(model, bones, axis)
 
     def solve(
         self,
-        q: Array,
-        goal: Goal | Pose | Array,
+        q: ArrayLike,
+        goal: Goal | Pose | ArrayLike,
         *,
-        pole: Array = None,
-        pole_direction: Array = None,
-        twist: Array = None,
-        soften: Array = 1.0,
+        pole: ArrayLike | None = None,
+        pole_direction: ArrayLike | None = None,
+        twist: ArrayLike | None = None,
+        soften: ArrayLike = 1.0,
         keep: str = "component",
-        point: Array = None,
-        alpha: Array = None,
-        tolerance: Array = TOLERANCE,
-        relaxed: Array = None,
+        point: ArrayLike | None = None,
+        alpha: ArrayLike | None = None,
+        tolerance: ArrayLike = TOLERANCE,
+        relaxed: ArrayLike | None = None,
     ) -> Solution:
         """Bring the tip to `goal`, over the animated `q` (..., nq). Too far a goal is pointed at.
 
@@ -100,14 +110,15 @@ class TwoBone:
         if keep == "local" and point is not None and goal.quat is None:
             raise JaxikError('with keep="local" a point turns with the limb; name a frame there as the tip instead')
         options = _Options(pole, pole_direction, twist, soften, keep, point, alpha, tolerance, relaxed)
-        return _solve(self, goal, options, as_configuration(self.model, q))
+        return over_batch(_solve, self, as_configuration(self.model, q), goal, options)
 
-    def stretched(self, q: Array, goal: Goal | Pose | Array, limit: Array = 1.2) -> TwoBone:
+    def stretched(self, q: ArrayLike, goal: Goal | Pose | ArrayLike, limit: ArrayLike = 1.2) -> TwoBone:
         """The limb with both bones lengthened, up to `limit` times, as far as `goal` is beyond its reach.
 
         Lengths are geometry, so solve with the result, and pose the character with its `model`.
         """
-        factor = _stretch(self, goals.as_goal(goal), _Limit(limit), as_configuration(self.model, q))
+        arguments = as_configuration(self.model, q), goals.as_goal(goal), as_array(limit, (), "limit")
+        factor = over_batch(_stretch, self, *arguments, rank=(None, 1, None, 0))
         tree = self.model.topology
         upper, _, tip = self._bones
         geometry = self.model.geometry
@@ -118,35 +129,29 @@ class TwoBone:
 
 @pytree
 class _Options:
-    pole: Array = data(3)
-    pole_direction: Array = data(3)
-    twist: Array = data()
-    soften: Array = data()
+    pole: OptionalField = data(3)
+    pole_direction: OptionalField = data(3)
+    twist: OptionalField = data()
+    soften: ArrayField = data()
     keep: str = static()
-    point: Array = data(3)
-    alpha: Array = data()
-    tolerance: Any = data(tuples=True)
-    relaxed: Any = data(tuples=True)
+    point: OptionalField = data(3)
+    alpha: OptionalField = data()
+    tolerance: Field[Tolerance, ArrayLike] = data(tuples=True)
+    relaxed: ToleranceField = data(tuples=True)
 
 
-@pytree
-class _Limit:
-    limit: Array = data()
-
-
-@batched()
-def _stretch(limb: TwoBone, goal: Goal, most: _Limit, q: Array) -> Array:
-    joints = Posed(limb.model, q, limb._bones).pose(list(limb._bones))
+def _stretch(limb: TwoBone, q: Array, goal: Goal, limit: Array) -> Array:
+    """`clip(distance to the goal / (a + b), 1, limit)`, for bones of the lengths `a` and `b`."""
+    joints = Chain(limb.model, q, limb._bones).pose(list(limb._bones))
     goal, _ = goal._resolved(limb.model, q, joints[2])
     distance = rotations.norm(joints.pos[2] + goal._errors(joints[2])[0] - joints.pos[0])
-    return jnp.clip(distance / rotations.norm(jnp.diff(joints.pos, axis=0)).sum(), 1, most.limit)
+    return jnp.clip(distance / rotations.norm(jnp.diff(joints.pos, axis=0)).sum(), 1, limit)
 
 
-@batched()
-def _solve(limb: TwoBone, goal: Goal, options: _Options, q: Array) -> Solution:
+def _solve(limb: TwoBone, q: Array, goal: Goal, options: _Options) -> Solution:
     model = limb.model
     bones = list(limb._bones)
-    body = Posed(model, q, bones)
+    body = Chain(model, q, bones)
     joints = body.pose(bones)
     effector = Pose() if options.point is None else Pose(options.point)
     goal, valid = goal._resolved(model, q, joints[2] @ effector)
@@ -162,14 +167,24 @@ def _solve(limb: TwoBone, goal: Goal, options: _Options, q: Array) -> Solution:
         twist=options.twist,
         soften=options.soften,
     )
-    turns: dict[int, Any] = {
+    turns: dict[int, Array] = {
         bones[0]: own_turn(joints.quat[0], bend.upper),
         bones[1]: own_turn(joints.quat[1], bend.lower, bend.upper),
     }
     if goal.quat is not None or options.keep == "component":
         whole = rotations.multiply(quat, rotations.inverse(joints.quat[2]))
         turns[bones[2]] = own_turn(joints.quat[2], whole, bend.lower)
-    solved = body.turned(turns, within_limits=True)
-    errors = rotations.norm(jnp.stack(goal._errors(Posed(model, solved, bones).pose(bones[2]) @ effector)))
-    ending = {"tolerance": options.tolerance, "relaxed": options.relaxed, "alpha": options.alpha}
-    return goals.verdict(model, q, solved, errors, int(Status.OUT_OF_REACH), valid=valid, **ending)
+    solved = turned(body, turns, within_limits=True)
+    reached = Chain(model, solved, bones).pose(bones[2]) @ effector
+    errors = rotations.norm(jnp.stack(goal._errors(reached)))
+    return goals.solution(
+        model,
+        q,
+        solved,
+        errors,
+        int(Status.OUT_OF_REACH),
+        valid=valid,
+        tolerance=options.tolerance,
+        relaxed=options.relaxed,
+        alpha=options.alpha,
+    )

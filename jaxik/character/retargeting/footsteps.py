@@ -4,12 +4,15 @@ import itertools
 
 import numpy as np
 
+from jaxik._core.typing import AnyArray
 from jaxik.character.feet.gait import runs
-from jaxik.character.skeleton.smoothing import ease, mix
+from jaxik.character.skeleton.smoothing import lerp, smoothstep
 from jaxik.model import Model, Shape
 from jaxik.spatial import Pose, rotations
 
-_PEEL = 0.2  # [s] in which a foot passes between its footprint and its animation
+_PEEL = 0.2  # [s] in which a foot passes between its footprint and its animation: about half a walk's swing
+_BELOW = 1e-3  # [m]: points no further under the foot's frame than this do not show its sole
+_FORWARD = 0.9  # the cosine, of 26 degrees, within which a hinge counts as the roll
 _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
 
 
@@ -23,7 +26,8 @@ def sole(model: Model, rest: Pose, foot: int) -> np.ndarray | None:
     shapes = [(i, shape) for i in below for shape in tree.links[i].shapes if shape.role == "collision"]
     points = [_underside(rest[i] @ Pose(shape.pos, shape.quat), shape) for i, shape in shapes if shape.kind != "mesh"]
     cloud = np.concatenate([*points, rest.pos[below]]) - rest.pos[foot]
-    return None if cloud[:, 2].min() > -1e-3 else rectangle(cloud[cloud[:, 2] < 0.5 * cloud[:, 2].min()])
+    depth = cloud[:, 2].min()
+    return None if depth > -_BELOW else rectangle(cloud[cloud[:, 2] < depth / 2])
 
 
 def rectangle(points: np.ndarray) -> np.ndarray:
@@ -31,7 +35,7 @@ def rectangle(points: np.ndarray) -> np.ndarray:
     return np.where(_CORNERS[::2] < 0, points.min(0), points.max(0))
 
 
-def _underside(pose: Pose, shape: Shape) -> np.ndarray:
+def _underside(pose: Pose, shape: Shape) -> AnyArray:
     if shape.kind == "box":
         return pose.apply(_CORNERS * np.array(shape.size) / 2)
     axis = rotations.rotate(pose.quat, [0, 0, 1])
@@ -43,23 +47,24 @@ def roll(model: Model, rest: Pose, ankle: int) -> float:
     """How far [rad] the hinges at an ankle let its foot roll either way; a quarter turn if none of them says."""
     tree = model.topology
     for frame in [frame for frame in tree.lineage([ankle]) if tree.kinds[frame] == "revolute"][-2:]:
-        if abs(rotations.rotate(rest.quat[frame], tree.axes[frame, 2])[0]) > 0.9:
+        if abs(rotations.rotate(rest.quat[frame], tree.axes[frame, 2])[0]) > _FORWARD:
             index = tree.drives[frame][0].q[0]
             return float(np.clip(min(-model.lower[index], model.upper[index]), 0, np.pi / 2))
     return np.pi / 2
 
 
-def narrowed(foot: Pose, contact: np.ndarray, plumb: np.ndarray, most: float) -> Pose:
+def narrowed(foot: Pose, contact: np.ndarray, plumb: AnyArray, most: float) -> Pose:
     """A foot (keys,) that in `contact` is at most so far to either side of `plumb` (keys, 3), and can thus lie flat."""
-    left = rotations.rotate(foot.quat, [0, 1, 0]) * [1, 1, 0]
+    left = rotations.rotate(foot.quat, [0, 1, 0]) * np.array([1, 1, 0])
     aside = ((foot.pos - plumb) * left).sum(-1)
     return Pose(foot.pos - left * (contact * (aside - aside.clip(-most, most)))[:, None], foot.quat)
 
 
-def path(times: np.ndarray, contact: np.ndarray, foot: Pose, corners: np.ndarray) -> Pose:
+def path(times: AnyArray, contact: np.ndarray, foot: Pose, corners: np.ndarray) -> Pose:
     """The poses (keys,) of a foot that follows `foot` in the air, and in `contact` rests on z = 0 at its mean place."""
-    pos = foot.pos.copy()
-    quat = foot.quat.copy()
+    times = np.asarray(times)
+    pos = np.array(foot.pos)
+    quat = np.array(foot.quat)
     spans = runs(contact)
     for start, stop in spans:
         x, y, _ = rotations.rotate(foot.quat[start:stop], [1, 0, 0]).mean(0)
@@ -70,10 +75,10 @@ def path(times: np.ndarray, contact: np.ndarray, foot: Pose, corners: np.ndarray
         last = stop if stop < len(times) else start - 1
         since = abs(times[start:stop] - times[first])
         until = abs(times[last] - times[start:stop])
-        share = ease(since / (since + until))
-        free = ease(since / _PEEL) * ease(until / _PEEL)
-        between = mix(pos[first], pos[last], share[:, None]), rotations.slerp(quat[first], quat[last], share)
-        pos[start:stop] = mix(between[0], foot.pos[start:stop], free[:, None])
+        share = smoothstep(since / (since + until))
+        free = smoothstep(since / _PEEL) * smoothstep(until / _PEEL)
+        between = lerp(pos[first], pos[last], share[:, None]), rotations.slerp(quat[first], quat[last], share)
+        pos[start:stop] = lerp(between[0], foot.pos[start:stop], free[:, None])
         quat[start:stop] = rotations.slerp(between[1], foot.quat[start:stop], free)
     pos[:, 2] -= np.minimum(Pose(pos, quat)[:, None].apply(corners)[..., 2].min(1), 0)
     return Pose(pos, quat)

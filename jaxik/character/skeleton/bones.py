@@ -4,22 +4,24 @@ A bone turns on a ball or free joint, or on up to three hinges that meet at its 
 """
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.errors import JaxikError
-from jaxik._core.typing import Array
-from jaxik.character.skeleton.vectors import angle_about, dot, root, twist_angle
+from jaxik._core.typing import AnyArray, Array
 from jaxik.kinematics import space
 from jaxik.kinematics.chain import Chain
+from jaxik.kinematics.joints import BALLS, HINGES
 from jaxik.model import Model
 from jaxik.model.topology import Topology
-from jaxik.spatial import Pose, rotations
+from jaxik.spatial import rotations
+from jaxik.spatial.vectors import dot, safe_sqrt, signed_angle
 
-HINGES = ("revolute", "continuous")
-BALLS = ("ball", "free")
+# Hinges meet, and are at right angles, to within the rounding of a file's numbers: in metres, and as a cosine.
+_SAME_PLACE = 1e-9
+_RIGHT_ANGLE = 1e-6
 
 
 def joints_of(tree: Topology, bone: int) -> list[int]:
@@ -30,10 +32,10 @@ def joints_of(tree: Topology, bone: int) -> list[int]:
     while bone >= 0 and len(frames) < 3 and tree.kinds[bone] in HINGES and tree.drives[bone][0].frame == bone:
         frames.insert(0, bone)
         parent = int(tree.parents[bone])
-        crossed = parent >= 0 and abs(
-            rotations.rotate(tree.origins[1][bone], tree.axes[bone, 2]) @ tree.axes[parent, 2]
-        )
-        if abs(tree.origins[0][bone]).max() > 1e-9 or crossed > 1e-6 or (tree.parents == parent).sum() > 1:
+        axis = rotations.rotate(tree.origins[1][bone], tree.axes[bone, 2])
+        apart = abs(tree.origins[0][bone]).max() > _SAME_PLACE
+        oblique = parent >= 0 and abs(axis @ tree.axes[parent, 2]) > _RIGHT_ANGLE
+        if apart or oblique or (tree.parents == parent).sum() > 1:
             break
         bone = parent
     return frames
@@ -63,7 +65,7 @@ def refuse_uneven_scale(tree: Topology, bone: int) -> None:
             )
 
 
-def descends(tree: Topology, *bones: int) -> None:
+def check_lineage(tree: Topology, *bones: int) -> None:
     """Check that each bone carries the next."""
     for parent, child in itertools.pairwise(bones):
         if parent == child or parent not in tree.lineage([child]):
@@ -72,62 +74,63 @@ def descends(tree: Topology, *bones: int) -> None:
             )
 
 
-class Posed:
-    """Some bones of a model at one configuration `q` (nq,), in component space."""
-
-    def __init__(self, model: Model, q: Array, bones: Iterable[int]) -> None:
-        self.tree = model.topology
-        self.q = q
-        self.chain = Chain(model, q, bones)
-
-    def pose(self, bones: int | list[int] | np.ndarray) -> Pose:
-        """The pose of a bone, or the poses of several."""
-        return self.chain.pose(bones)
-
-    def turned(
-        self, turns: Mapping[int, Array], shifts: Mapping[int, Array] | None = None, *, within_limits: bool = False
-    ) -> Array:
-        """`q` with bones turned by quaternions, and free ones shifted, in their own axes; descendants follow."""
-        index: list[int] = []
-        values = []
-        for bone, turn in turns.items():
-            frames = joints_of(self.tree, bone)
-            if self.tree.kinds[bone] in BALLS:
-                index += self.tree.drives[bone][0].q[-4:]
-                values.append(rotations.multiply(self.q[index[-4] : index[-1] + 1], turn))
-            elif frames:
-                index += [self.tree.drives[frame][0].q[0] for frame in frames]
-                own = np.array(index[-len(frames) :])
-                lower, upper = space.bounds(self.chain.model, self.q.dtype)
-                angles = self.q[own] + self._hinge_angles(frames, turn)
-                values.append(jnp.clip(angles, lower[own], upper[own]) if within_limits else angles)
-        for bone, shift in (shifts or {}).items():
-            start = self.tree.drives[bone][0].q[0]
-            index += range(start, start + 3)
-            quat = rotations.normalize(self.q[start + 3 : start + 7])
-            values.append(self.q[start : start + 3] + rotations.rotate(quat, shift))
-        order = np.arange(len(self.q))
-        order[index] = len(self.q) + np.arange(len(index))
-        return jnp.concatenate([self.q, *values])[order]
-
-    def _hinge_angles(self, frames: list[int], turn: Array) -> Array:
-        """The changes of these hinges that make `turn`, or come near it: Davenport's angles about their axes."""
-        own = self.tree.axes[frames, 2].astype(self.q.dtype)
-        if len(frames) == 1:
-            return twist_angle(turn, own[0])[None]
-        quats = self.pose(frames).quat
-        first, second, *rest = rotations.rotate(rotations.multiply(rotations.inverse(quats[-1]), quats), own)
-        third = rest[0] if rest else rotations.cross(first, second)
-        goal = rotations.rotate(turn, third)
-        apart = angle_about(second, third, first)
-        cosine = dot(first, goal)
-        b = apart - jnp.where(apart < 0, -1, 1) * jnp.arctan2(root(1 - cosine * cosine), cosine)
-        a = angle_about(first, rotations.rotate(rotations.about(second, b), third), goal)
-        done = rotations.multiply(rotations.about(first, a), rotations.about(second, b))
-        return jnp.stack([a, b, twist_angle(rotations.multiply(rotations.inverse(done), turn), third)])[: len(frames)]
+def turned(
+    body: Chain, turns: Mapping[int, Array], shifts: Mapping[int, Array] | None = None, *, within_limits: bool = False
+) -> Array:
+    """`body.q` with bones turned by quaternions, and free ones shifted, in their own axes; descendants follow."""
+    tree = body.tree
+    q = body.q
+    index: list[int] = []
+    values = []
+    for bone, turn in turns.items():
+        frames = joints_of(tree, bone)
+        if tree.kinds[bone] in BALLS:
+            index += tree.drives[bone][0].q[-4:]
+            values.append(rotations.multiply(q[index[-4] : index[-1] + 1], turn))
+        elif frames:
+            index += [tree.drives[frame][0].q[0] for frame in frames]
+            own = np.array(index[-len(frames) :])
+            lower, upper = space.bounds(body.model, q.dtype)
+            angles = q[own] + _hinge_angles(body, frames, turn)
+            values.append(jnp.clip(angles, lower[own], upper[own]) if within_limits else angles)
+    for bone, shift in (shifts or {}).items():
+        start = tree.drives[bone][0].q[0]
+        index += range(start, start + 3)
+        quat = rotations.normalize(q[start + 3 : start + 7])
+        values.append(q[start : start + 3] + rotations.rotate(quat, shift))
+    order = np.arange(len(q))
+    order[index] = len(q) + np.arange(len(index))
+    return jnp.concatenate([q, *values])[order]
 
 
-def own_turn(quat: Array, turn: Array, inherited: Array = rotations.IDENTITY) -> Array:
-    """In the axes of a bone at `quat`: what is left of its outer `turn` once its parent has made `inherited`."""
+def _hinge_angles(body: Chain, frames: list[int], turn: Array) -> Array:
+    """The changes of these hinges that make `turn`, or come near it: Davenport's angles about their axes.
+
+    They solve `turn = R(first, a) R(second, b) R(third, c)`. The first hinge cannot change how far the third axis is
+    from its own, so that fixes `b`, of which the nearer solution is taken. Then `a` carries the third axis to where
+    `turn` takes it, and `c` is the twist that is left.
+    """
+    own = body.tree.axes[frames, 2].astype(body.q.dtype)
+    if len(frames) == 1:
+        return rotations.twist_angle(turn, own[0])[None]
+    quats = body.pose(frames).quat
+    in_last = rotations.multiply(rotations.inverse(quats[-1]), quats)
+    first, second, *rest = rotations.rotate(in_last, own)
+    third = rest[0] if rest else rotations.cross(first, second)
+    goal = rotations.rotate(turn, third)
+    apart = signed_angle(second, third, first)
+    cosine = dot(first, goal)
+    b = apart - jnp.where(apart < 0, -1, 1) * jnp.arctan2(safe_sqrt(1 - cosine * cosine), cosine)
+    a = signed_angle(first, rotations.rotate(rotations.about(second, b), third), goal)
+    done = rotations.multiply(rotations.about(first, a), rotations.about(second, b))
+    c = rotations.twist_angle(rotations.multiply(rotations.inverse(done), turn), third)
+    return jnp.stack([a, b, c])[: len(frames)]
+
+
+def own_turn(quat: Array, turn: Array, inherited: AnyArray = rotations.IDENTITY) -> Array:
+    """In the axes of a bone at `quat`: what is left of its outer `turn` once its parent has made `inherited`.
+
+    It is `quat^-1 (inherited^-1 turn) quat`.
+    """
     left = rotations.multiply(rotations.inverse(inherited), turn)
     return jnp.concatenate([left[..., :1], rotations.rotate(rotations.inverse(quat), left[..., 1:])], -1)

@@ -1,4 +1,4 @@
-"""The least clearance along a whole path, proven between samples too.
+"""The continuous collision check: the least clearance along a whole path, proven between samples too.
 
 No point of a link moves faster than the joints' speeds times their longest levers. So a distance `d` measured at one
 place stays above a floor for as long as it takes to travel `d - floor`, and the next measurement can wait until then
@@ -24,10 +24,11 @@ from jaxik.spatial import rotations
 from jaxik.trajectory import spline
 
 ACCURACY = 5e-4  # [m], by which the true least clearance may lie below the one reported
-ROUNDING = 1e-5  # [m], which a distance must have to spare
+ROUNDING = 1e-5  # [m], which a distance must have to spare for float32's rounding
 
-_CELLS = 128  # at least, along a path
-_STEPS = 4000  # at most, on one cell
+_CELLS = 128  # at least, along a path; they are checked side by side, one to a lane
+_STEPS = 4000  # at most, on one cell, so that a path which grazes its margin ends as unproven
+_SLOWEST = 1e-9  # [m] per cell, so that a part that does not move divides nothing by zero
 
 
 class _Progress(NamedTuple):
@@ -54,7 +55,7 @@ def least_clearance(
 def _sweep(model: Model, body: Body, scene: Scene, cell: Array, levels: Array) -> _Progress:
     known, margin = levels[0]
     zero = jnp.zeros((), cell.dtype)
-    speeds = jnp.maximum(_speeds(model, body, scene, cell), 1e-9)
+    speeds = jnp.maximum(_speeds(model, body, scene, cell), _SLOWEST)
 
     def advance(state: _Progress) -> _Progress:
         poses = proximity.part_poses(model, spline.on_cell(cell, state.u), body)
@@ -75,23 +76,24 @@ def _speeds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
     """Bounds (checks,) on how fast each distance changes along a cell (4, nq), in metres per cell."""
     tree = model.topology
     size = abs(cell).max(0)
-    pace = 3 * abs(jnp.diff(cell, axis=0)).max(0)
+    # A cubic Bezier curve's rate is at most 3 times the largest step between its points.
+    rate = 3 * abs(jnp.diff(cell, axis=0)).max(0)
     offsets = rotations.norm(origins(model, cell.dtype).pos)
     zero = jnp.zeros((), cell.dtype)
 
     def motion(frame: int) -> tuple[Array, Array, Array]:
         """Bounds on how fast the frame's joint turns, how fast it slides, and how far it has slid."""
-        slot, law = tree.drives[frame]
+        slot, polynomial = tree.drives[frame]
         first = slot.q.start
         if tree.kinds[frame] == "planar":
-            return pace[first + 2], rotations.norm(pace[first : first + 2]), rotations.norm(size[first : first + 2])
+            return rate[first + 2], rotations.norm(rate[first : first + 2]), rotations.norm(size[first : first + 2])
         value = zero
         gain = zero
-        for term in law[::-1]:
+        for term in polynomial[::-1]:
             gain = gain * size[first] + value
             value = value * size[first] + abs(float(term))
         return (
-            (zero, gain * pace[first], value) if tree.kinds[frame] == "prismatic" else (gain * pace[first], zero, zero)
+            (zero, gain * rate[first], value) if tree.kinds[frame] == "prismatic" else (gain * rate[first], zero, zero)
         )
 
     motions = {frame: motion(frame) for frame in tree.drives}
