@@ -16,8 +16,8 @@ import numpy as np
 import jaxik as jk
 from jaxik import rotations
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from trees import KINDS, random_tree
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from judges.trees import KINDS, random_tree
 
 GOALS = 50_000
 

@@ -4,13 +4,15 @@ The measures are taken from the replay's printed form with SciPy's rotations, so
 """
 
 import json
+import runpy
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-import replay_blender
 from scipy.spatial.transform import Rotation
+
+from judges import blender
 
 FOLDER = Path(__file__).parent / "data" / "blender"
 RUNS = {
@@ -30,7 +32,7 @@ def named(*prefixes, compare="measure"):
 def frames(name):
     """The run, and for each frame its number, our pose and Blender's."""
     run = RUNS[name]
-    pairs = zip(replay_blender.replay(run), run["frames"], strict=True)
+    pairs = zip(blender.replay(run), run["frames"], strict=True)
     return run, [(k, ours, theirs) for k, (ours, theirs) in enumerate(pairs)]
 
 
@@ -145,7 +147,7 @@ def test_every_measure_has_its_test():
 
 def test_the_script_prints_every_run(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["replay_blender.py", str(FOLDER / "stiffness.json")])
-    replay_blender.main()
+    runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "replay_blender.py"), run_name="__main__")
     printed = json.loads(capsys.readouterr().out)
     assert list(printed) == ["stiffness_0.0", "stiffness_0.5", "stiffness_0.9"]
     assert {key: np.shape(x) for key, x in printed["stiffness_0.5"][0].items()} == {

@@ -8,9 +8,10 @@ import json
 
 import numpy as np
 import pytest
-import replay_blender
 from scipy.spatial.transform import Rotation
 from test_blender_animation import FOLDER, local_turns, offset, turn
+
+from judges import blender
 
 RUNS = {
     f"{path.stem}/{run['name']}": run
@@ -31,7 +32,7 @@ def named(*prefixes, compare="measure"):
 def played(name, **solver):
     """Our frames, and the distance to the target in each."""
     run = RUNS[name] | {"solver": RUNS[name]["solver"] | solver}
-    frames = replay_blender.replay(run)
+    frames = blender.replay(run)
     return frames, np.array([np.linalg.norm(offset(run, frame, k)) for k, frame in enumerate(frames)])
 
 

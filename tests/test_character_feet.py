@@ -5,7 +5,6 @@ import json
 import jax
 import numpy as np
 import pytest
-from feet import CLIPS, TREADS, Case
 
 import jaxik as jk
 from jaxik import JaxikError, Pose, Status, character
@@ -13,6 +12,7 @@ from jaxik.character import Feet, FootSettings, Leg, TwoBone
 from jaxik.cli import main
 from jaxik.collision import Terrain
 from jaxik.spatial import rotations
+from judges.feet import CLIPS, TREADS, Case
 
 case = functools.cache(Case)
 DT, LOW = 1 / 60, Terrain.stairs(steps=TREADS, pos=[0, 0, -100])

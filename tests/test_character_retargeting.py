@@ -7,7 +7,7 @@ from jaxik.cli import main
 from jaxik.spatial import rotations
 
 pytest.importorskip("pinocchio")
-from characters import g1_path, judge
+from judges.retargeting import g1_path, judge
 
 
 @pytest.mark.parametrize("name", ["walk", "hop"])

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from trees import random_tree
 
 import jaxik as jk
 from jaxik.spatial import rotations
+from judges.trees import random_tree
 
 
 def by_matrices(model, q):

@@ -62,6 +62,24 @@ def test_no_imports_form_a_cycle():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(MODULES)
 
 
+def top_level_imports(folder):
+    """The first part of every name that the files of this folder of the repository import."""
+    for path in (Path(__file__).parents[1] / folder).glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
+                yield from (name.split(".")[0] for name in names)
+
+
+def test_tests_and_benchmarks_share_only_the_judges():
+    root = Path(__file__).parents[1]
+    folders = {"tests", "benchmarks", "judges"}
+    homes = {path.stem: folder for folder in ("tests", "benchmarks") for path in (root / folder).glob("*.py")}
+    homes |= {folder: folder for folder in folders}
+    used = {(folder, homes.get(name, folder)) for folder in folders for name in top_level_imports(folder)}
+    assert {(a, b) for a, b in used if a != b} == {("tests", "judges"), ("benchmarks", "judges")}
+
+
 def defined(body):
     """The names that the statements of a module or a class define."""
     for node in body:

@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 import pytest
-from trees import random_tree
 
 import jaxik as jk
 from jaxik import Joint, Link, Mimic
+from judges.trees import random_tree
 
 
 def matrices(model, q, frames):

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from trees import KINDS, random_tree
 
 import jaxik as jk
 from jaxik.lanes.native import compiler
+from judges.trees import KINDS, random_tree
 
 PANDA, TOOL = jk.robots.panda(), "panda_hand_tcp"
 PLANAR = jk.Model.from_dh(a=[0.4, 0.3, 0.2], alpha=0, d=0, lower=-2.5, upper=2.5)
@@ -53,14 +53,19 @@ def test_data_compiles_nothing(caplog):
         task = jk.Reach(TOOL, pose=goal[:count], point=[0, 0, number / 100], weight=number, tolerance=number * 1e-3)
         return jk.solve(model, task, seed=int(number))
 
+    def compiles(number, count):
+        caplog.clear()
+        with jax.log_compiles():
+            assert run(number, count).success.any()
+        return any("Compiling" in message and "_solve" in message for message in caplog.messages)
+
     goal = goals(300)
     run(1.0, 9)
-    with jax.log_compiles():
-        assert run(2.0, 9).success.any()
-    assert not [record for record in caplog.records if "_solve" in record.message]
+    assert not compiles(2.0, 9)
     kernels = len(compiler._registered)
     run(2.0, 100)
     assert len(compiler._registered) == kernels
+    assert compiles(2.0, 11)  # the control: XLA does compile for a new batch size, and the log shows it
 
 
 def test_a_bad_item_spares_its_neighbours():

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 from scipy.optimize import least_squares, minimize
-from trees import random_tree
 
 import jaxik as jk
+from judges.trees import random_tree
 
 PANDA, TOOL = jk.robots.panda(), "panda_hand_tcp"
 

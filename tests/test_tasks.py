@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from trees import random_tree
 
 import jaxik as jk
 from jaxik import lanes
 from jaxik.solver.problem import Problem, prepared
+from judges.trees import random_tree
 
 PANDA, TOOL = jk.robots.panda(), "panda_hand_tcp"
 

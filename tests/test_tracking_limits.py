@@ -5,9 +5,9 @@ import functools
 import jax
 import numpy as np
 import pytest
-from trees import random_tree
 
 import jaxik as jk
+from judges.trees import random_tree
 
 ROBOTS, FRAMES = 48, 480
 KINDS = {

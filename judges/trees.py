@@ -1,5 +1,7 @@
 """Seeded random models."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 import jaxik as jk
@@ -7,7 +9,7 @@ import jaxik as jk
 KINDS = ("revolute", "continuous", "prismatic", "planar", "ball", "swing", "free", "fixed", "mimic")
 
 
-def random_tree(seed, kinds=KINDS, scale=1.0, chain=False):
+def random_tree(seed: int, kinds: Sequence[str] = KINDS, scale: float = 1.0, chain: bool = False) -> jk.Model:
     """A tree with one joint of each of `kinds`, in random order, and a frame `tip` at the end of its last branch."""
     rng = np.random.default_rng(seed)
     links, scalars = [jk.Link("root", mass=1.0)], []
