@@ -198,6 +198,47 @@ def test_chains_reach_within_limits(method, monkeypatch):
     assert np.arccos(rotations.rotate(q[:, 7:11], [0, 0, 1])[:, 2].clip(-1, 1)).max() < 1 + 1e-5
 
 
+@pytest.mark.parametrize("method", ["dls", "ccd"])
+def test_restarts_free_a_chain_that_stalls_on_tight_limits(method):
+    """Each hinge has less than half a turn, and the goals are those of poses within that, so all can be met."""
+    limits = {"upper": Hinge([0, 1, 0], -0.3, 2.6), "twist": Hinge([0, 1, 0], -1.4, 1.4)}
+    limits["middle"] = Hinge([0, 1, 0], -2.4, 0.5)
+    angles = {name: rng.uniform(hinge.lower, hinge.upper, 500) for name, hinge in limits.items()}
+    goal = at(RIG.configuration({name: rotations.about([0, 1, 0], x) for name, x in angles.items()})).pos[:, TIP]
+    goal[:3] = [[0, 0.1, -2], [np.nan, 0, 0], [0, 0.6, 0]]  # too far, invalid, and off the plane of the hinges
+    q = RIG.configuration({"middle": rotations.about([0, 1, 0], 0.4), "tip": rotations.exp([0.3, 0.2, 0.1])})
+    options = {"method": method, "limits": limits, "iterations": 300}  # so that a miss is a stall, and not slowness
+    once, again = (BoneChain.of(RIG, "upper", "tip", restarts=count, **options) for count in (None, 16))
+    first, solution = jax.device_get((once.solve(q, goal), again.solve(q, goal)))
+    error = np.linalg.norm(at(solution.q).pos[:, TIP] - goal, axis=-1)
+    assert first.success[3:].mean() < 0.8 and solution.success[3:].mean() > 0.98
+    assert ((error < 0.002) == solution.success).all() and not (solution.errors > first.errors).any()
+    assert solution.attempts[:3].tolist() == [1, 1, 17] and (solution.status[:2] == first.status[:2]).all()
+    np.testing.assert_allclose(solution.q[first.success], first.q[first.success], atol=1e-5)
+    assert (solution.attempts[first.success] == 1).all() and (solution.iterations >= first.iterations).all()
+    for name, hinge in limits.items():
+        turn = rotations.log(solution.q[:, RIG.topology.slot(name).q])
+        assert hinge.lower - 1e-6 <= turn[:, 1].min() and turn[:, 1].max() <= hinge.upper + 1e-6
+    assert abs(solution.q[:, 19:] - q[None, 19:]).max() < 1e-6  # the tip's own turn cannot help, and so it stays
+
+    def solve(restarts, goal):
+        return BoneChain.of(RIG, "upper", "tip", restarts=restarts, **options).solve(q, goal).q
+
+    hardest = 3 + solution.attempts[3:].argmax()
+    none, some = jax.jit(jax.vmap(solve, (0, None)))(np.array([0, 16]), goal[hardest])
+    np.testing.assert_allclose([none, some], [first.q[hardest], solution.q[hardest]], atol=1e-4)
+
+
+def test_a_restarted_chain_has_the_gradient_of_its_iterations(x64):
+    arm = Model.from_dh(a=[0.4, 0.3], alpha=0, d=0, lower=[-0.2, -2.5], upper=[2, 2.5])
+    chain, goal = BoneChain.of(arm, "link1", "tool", restarts=8), np.array([0.5, 0.05, 0])
+    slopes = jax.jit(jax.value_and_grad(lambda goal: ((s := chain.solve([0, 1.0], goal)).q[1], s), has_aux=True))
+    (elbow, solution), gradient = slopes(goal)
+    assert solution.success and solution.attempts > 1 and elbow < 0
+    step = 1e-6 * np.array([1, -2, 0])
+    np.testing.assert_allclose(gradient @ step, (slopes(goal + step)[0][0] - slopes(goal - step)[0][0]) / 2, rtol=1e-4)
+
+
 def test_fabrik_keeps_roll_and_has_the_gradient_of_its_iterations(x64):
     chain, q = BoneChain.of(RIG, "middle", "tip", method="fabrik", point=[0, 0, -0.3]), animated()[0]
     poses = jk.fk(RIG, q, ["middle", "tip"], backend="vmap")
@@ -268,6 +309,8 @@ def test_a_punch_stops_at_a_thin_moving_block():
         (lambda: TwoBone.of(jk.robots.humanoid(), "left_shin", "left_foot", "left_toe"), "use a BoneChain"),
         (lambda: BoneChain.of(RIG, "upper", "tip", method="ccd").solve(RIG.home, Pose()), "positions only"),
         (lambda: BoneChain.of(RIG, "upper", "tip", limits={"other": Ball()}), "no bone of the chain"),
+        (lambda: BoneChain.of(RIG, "upper", "tip", restarts=-1), "restarts must be a whole number"),
+        (lambda: BoneChain.of(RIG, "upper", "tip", restarts="auto"), "restarts must be an array of numbers"),
         (lambda: character.scaled(RIG, -1), "mirrored"),
     ],
 )

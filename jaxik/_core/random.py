@@ -47,3 +47,18 @@ def uniform(seed: ArrayLike, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """Numbers in [0, 1), from the leading bits of `mixed(seed, i)` for i = 0, 1, ..."""
     bits = mixed(seed, jnp.arange(math.prod(shape)).reshape(shape))
     return (bits >> (32 - _FLOAT_BITS)).astype(dtype) / 2**_FLOAT_BITS
+
+
+def low_discrepancy(seed: ArrayLike, number: Array, count: int, dtype: np.dtype) -> Array:
+    """Point `number` (count,) of a sequence that fills [0, 1) evenly on all axes together, from its first points on.
+
+    It is Roberts's `(shift + number alpha) mod 1` in fixed point, with `alpha_i = ratio^-i` for the root of
+    `ratio^(count + 1) = 1 + ratio`, and a shift that is a hash of the seed.
+    """
+    ratio = 2.0
+    for _ in range(64):  # each at least halves the error
+        ratio = (1 + ratio) ** (1 / (count + 1))
+    alpha = (ratio ** -np.arange(1.0, count + 1) * 2**32).astype(np.uint32)
+    shift = mixed(mixed(0, seed), np.arange(count, dtype=np.uint32))
+    bits = shift + number.astype(jnp.uint32) * alpha
+    return (bits >> (32 - _FLOAT_BITS)).astype(jnp.int32).astype(dtype) / 2**_FLOAT_BITS

@@ -5,14 +5,15 @@ from __future__ import annotations
 import dataclasses
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import as_array
+from jaxik._core import random
+from jaxik._core.arguments import as_array, is_traced
 from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import choose, data, pytree, replace, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike, Field, OptionalField, Tolerance, ToleranceField
@@ -21,6 +22,7 @@ from jaxik.character.reach.goals import TOLERANCE, Goal
 from jaxik.character.reach.iterations import METHODS, Aim, nudged
 from jaxik.character.reach.linkage import Ball, Hinge
 from jaxik.character.skeleton.bones import joints_of, refuse_uneven_scale
+from jaxik.kinematics import space
 from jaxik.kinematics.batching import over_batch
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
@@ -28,6 +30,22 @@ from jaxik.model.model import as_configuration
 from jaxik.solver import Solution, Status
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.vectors import dot
+
+_STATIONARY = 1e-3  # the cosine between the error and every motion of the tip, below which steps make no headway
+_NO_EFFECT = 1e-5  # of the chain's length, 80 eps of float32: a shorter column of the Jacobian is rounding
+_SPREAD = 0.5  # of the way to a random pose, for each restart
+_CLEARLY_BETTER = 0.95  # a miss replaces an earlier one only below this share of it, so that like poses do not flicker
+
+# The configuration of the chain's own joints, its frames' offsets, the goal in its space, and the effector.
+_Inputs: TypeAlias = tuple[Array, Array | None, Goal, Array]
+
+
+class _Iterate(NamedTuple):
+    """A configuration, its `errors` (2,) in metres and radians, and the length of its weighted error."""
+
+    q: Array
+    errors: Array
+    merit: Array
 
 
 @pytree
@@ -50,6 +68,7 @@ class BoneChain:
     tolerance: Field[Tolerance, ArrayLike] = data(tuples=True)
     relaxed: ToleranceField = data(tuples=True)
     radius: OptionalField = data()
+    restarts: OptionalField = data(default=None)
 
     @staticmethod
     def of(
@@ -65,6 +84,7 @@ class BoneChain:
         tolerance: ArrayLike = TOLERANCE,
         relaxed: ArrayLike | None = None,
         radius: ArrayLike | None = None,
+        restarts: ArrayLike | None = None,
     ) -> BoneChain:
         """Find the bones by name, outside `jit`. The joints of both `root` and `tip` belong to the chain.
 
@@ -73,13 +93,19 @@ class BoneChain:
             limits: A `Hinge` or a `Ball` for bones whose joint is a plain ball, as a clip's are. Other joints keep
                 the model's limits and mobility.
             point: The effector (3,) in the tip's frame.
-            iterations: By default 32, 200, 32 and 16.
+            iterations: The most for one attempt; by default 32, 200, 32 and 16.
             damping: Of "dls" [m], for a chain 0.85 m long. It grows with the chain, and with the error.
             tolerance, relaxed: The errors of a success, and of `Status.RELAXED`, as for `jaxik.solve`.
             radius: The reach [m] from the first joint; by default the sum of the lengths.
+            restarts: How many other starts may be tried for a goal that is within reach and is missed from `q`. They
+                are the same at every call. By default there are none, since a restart can change the pose at a leap.
         """
         if method not in METHODS:
             raise unknown("method", method, METHODS)
+        if restarts is not None and not is_traced(restarts):
+            count = np.asarray(as_array(restarts, (), "restarts"))
+            if not (np.isfinite(count) & (count >= 0) & (count == np.floor(count))).all():
+                raise JaxikError(f"restarts must be a whole number, zero or more, not {restarts!r}")
         tree = model.topology
         first = model.topology.index(root)
         last = model.topology.index(tip)
@@ -100,7 +126,7 @@ class BoneChain:
             message = f'a chain does not keep the range of tendon "{pulling[0]}"; jaxik.solve does'
             warnings.warn(message, JaxikWarning, stacklevel=2)
         iterations = METHODS[method][1] if iterations is None else iterations
-        return BoneChain(model, own, method, point, iterations, damping, tolerance, relaxed, radius)
+        return BoneChain(model, own, method, point, iterations, damping, tolerance, relaxed, radius, restarts)
 
     def solve(self, q: ArrayLike, goal: Goal | Pose | ArrayLike, *, alpha: ArrayLike | None = None) -> Solution:
         """The best pose for `goal` within the limits, from `q` (..., nq): the animation, or the last frame's answer.
@@ -154,7 +180,8 @@ def _reachable(chain: BoneChain, q: Array, goal: Goal) -> Array:
 def _solve(chain: BoneChain, q: Array, goal: Goal, alpha: Array | None) -> Solution:
     start, offsets, goal, valid = _posed(chain, goal, q)
     bare = replace(chain, model=None, point=None)
-    best, errors, failure, count = lanes.apply(_iterate, bare, (start, offsets, goal, chain.point), tangent=_tangent)
+    inputs = start, offsets, goal, chain.point
+    best, errors, failure, steps, attempts = lanes.apply(_iterate, bare, inputs, tangent=_tangent)
     solved = linkage.from_chain(chain.model, chain._own, q, best)
     return goals.solution(
         chain.model,
@@ -166,43 +193,96 @@ def _solve(chain: BoneChain, q: Array, goal: Goal, alpha: Array | None) -> Solut
         tolerance=chain.tolerance,
         relaxed=chain.relaxed,
         alpha=alpha,
-        iterations=count,
+        iterations=steps,
+        attempts=attempts,
     )
 
 
-def _iterate(chain: BoneChain, inputs: tuple[Array, Array | None, Goal, Array]) -> tuple[Array, Array, Array, Array]:
-    """The best configuration of the chain's own joints, its errors (2,), why it failed if so, and the iterations."""
+def _iterate(chain: BoneChain, inputs: _Inputs) -> tuple[Array, Array, Array, Array, Array]:
+    """The best configuration of the chain's own joints, its errors (2,), why it failed if so, and the effort spent."""
     start, offsets, goal, point = inputs
     own = linkage.with_offsets(chain._own, offsets)
     length, within = _shell(replace(chain, point=point), own, start, goal)
     aim = Aim(own, point, goal, length, chain.damping)
-
-    def measured(q: Array) -> tuple[Array, Array, Array]:
-        errors = goal._errors(aim.tip(aim.chain(q)))
-        return q, rotations.norm(jnp.stack(errors)), rotations.norm(aim.weighted(*errors))
-
-    def stalled(q: Array) -> Array:
-        error, jacobian = aim.linearised(q)
-        return rotations.norm(lanes.dot(error, jacobian)) < 1e-3 * length * rotations.norm(error)
-
-    def unmet(best: tuple[Array, Array, Array]) -> Array:
-        return (best[1] > goals.bounds(chain.tolerance) / 2).any()
-
-    def step(state: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
-        count, q, best = state
-        new = measured(METHODS[chain.method][0](aim, q))
-        return count + 1, new[0], choose(new[2] < best[2], new, best)
-
-    best = measured(aim.clipped(start))
-    q = jnp.where(within & stalled(best[0]), nudged(aim, best[0]), best[0])
-    count, _, best = jax.lax.while_loop(
-        lambda s: unmet(s[2]) & (s[0] < chain.iterations), step, (jnp.int32(0), q, best)
-    )
-    failure = jnp.where(stalled(best[0]), int(Status.SINGULAR), int(Status.NOT_CONVERGED))
-    return best[0], best[1], jnp.where(within, failure, int(Status.OUT_OF_REACH)), count
+    start = aim.clipped(start)
+    if chain.restarts is None:
+        best, steps = _attempt(chain, aim, start, within)
+        attempts = jnp.int32(1)
+    else:
+        best, steps, attempts = _with_restarts(chain, aim, start, within, chain.restarts)
+    failure = jnp.where(_stationary(aim, best.q), int(Status.SINGULAR), int(Status.NOT_CONVERGED))
+    return best.q, best.errors, jnp.where(within, failure, int(Status.OUT_OF_REACH)), steps, attempts
 
 
-def _tangent(args: Any, result: Any, changes: Any) -> Any:
+def _measured(aim: Aim, q: Array) -> _Iterate:
+    errors = aim.goal._errors(aim.tip(aim.chain(q)))
+    return _Iterate(q, rotations.norm(jnp.stack(errors)), rotations.norm(aim.weighted(*errors)))
+
+
+def _stationary(aim: Aim, q: Array) -> Array:
+    """Whether the gradient vanishes, `|J^T e| < tiny length |e|`, as for a straight chain with its goal on its line."""
+    error, jacobian = aim.linearised(q)
+    return rotations.norm(lanes.dot(error, jacobian)) < _STATIONARY * aim.length * rotations.norm(error)
+
+
+def _attempt(chain: BoneChain, aim: Aim, start: Array, within: Array) -> tuple[_Iterate, Array]:
+    """The best iterate from `start`, and the number of steps. It aims for half the tolerance."""
+
+    def going(state: tuple[Array, Array, _Iterate]) -> Array:
+        steps, _, best = state
+        return (best.errors > goals.bounds(chain.tolerance) / 2).any() & (steps < chain.iterations)
+
+    def step(state: tuple[Array, Array, _Iterate]) -> tuple[Array, Array, _Iterate]:
+        steps, q, best = state
+        new = _measured(aim, METHODS[chain.method][0](aim, q))
+        return steps + 1, new.q, choose(new.merit < best.merit, new, best)
+
+    best = _measured(aim, start)
+    q = jnp.where(within & _stationary(aim, start), nudged(aim, start), start)
+    steps, _, best = jax.lax.while_loop(going, step, (jnp.int32(0), q, best))
+    return best, steps
+
+
+def _with_restarts(
+    chain: BoneChain, aim: Aim, start: Array, within: Array, restarts: Array
+) -> tuple[_Iterate, Array, Array]:
+    """The first attempt that meets the tolerance, or else the best; and the numbers of steps and of attempts."""
+
+    def missed(iterate: _Iterate) -> Array:
+        return (iterate.errors > goals.bounds(chain.tolerance)).any()
+
+    def going(state: tuple[_Iterate, Array, Array]) -> Array:
+        best, _, attempts = state
+        return (attempts == 0) | (within & missed(best) & (attempts <= restarts))
+
+    def attempt(state: tuple[_Iterate, Array, Array]) -> tuple[_Iterate, Array, Array]:
+        best, steps, number = state
+        new, taken = _attempt(chain, aim, jnp.where(number == 0, start, _restart(aim, start, number)), within)
+        better = (number == 0) | (new.merit < _CLEARLY_BETTER * best.merit) | (~missed(new) & jnp.isfinite(new.merit))
+        return choose(better, new, best), steps + taken, number + 1
+
+    return jax.lax.while_loop(going, attempt, (_measured(aim, start), jnp.int32(0), jnp.int32(0)))
+
+
+def _restart(aim: Aim, start: Array, number: Array) -> Array:
+    """The start of attempt `number`: `start + spread (drawn - start)`, for a pose drawn evenly within the limits.
+
+    The spread grows with the number, so that poses near the animation are tried first. A coordinate whose column of the
+    Jacobian is zero stays, such as a wrist when only its place is asked for, or a joint without mobility.
+    """
+    model = aim.model
+    tree = model.topology
+    box = space.sampling_box(model, *space.bounds(model, start.dtype), start, aim.length / 2)
+    drawn = space.from_unit_cube(tree, *box, random.low_discrepancy(0, number, tree.nv, start.dtype))
+    _, jacobian = aim.linearised(drawn)
+    moves = rotations.norm(jacobian.T) > _NO_EFFECT * aim.length * model.mobility
+    spread = jnp.minimum(_SPREAD * number.astype(start.dtype), 1)
+    return aim.clipped(space.integrate(tree, start, spread * moves * space.difference(tree, start, drawn)))
+
+
+def _tangent(
+    args: tuple[BoneChain, _Inputs], result: tuple[Array, ...], changes: tuple[BoneChain, _Inputs]
+) -> tuple[Array, ...]:
     """The derivative of `_iterate` through its matrix, since a loop of unknown length runs only forwards."""
     leaves, structure = jax.tree.flatten(args[1])
     matrices = jax.jacfwd(lambda leaves: _iterate(args[0], jax.tree.unflatten(structure, leaves))[:2])(leaves)

@@ -141,6 +141,7 @@ def solution(
     relaxed: Tolerance | None = None,
     alpha: Array | None,
     iterations: Array | int = 1,
+    attempts: Array | int = 1,
 ) -> Solution:
     """The solution at `q`, with `errors` (2,), whose status is `failure` unless those are within a tolerance."""
     within = errors <= bounds(tolerance)
@@ -151,7 +152,7 @@ def solution(
     q = jnp.where(valid, q if alpha is None else spaces.layered(model, start, q, alpha), start)
     status = jnp.where(valid, status, int(Status.INVALID))
     errors = jnp.where(valid, errors, np.nan)
-    return Solution(q, status.astype(jnp.int32), errors[None], jnp.int32(iterations), jnp.int32(1))
+    return Solution(q, status.astype(jnp.int32), errors[None], jnp.int32(iterations), jnp.int32(attempts))
 
 
 def warning(solution: Solution, error: Array | float = 0.02) -> Array:
