@@ -92,6 +92,31 @@ def test_a_crowd_on_moving_ground_with_turns_falls_and_bad_input(walk):
     assert (np.diff(info.phase[:, 1], axis=0) < 0).sum() == (np.diff(walk.contacts[:150].astype(int), axis=0) > 0).sum()
 
 
+@pytest.mark.parametrize("whole", [True, False], ids=["plant", "step"])
+@pytest.mark.slow
+def test_gradients_match_finite_differences(x64, whole):
+    """By the ground's slopes and height, the weight, the scale and a setting, over a stride with swings and stances."""
+    clip = character.walk(seconds=1.2, rate=30)
+    feet, weights = Feet.of(clip), np.random.default_rng(0).normal(size=clip.q.shape)
+
+    def loss(x):
+        ahead, aside, height, alpha, scale, clearance = x
+        terrain = Terrain.plane([-ahead, -aside, 1], [0, 0, height])
+        tuned = feet.with_settings(FootSettings(clearance=clearance))
+
+        def step(state, key):
+            return tuned.step(state, key[0], terrain, 1 / 30, time=key[1], alpha=alpha, scale=scale)[:2]
+
+        if whole:
+            return (tuned.plant(terrain, alpha=alpha, scale=scale)[0] * weights).sum()
+        return (jax.lax.scan(step, tuned.init(), (clip.q, clip.times))[1] * weights).sum()
+
+    x, slopes = np.array([0.2, -0.1, 0.03, 0.8, 1.1, 0.04]), jax.jit(jax.value_and_grad(loss))
+    differences = [(slopes(x + step)[0] - slopes(x - step)[0]) / 2e-6 for step in 1e-6 * np.eye(len(x))]
+    assert np.abs(differences).min() > 1e-3
+    np.testing.assert_allclose(slopes(x)[1], differences, rtol=1e-5)
+
+
 def test_the_command_walks_a_fox_up_a_slope(shared, tmp_path, capsys):
     source, result = shared / "motion" / "Fox.glb", tmp_path / "fox.glb"
     arguments = ["feet", str(source), "--animation", "Walk", "--seconds", "3", "--terrain", "slope", "-o", str(result)]
