@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -128,3 +132,42 @@ def test_pinocchio_reads_the_result_from_urdf(tmp_path):
 def test_bad_input(change, message):
     with pytest.raises(jk.JaxikError, match=message):
         jk.calibrate(UR5, **{"q": np.zeros((100, 6)), "frame": TOOL, "measured": np.zeros((100, 3)), **change})
+
+
+def test_the_default_device_needs_no_float64():
+    """A second CPU device plays the TPU: it is the default, it holds the inputs, and it compiles nothing in float64."""
+    script = """
+import jax, numpy as np, pytest, jaxik as jk
+from jax._src import compiler
+
+tpu, compiled = jax.devices()[1], compiler.compile_or_get_cached
+jax.config.update("jax_default_device", tpu)
+
+def refusing(backend, module, devices, *rest):
+    if tpu in devices and "f64>" in str(module):
+        raise TypeError("no float64 here")
+    return compiled(backend, module, devices, *rest)
+
+compiler.compile_or_get_cached = refusing
+drawn, built = (jk.Model.from_dh(a=[0.4, 0.3], alpha=0, d=0, theta=[0, zero]) for zero in (0, 0.01))
+q = jk.sample(drawn, 0, 20)
+with pytest.raises(TypeError, match="no float64 here"), jax.enable_x64():
+    jk.fk(built, np.float64(q), "tool")
+model, q, measured = jax.device_put((drawn.with_geometry(drawn.geometry), q, jk.fk(built, q, "tool")), tpu)
+result = jk.calibrate(model, q, "tool", measured, fit="offsets")
+assert result.changes["joint2.offset"] == pytest.approx(0.01, abs=1e-6)
+assert jk.fk(result.model, q, "tool").pos.devices() == {tpu}
+"""
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+def test_a_process_without_the_cpu_is_told_the_cure(monkeypatch):
+    def absent(backend):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    q, measured, _ = experiment(0)
+    monkeypatch.setattr(jax, "local_devices", absent)
+    with pytest.raises(jk.JaxikError, match="JAX_PLATFORMS"):
+        jk.calibrate(UR5, q, TOOL, measured)

@@ -1,6 +1,7 @@
 """`calibrate`: measurements in, a better model out."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +37,7 @@ def calibrate(
 ) -> Calibration:
     """Fit the model's geometry so that `fk(model, q, frame)` matches what was `measured`.
 
-    It works in float64 whatever JAX's setting, and cannot be traced.
+    It works in float64 on the CPU, whatever JAX's settings, and cannot be traced.
 
     Args:
         q: The joint readings (..., nq).
@@ -70,7 +71,7 @@ def calibrate(
     placing = np.array([parameter.group in ("base", "tool") for parameter in chosen])
     known_noise = None if noise is None else _pair(noise, "noise")[:kinds]
 
-    with jax.enable_x64(), progress.bar(label="calibrating") as bar:
+    with jax.enable_x64(), jax.default_device(_cpu()), progress.bar(label="calibrating") as bar:
         problem = (rebuilt(model, model.links), names, chosen, q, pos, quat)
         zero = np.zeros(len(chosen))
         present = np.isfinite(_errors(*problem, zero)).all((-2, -1)) & np.isfinite(q).all(-1, keepdims=True)
@@ -118,6 +119,16 @@ def calibrate(
         rms_before=_padded(np.sqrt((before[trusted] ** 2).mean(0))),
         converged=best.converged,
     )
+
+
+def _cpu() -> Any:
+    """The device that has float64 on every machine. A TPU has none."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError as error:
+        raise JaxikError(
+            'calibrate needs float64, and so the CPU; add "cpu" to JAX_PLATFORMS, as in "tpu,cpu"'
+        ) from error
 
 
 def _checked(
