@@ -38,6 +38,7 @@ nav:
   - Start:
       - index.md
       - notebooks.md
+      - accelerators.md
       - coming-from.md
       - conventions.md
   - Guides:

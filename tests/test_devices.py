@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxik as jk
-from jaxik import character, collision, trajectory
+from jaxik import character, collision, lanes, trajectory
 
 ARM = jk.Model.from_dh([0, 0.4, 0.3], [np.pi / 2, 0, 0], [0.2, 0, 0], lower=-2.5, upper=2.5, max_velocity=2)
 SET_UP = """
@@ -139,7 +139,19 @@ def animating():
 @pytest.mark.slow
 def test_lowers_for_accelerators_in_full_precision(part):
     function = jax.jit(part() if part in (planning, animating) else part)
-    text = jax.export.export(function, platforms=["cuda", "tpu"])(np.zeros((4, 3), np.float32)).mlir_module()
+    text = exported(function)
     assert not re.search(r"custom_call @(jaxik|\w*callback)", text)
-    products = [line for line in text.splitlines() if "stablehlo.dot" in line and "xf32" in line]
-    assert all("HIGHEST" in line for line in products)
+    assert not imprecise_products(text)
+
+
+def exported(function):
+    return jax.export.export(function, platforms=["cuda", "tpu"])(np.zeros((4, 3), np.float32)).mlir_module()
+
+
+def imprecise_products(text):
+    return [line for line in text.splitlines() if "stablehlo.dot" in line and "xf32" in line and "HIGHEST" not in line]
+
+
+def test_a_product_of_default_precision_would_be_noticed():
+    assert len(imprecise_products(exported(jax.jit(lambda q: q @ q.T)))) == 1
+    assert not imprecise_products(exported(jax.jit(lambda q: lanes.dot(q, q.T))))

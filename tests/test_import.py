@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import jax
 import pytest
 
 import jaxik as jk
@@ -65,3 +66,12 @@ def test_a_folder_that_cannot_be_made_is_explained(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(jk.FileError, match="name another folder"):
         jk.keep_compiled(tmp_path / "file" / "cache")
+
+
+def test_a_cache_in_a_bucket_is_left_as_it_is(monkeypatch, tmp_path):
+    """Nothing is compiled meanwhile, so the address is never opened."""
+    monkeypatch.chdir(tmp_path)
+    settings = {}
+    monkeypatch.setattr(jax.config, "update", settings.__setitem__)
+    assert jk.keep_compiled("gs://bucket/cache") == settings["jax_compilation_cache_dir"] == "gs://bucket/cache"
+    assert not list(tmp_path.iterdir())

@@ -18,8 +18,11 @@ from jax import lax
 import jaxik as jk
 from jaxik import lanes
 from jaxik._core import compiled
-from jaxik.lanes import mapping, primitive
-from jaxik.lanes.native import calling, compiler
+from jaxik.lanes import choice, inspection, mapping, primitive
+from jaxik.lanes.backends.cpu import calling, kernel
+from jaxik.lanes.backends.interface import Role
+from jaxik.lanes.backends.llvm import compiler
+from jaxik.lanes.backends.llvm.phases import Phases
 from jaxik.lanes.program import Program
 
 TABLE = np.linspace(0, 1, 40).reshape(20, 2) ** 2
@@ -43,7 +46,7 @@ def elementary(x, y):
 def integers(x, y):
     a, b = (100 * x).astype(jnp.int32), (3 * y).astype(jnp.int32)
     hashed = a.astype(jnp.uint32) * jnp.uint32(2654435761)
-    return a // b, a % b, a << b, a >> b, hashed >> 7 ^ hashed, abs(a), (a > b) ^ (x > 0), a.astype(jnp.int8), ~b
+    return a // b, a % b, a << b, a >> b, hashed >> 7 ^ hashed, abs(a), (a > b) ^ (x > 0), ~b
 
 
 def structure(x, y):
@@ -88,28 +91,58 @@ def assert_same(actual, expected, tolerance=2e-5):
         np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("backend", ["native", "lanes"])
+def on(platform, function, *args, rank=1):
+    """`function` over a batch, by a platform's fused kernel."""
+    return inspection.emulated(lambda *args: lanes.apply(function, *args, rank=rank, backend="native"), platform)(*args)
+
+
 @pytest.mark.parametrize("function", [elementary, integers, structure, indexing, control, linear])
-def test_agrees_with_vmap(function, backend):
+def test_agrees_with_vmap(function):
     x, y = inputs(37)
-    assert_same(lanes.apply(function, x, y, rank=1, backend=backend), jax.jit(jax.vmap(function))(x, y))
+    expected = jax.jit(jax.vmap(function))(x, y)
+    assert_same(lanes.apply(function, x, y, rank=1, backend="lanes"), expected)
+    assert_same(on("cpu", function, x, y), expected)
+    assert_same(on("cuda", function, x, y), on("cpu", function, x, y), 0)
+    assert_same(on("tpu", function, x, y), expected)
+
+
+def test_bytes_wrap_or_are_refused_where_a_platform_has_none():
+    def function(x):
+        return (100 * x).astype(jnp.int32).astype(jnp.int8)
+
+    x, _ = inputs(37)
+    for platform in "cpu", "cuda":
+        assert_same(on(platform, function, x), function(jnp.asarray(x)))
+    with pytest.raises(jk.JaxikError, match="computes in int8"):
+        on("tpu", function, x)
+
+
+@pytest.mark.parametrize("count", [0, 1, 257, 1031])
+def test_every_size_of_batch_on_every_platform(count):
+    """The last two are larger than the emulated grid, and the last than a TPU's tile."""
+    x, y = inputs(count)
+    expected = on("cpu", control, x, y)
+    assert_same(on("cuda", control, x, y), expected, 0)
+    assert_same(on("tpu", control, x, y), expected, 1e-4)  # it rounds each product, here in a sum of 200
 
 
 @pytest.mark.parametrize("function", [elementary, indexing, control])
 def test_float64_with_a_shared_operand(function, x64):
     x, y = inputs(21, np.float64)
     expected = jax.jit(jax.vmap(function, (0, None)))(x, y[0])
-    assert_same(lanes.apply(function, x, y[0], rank=1, backend="native"), expected, 1e-13)
+    for platform in "cpu", "cuda":
+        assert_same(on(platform, function, x, y[0]), expected, 1e-13)
 
 
-def test_values_that_are_not_finite():
+@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
+def test_values_that_are_not_finite(platform):
     special = np.array([np.nan, np.inf, -np.inf, 0.0, 1.5, -2.0], np.float32)
 
     def function(x, y):
         return jnp.maximum(x, y), jnp.minimum(x, 1.0), jnp.arctan2(x, y), jnp.sin(x), jnp.isfinite(x), x.astype(int)
 
     x, y = np.broadcast_arrays(special[:, None], special)
-    assert_same(lanes.apply(function, x, y, rank=0, backend="native"), jax.jit(function)(x, y))
+    assert_same(on(platform, function, x, y, rank=0), jax.jit(function)(x, y))
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -132,13 +165,17 @@ def test_random_programs(seed):
         return values[-12:]
 
     x, y = inputs(50, seed=seed)
-    assert_same(lanes.apply(function, x, y, rank=1, backend="native"), jax.jit(jax.vmap(function))(x, y), 1e-4)
+    ours = on("cpu", function, x, y)
+    assert_same(ours, jax.jit(jax.vmap(function))(x, y), 1e-4)
+    assert_same(on("cuda", function, x, y), ours, 0)
+    if seed < 3:
+        assert_same(on("tpu", function, x, y), ours, 1e-4)
 
 
 def test_any_batch_size_and_any_thread_gives_the_same_bits():
     x, y = inputs(3001)
     whole = lanes.apply(control, x, y, rank=1)
-    kernels = len(compiler._registered)
+    kernels = len(calling._registered)
 
     def matches(count):
         part = lanes.apply(control, x[:count], y[:count], rank=1)
@@ -146,7 +183,7 @@ def test_any_batch_size_and_any_thread_gives_the_same_bits():
 
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
         assert all(pool.map(matches, [0, 1, 7, 9, 3001] * 10))
-    assert len(compiler._registered) == kernels
+    assert len(calling._registered) == kernels
     assert_same(lanes.apply(control, x[5], y[5], rank=1), jax.tree.map(lambda leaf: leaf[5], whole), 0)
 
 
@@ -168,7 +205,7 @@ def test_vector_widths(width, monkeypatch):
 )
 def test_compiles_for_other_processors(target, machine):
     program = Program(jax.make_jaxpr(lambda x, y: (control(x, y), integers(x, y)))(*inputs(1)[:, 0]), "both")
-    code = compiler.object_code(calling.kernel(program, (True, True), target.bits).text, target)
+    code = compiler.compiled(kernel.module_text(Phases(program, (Role.OWN, Role.OWN)), target.bits), target)
     assert code[:4] == b"\x7fELF" and code[18] == machine
 
 
@@ -272,7 +309,8 @@ def test_programs_that_are_no_longer_used_are_let_go(monkeypatch):
 def test_past_the_memory_for_kernels_new_programs_run_under_vmap(monkeypatch):
     x, y = inputs(3)
     known = lanes.apply(smooth, x, y, rank=1)
-    monkeypatch.setattr(compiler, "_MOST_BYTES", 0)
+    monkeypatch.setattr(calling, "_MOST_BYTES", 0)
+    monkeypatch.setattr(choice, "_warned", set())
     assert_same(lanes.apply(smooth, x[:2], y[:2], rank=1, backend="native"), known[:2], 0)
     with pytest.warns(jk.JaxikWarning, match="run under vmap"):
         assert_same(lanes.apply(lambda x: 1.2345 * x, x, rank=1), 1.2345 * x)

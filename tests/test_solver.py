@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import jaxik as jk
-from jaxik.lanes.native import compiler
+from jaxik.lanes.backends.cpu import calling
 from judges.trees import KINDS, random_tree
 
 PANDA, TOOL = jk.robots.panda(), "panda_hand_tcp"
@@ -62,9 +62,9 @@ def test_data_compiles_nothing(caplog):
     goal = goals(300)
     run(1.0, 9)
     assert not compiles(2.0, 9)
-    kernels = len(compiler._registered)
+    kernels = len(calling._registered)
     run(2.0, 100)
-    assert len(compiler._registered) == kernels
+    assert len(calling._registered) == kernels
     assert compiles(2.0, 11)  # the control: XLA does compile for a new batch size, and the log shows it
 
 

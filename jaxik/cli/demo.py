@@ -50,6 +50,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _tool(q: np.ndarray) -> Pose:
-    """The tool's poses, in float64."""
-    with jax.enable_x64():
+    """The tool's poses, in float64, and so on the CPU: a TPU has no such type."""
+    with jax.enable_x64(), jax.default_device(jax.local_devices(backend="cpu")[0]):
         return jax.device_get(fk(robots.panda(), q, TOOL))

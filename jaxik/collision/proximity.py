@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
+from jaxik import lanes
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
@@ -41,12 +42,11 @@ def part_poses(model: Model, q: Array, body: Body) -> Pose:
     return Chain(model, q, frames).pose(frames)
 
 
-def search(body: Body, scene: Scene, poses: Pose, cutoff: Array, backend: str = "auto") -> Nearest:
+def search(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> Nearest:
     """The nearest shapes (checks,) that are closer than `cutoff`. Input that is not finite gives distances of NaN."""
     body, scene, poses, cutoff = jax.lax.stop_gradient((body, scene, poses, jnp.asarray(cutoff, poses.pos.dtype)))
-    # Only native code can skip work. XLA computes both sides of a branch, and compiles a few wide operations faster.
-    native = backend == "native" or (backend == "auto" and jax.default_backend() == "cpu")
-    found, checksum = (_search_near if native else _search_all)(body, scene, poses, cutoff)
+    # Only a kernel can skip work. XLA computes both sides of a branch, and compiles a few wide operations faster.
+    found, checksum = lanes.by_backend(_search_near, _search_all, body, scene, poses, cutoff)
     checksum += poses.pos.sum() + poses.quat.sum() + jnp.minimum(cutoff, 0)
     checksum += sum(grid.slope + grid.pose.pos.sum() + grid.pose.quat.sum() for grid in scene._grids)
     return found._replace(distance=jnp.where(jnp.isfinite(checksum), found.distance, jnp.nan))

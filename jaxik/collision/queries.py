@@ -106,7 +106,7 @@ def closest(body: Body, found: Nearest) -> Contact:
 def nearest(model: Model, q: Array, body: Body, scene: Scene, cutoff: Array, backend: str = "auto") -> Nearest:
     """`proximity.search` over a batch: the distances without derivatives, for less work."""
     arguments = jax.lax.stop_gradient((model, q, body, scene, jnp.asarray(cutoff)[..., None]))
-    return over_batch(_search, *arguments, static=(backend,), backend=backend)
+    return over_batch(_search, *arguments, backend=backend)
 
 
 def require_body(body: Body) -> Body:
@@ -125,8 +125,8 @@ def _distances(backend: str, model: Model, q: Array, body: Body, scene: Scene, c
     return over_batch(_measure, model, q, body, scene, found, backend=backend)
 
 
-def _search(backend: str, model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Nearest:
-    return proximity.search(body, scene, proximity.part_poses(model, q, body), cutoff[0], backend)
+def _search(model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Nearest:
+    return proximity.search(body, scene, proximity.part_poses(model, q, body), cutoff[0])
 
 
 def _measure(model: Model, q: Array, body: Body, scene: Scene, found: Nearest) -> Array:

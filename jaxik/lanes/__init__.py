@@ -1,14 +1,31 @@
 """Fast batching: write a function for one problem, and run it at the speed of a hand-written kernel.
 
-`apply` traces the function, flattens it to scalar operations, and runs those with one problem to a vector lane: as
-LLVM code on a CPU ("native"), or as XLA operations on an accelerator ("lanes"). Its meaning is always that of
-`jax.vmap`, which is also the fallback. Nothing here knows about kinematics.
+`apply` traces the function, flattens it to scalar operations, and runs those with one problem to a lane, as one fused
+kernel for the CPU, CUDA or a TPU. Its meaning is always that of `jax.vmap`, which is also the fallback. Nothing here
+knows about kinematics.
 """
 
+from jaxik.lanes import lowering as lowering  # registers the primitive's rules
 from jaxik.lanes.adjoint import linear_map
+from jaxik.lanes.choice import BACKENDS
+from jaxik.lanes.dealing import Deal, Lanes
 from jaxik.lanes.dependence import dependence
 from jaxik.lanes.linalg import dot, solve_positive, svd
-from jaxik.lanes.mapping import Batch, apply
+from jaxik.lanes.mapping import apply
+from jaxik.lanes.variants import by_backend
 from jaxik.lanes.wrappers import batched, kernel
 
-__all__ = ["Batch", "apply", "batched", "dependence", "dot", "kernel", "linear_map", "solve_positive", "svd"]
+__all__ = [
+    "BACKENDS",
+    "Deal",
+    "Lanes",
+    "apply",
+    "batched",
+    "by_backend",
+    "dependence",
+    "dot",
+    "kernel",
+    "linear_map",
+    "solve_positive",
+    "svd",
+]

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
@@ -198,6 +199,10 @@ def _linear_map(graph: Graph, out: Any, *args: Value, forward: Any, backward: An
     return evaluate(graph, forward, *args[: len(forward.in_avals)])
 
 
+def _variants(graph: Graph, out: Any, *args: Value, kernel: Any, otherwise: Callable[..., Any]) -> list[Value]:
+    return evaluate(graph, kernel if graph.fused else jax.make_jaxpr(otherwise)(*kernel.in_avals), *args)
+
+
 def _call(graph: Graph, out: Any, *args: Value, **params: Any) -> list[Value]:
     return evaluate(graph, params.get("jaxpr") or params["call_jaxpr"], *args)
 
@@ -215,4 +220,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "solve_positive": linalg.flatten_solve,
     "lanes": _lanes,
     "linear_map": _linear_map,
+    "variants": _variants,
 }

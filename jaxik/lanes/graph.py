@@ -23,6 +23,10 @@ class Unsupported(Exception):
     """A program that this back end cannot run. The message says why."""
 
 
+class Unavailable(Unsupported):
+    """A back end that can run no new program in this process."""
+
+
 class Node:
     """One scalar. Beside the elementwise operations, `op` may be:
 
@@ -41,6 +45,11 @@ class Node:
         self.args = args
         self.value = value
         self.region = region
+
+    @property
+    def key(self) -> Any:
+        """What names the place of its value: a region's result is its last state."""
+        return self.value if self.op in ("state", "result") else self
 
 
 class Region:
@@ -63,6 +72,8 @@ class Region:
 
 class Graph:
     """Builds nodes. Each arithmetic method returns an existing node where it can."""
+
+    fused = False  # whether it will run as one kernel, in which a branch skips work
 
     def __init__(self) -> None:
         self.root = self.region = Region(None, repeats=False)

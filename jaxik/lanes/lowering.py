@@ -1,50 +1,44 @@
-"""Choosing a back end. It happens when JAX lowers a call, so that a GPU never pays for LLVM."""
+"""Lowering the primitive: operands as rows, a back end's runner, and results in their shapes again."""
 
 import functools
-import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.interpreters import mlir
 
 from jaxik._core.errors import JaxikError
 from jaxik._core.typing import Array
-from jaxik.lanes.flatten import flatten
-from jaxik.lanes.graph import Graph, Unsupported
+from jaxik.lanes import choice
+from jaxik.lanes.backends.interface import Backend, Role, Roles
+from jaxik.lanes.dealing import Lanes
 from jaxik.lanes.primitive import batch_shapes, lanes_p
 from jaxik.lanes.program import Program, merge, select
-from jaxik.lanes.replay import replay
-from jaxik.lanes.schedule import Schedule
 
-BACKENDS = ("auto", "native", "lanes", "vmap")
-_REPLAYED = 4000  # beyond this many operations, XLA takes longer to compile a replay than it saves
-_log = logging.getLogger("jaxik")
+_MOST_PROBLEMS = 2**31 - 2**20  # they are numbered in 32 bits, with room for spare lanes
+_COPIED_BYTES = 2**25  # that spare lanes may take, where each needs a copy of its problem's operands
 
-# Takes operands (count, size), or (size,) where shared, and the count; gives the results that are not empty.
-Runner = Callable[[Sequence[Array], int], Sequence[Array]]
+Run = Callable[[Sequence[Array]], Sequence[Array]]
 
 
-def _lower(context: Any, *args: Any, program: Program, backend: str, cpu: bool) -> Any:
+def _lower(context: Any, *args: Any, program: Program, backend: str, platform: str) -> Any:
     shapes = batch_shapes(program, context.avals_in)
-    batch = np.broadcast_shapes(*shapes)
-    mapped = tuple(map(bool, shapes))
-    filled = [aval.size > 0 for aval in context.avals_out]
+    batch = jax.lax.broadcast_shapes((), *shapes)
+    count = math.prod(batch)
+    roles = tuple(Role.OWN if shape else Role.SHARED for shape in shapes)
+    filled = [aval.size != 0 for aval in context.avals_out]
     exported = context.module_context.lowering_parameters.for_export
-    runner = _choose(program, mapped, backend, cpu, exported) if any(filled) else lambda operands, count: []
+    runner = _runner(program, roles, choice.Request(backend, platform, exported, count)) if any(filled) else None
 
     def run(*operands: Array) -> list[Array]:
-        count = math.prod(batch)
-        cores = program.jaxpr.in_avals
-        flat = [
-            jnp.broadcast_to(x, batch + core.shape).reshape(count, core.size) if own else x.reshape(core.size)
-            for x, core, own in zip(operands, cores, mapped, strict=True)
+        rows = [
+            jnp.broadcast_to(x, batch + core.shape).reshape(count, core.size) if shape else x.reshape(core.size)
+            for x, core, shape in zip(operands, program.jaxpr.in_avals, shapes, strict=True)
         ]
         empty = [jnp.zeros(aval.shape, aval.dtype) for aval in select(filled, context.avals_out, False)]
-        results = merge(filled, runner(flat, count), empty)
+        results = merge(filled, runner(rows) if runner else [], empty)
         return [x.reshape(aval.shape) for x, aval in zip(results, context.avals_out, strict=True)]
 
     # The program was traced for one device, so under shard_map it must not see which mesh axes its operands vary over.
@@ -52,57 +46,61 @@ def _lower(context: Any, *args: Any, program: Program, backend: str, cpu: bool) 
     return mlir.lower_fun(run, multiple_results=True)(context.replace(avals_in=plain), *args)
 
 
-def _choose(program: Program, mapped: tuple[bool, ...], backend: str, cpu: bool, exported: bool) -> Runner:
-    try:
-        if backend == "native" or (backend == "auto" and cpu):
-            if exported or not cpu:
-                raise Unsupported("it runs only on this process's own CPU")
-            from jaxik.lanes import native
+def _runner(program: Program, roles: Roles, request: choice.Request) -> Run:
+    count: Any = request.problems
+    if not isinstance(count, int):  # symbolic, in an export
+        if request.backend == "native":
+            raise JaxikError('a fused kernel needs the size of its batch; export with backend="auto"')
+        # Such a batch may be large, and its lanes cannot be counted out.
+        return choice.first_that_works(
+            program, request._replace(problems=_MOST_PROBLEMS), functools.partial(_plain, program, roles, count)
+        )
+    if count > _MOST_PROBLEMS:
+        raise JaxikError(f"{count:,} problems are too many for one call; solve them in chunks")
 
-            return native.runner(program, mapped)
-        if backend != "vmap":
-            runner = _replayed(program, _REPLAYED if backend == "auto" else math.inf)
-            return functools.partial(_together, program, mapped, "lanes", cpu, runner)
-    except Unsupported as reason:
-        if backend != "auto":
-            raise JaxikError(f'backend="{backend}" cannot run {program}: {reason}; use backend="auto"') from None
-        _log.info("%s runs under vmap: %s", program, reason)
-    return functools.partial(_together, program, mapped, "vmap", cpu, functools.partial(_vmapped, program, mapped))
+    def build(backend: Backend) -> Run:
+        deals = program.deal and backend.width is not None and max(count, backend.width) > 1
+        return (_dealt if deals else _plain)(program, roles, request.problems, backend)
 
-
-def _together(
-    program: Program,
-    mapped: tuple[bool, ...],
-    backend: str,
-    cpu: bool,
-    plain: Runner,
-    operands: Sequence[Array],
-    count: int,
-) -> Sequence[Array]:
-    """Run by the program's own schedule for a whole batch, if it has one."""
-    if program.together and (count > 1 or not cpu):
-        cores = program.jaxpr.in_avals
-        shaped = [x.reshape((count,) * own + core.shape) for x, core, own in zip(operands, cores, mapped, strict=True)]
-        if (results := program.together(shaped, mapped, count, backend, cpu)) is not None:
-            return [result for result in results if result.size]
-    return plain(operands, count)
+    return choice.first_that_works(program, request, build)
 
 
-def _replayed(program: Program, limit: float) -> Runner:
-    graph = Graph()
-    results = [result for result in flatten(graph, program.jaxpr) if result.size]
-    if (size := Schedule(node for result in results for node in result.flat).size) > limit:
-        raise Unsupported(f"its {size:,} scalar operations would take XLA too long to compile")
-    return functools.partial(replay, graph.root, results)
+def _plain(program: Program, roles: Roles, count: int, backend: Backend) -> Run:
+    """One lane to a problem."""
+    runner = backend.build(program, roles)
+    return lambda operands: runner(operands, count, None)
 
 
-def _vmapped(program: Program, mapped: tuple[bool, ...], operands: Sequence[Array], count: int) -> list[Array]:
-    def one(*flat: Array) -> list[Array]:
-        shaped = [x.reshape(core.shape) for x, core in zip(flat, program.jaxpr.in_avals, strict=True)]
-        return [result for result in program(*shaped) if result.size]
+def _dealt(program: Program, roles: Roles, count: int, backend: Backend) -> Run:
+    """Lanes dealt among the problems by the program's own rule."""
+    assert program.deal and backend.width
+    deal, dealt = program.deal
+    indexed = [Role.INDEXED if role is Role.OWN else role for role in roles]
+    roles = tuple(Role.OWN if i in dealt else role for i, role in enumerate(indexed))
+    runner = backend.build(program, roles)
+    copied = [aval for aval, role in zip(program.jaxpr.in_avals, roles, strict=True) if role is Role.INDEXED]
+    row_bytes = sum(aval.size * aval.dtype.itemsize for aval in copied) if backend.copies else 0
+    width = min(backend.width, _COPIED_BYTES // max(row_bytes, 1))
+    cores = program.jaxpr.out_avals
 
-    return jax.vmap(one, tuple(0 if own else None for own in mapped))(*operands) if any(mapped) else one(*operands)
+    def run(operands: Sequence[Array]) -> Sequence[Array]:
+        def on_lanes(items: Array, values: Sequence[Array]) -> list[Array]:
+            given = dict(zip(dealt, (x[:, None] for x in values), strict=True))
+            own = [given.get(i, x) for i, x in enumerate(operands)]
+            results = iter(runner(own, len(items), items if copied else None))
+            shapes = [(len(items), *core.shape) for core in cores]
+            return [
+                next(results).reshape(s) if c.size else jnp.zeros(s, c.dtype)
+                for c, s in zip(cores, shapes, strict=True)
+            ]
+
+        values = [jnp.broadcast_to(operands[i][..., 0], (count,)) for i in dealt]
+        results = deal(Lanes(count, max(width, 1), backend.refills, on_lanes, cores), values)
+        return [result for result in results if result.size]
+
+    return run
 
 
-mlir.register_lowering(lanes_p, functools.partial(_lower, cpu=False))
-mlir.register_lowering(lanes_p, functools.partial(_lower, cpu=True), platform="cpu")
+mlir.register_lowering(lanes_p, functools.partial(_lower, platform="other"))
+for _platform in choice.PLATFORMS:
+    mlir.register_lowering(lanes_p, functools.partial(_lower, platform=_platform), platform=_platform)

@@ -1,6 +1,5 @@
 """`apply`: a function of one problem, over pytrees with batch axes."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -14,31 +13,10 @@ from jaxik._core.batches import batch_shape, core_ranks
 from jaxik._core.compiled import count_program
 from jaxik._core.errors import unknown
 from jaxik._core.typing import Array
-from jaxik.lanes.lowering import BACKENDS
+from jaxik.lanes.choice import BACKENDS
+from jaxik.lanes.dealing import Deal, Lanes
 from jaxik.lanes.primitive import bind
 from jaxik.lanes.program import Program, merge, select, trace
-
-
-@dataclasses.dataclass(frozen=True)
-class Batch:
-    """The arguments of `count` problems. The leaves that are `mapped` have one batch axis, and the others none."""
-
-    args: tuple[Any, ...]
-    mapped: tuple[bool, ...]
-    count: int
-    backend: str
-    cpu: bool
-
-    def apply(self, function: Callable[..., Any], items: Array, extra: Array) -> Any:
-        """`function(args, extra)` for the problems numbered `items` (lanes,), each with its scalar of `extra`."""
-        leaves, structure = jax.tree.flatten(self.args)
-        chosen = [x[items] if own else x for x, own in zip(leaves, self.mapped, strict=True)]
-        ranks = [*(x.ndim - own for x, own in zip(leaves, self.mapped, strict=True)), 0]
-        return apply(_regrouped, *chosen, extra, rank=ranks, static=(function, structure), backend=self.backend)
-
-
-def _regrouped(function: Callable[..., Any], structure: Any, *leaves: Array) -> Any:
-    return function(structure.unflatten(leaves[:-1]), leaves[-1])
 
 
 def apply(
@@ -48,7 +26,7 @@ def apply(
     static: tuple[Hashable, ...] = (),
     backend: str = "auto",
     tangent: Callable[..., Any] | None = None,
-    together: Callable[[Batch], Any] | None = None,
+    deal: Deal | None = None,
 ) -> Any:
     """`function(*static, *args)` for every problem of a batch. The meaning is always that of `jax.vmap`.
 
@@ -60,8 +38,7 @@ def apply(
         tangent: The derivative, in place of autodiff: `tangent(*static, args, result, changes)` gives the change of
             `result`, in its structure, where `changes` has the structure of `args`. It must be linear in `changes`
             and close over no traced value. A leaf that does not change has NumPy zeros.
-        together: Another way to the same results, for back ends that cannot refill a lane when it finishes. It gets the
-            whole `Batch`, and returns the stacked results, or None to leave it to the back end.
+        deal: A rule by which a back end may let several lanes work on one problem.
     """
     if backend not in BACKENDS:
         raise unknown("backend", backend, BACKENDS)
@@ -74,7 +51,7 @@ def apply(
     key = (
         function,
         tangent,
-        together,
+        deal,
         static,
         structure,
         cores,
@@ -98,7 +75,7 @@ def _slot(key: Hashable) -> list[Any]:
 
 
 def _program(
-    function: Any, tangent: Any, together: Any, static: Any, structure: Any, cores: Any
+    function: Any, tangent: Any, deal: Any, static: Any, structure: Any, cores: Any
 ) -> tuple[Program, list[Array], Any]:
     jaxpr, constants, outputs = trace(lambda *leaves: function(*static, *structure.unflatten(leaves)), cores)
 
@@ -111,12 +88,13 @@ def _program(
         moved = tangent(*static, structure.unflatten(operands), outputs.unflatten(results), filled)
         return select(program.floating, outputs.flatten_up_to(moved))
 
-    def flat_together(operands: Sequence[Array], mapped: Sequence[bool], count: int, backend: str, cpu: bool) -> Any:
-        results = together(Batch(structure.unflatten(operands), tuple(mapped), count, backend, cpu))
-        return None if results is None else jax.tree.leaves(results)
+    def flat_rule(lanes: Lanes, values: Sequence[Array]) -> list[Array]:
+        shaped = lanes._replace(
+            run=lambda *dealt: outputs.unflatten(lanes.run(*dealt)), results=outputs.unflatten(lanes.results)
+        )
+        return jax.tree.leaves(deal.rule(shaped, *values))
 
     name = getattr(function, "__name__", "function").lstrip("_")
-    program = Program(
-        jaxpr, name, flat_tangent if tangent else None, flat_together if together and not constants else None
-    )
+    flat_deal = (flat_rule, range(len(cores) - deal.dealt, len(cores))) if deal else None
+    program = Program(jaxpr, name, flat_tangent if tangent else None, flat_deal)
     return program, constants, outputs

@@ -49,7 +49,7 @@ def _varying(x: Array) -> frozenset[Any]:
 
 @lanes_p.def_abstract_eval
 def _abstract(*operands: Any, program: Program, backend: str) -> list[Any]:
-    batch = np.broadcast_shapes(*batch_shapes(program, operands))
+    batch = jax.lax.broadcast_shapes((), *batch_shapes(program, operands))
     like = operands[0].update(shape=(), sharding=operands[0].sharding.update(spec=jax.P()), weak_type=False)
     return [like.update(shape=batch + core.shape, dtype=core.dtype) for core in program.jaxpr.out_avals]
 

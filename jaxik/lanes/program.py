@@ -20,14 +20,15 @@ class Program:
     """A closed jaxpr for one problem, with what has been derived from it.
 
     `tangent(operands, results, operand_changes)`, if given, replaces autodiff: it returns the changes of the results
-    that are floats. An operand that does not change has None. `together` is the flat form of `apply`'s.
+    that are floats. An operand that does not change has None. `deal` is the flat form of `apply`'s: its rule, and the
+    operands that it deals.
     """
 
-    def __init__(self, jaxpr: Any, name: str, tangent: Any = None, together: Any = None) -> None:
+    def __init__(self, jaxpr: Any, name: str, tangent: Any = None, deal: Any = None) -> None:
         self.jaxpr = jaxpr
         self.name = name
         self.tangent = tangent
-        self.together = together
+        self.deal = deal
         self.derived: dict[Any, Any] = {}
 
     def __repr__(self) -> str:
@@ -86,10 +87,12 @@ class Program:
 def trace(function: Callable[..., Any], avals: Sequence[Any]) -> tuple[Any, list[Array], Any]:
     """The closed jaxpr of `function`, the constants that it takes as last operands, and the structure of its results.
 
-    Traced and large constants become operands. The rest stay inside, where they fold.
+    Traced and large constants become operands. The rest stay inside, where they fold. Matrix products get full
+    precision, which accelerators do not give by default.
     """
     specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*specs)
+    with jax.default_matmul_precision("highest"):
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*specs)
     lifted = [isinstance(x, jax.core.Tracer) or _is_table(x) for x in closed.consts]
     constants = select(lifted, closed.consts)
     if constants:

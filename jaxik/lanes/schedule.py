@@ -15,6 +15,7 @@ class Schedule:
         body: For each region, its operations and inner regions in order. Constants, inputs and states are not listed.
         entries: For each inner region, the entries of its state that matter; entry 0 always does.
         uses: How often each live node is read.
+        operands: The operands that are read.
     """
 
     def __init__(self, results: Iterable[Node]) -> None:
@@ -40,6 +41,8 @@ class Schedule:
             self.body[item.region if isinstance(item, Node) else item.parent].append(item)
         self.body.update({region: self._gathered(body) for region, body in self.body.items() if len(body) > _LONG})
         self.size = len(operations)
+        tables = {node.value for node in operations if node.op == "lookup" and not isinstance(node.value, tuple)}
+        self.operands: set[int] = tables | {node.value[0] for node in self.uses if node.op == "input"}
 
     def _gathered(self, body: list[Node | Region]) -> list[Node | Region]:
         """`body` with each operation that has one reader put just before it, so that its value needs no memory.

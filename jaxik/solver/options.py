@@ -9,6 +9,8 @@ from jaxik._core.pytrees import data, pytree, static
 from jaxik._core.typing import Array
 from jaxik.solver.damping import DLS, SDLS
 
+_MOST_RESTARTS = 2**30  # so that the numbers of attempts fit in 32 bits
+
 
 @pytree
 class Options:
@@ -34,7 +36,8 @@ class Options:
     @property
     def most_restarts(self) -> Array:
         """How many attempts may follow the first."""
-        return jnp.asarray((0 if self.warm else 128) if self.restarts is None else self.restarts).astype("int32")
+        restarts = (0 if self.warm else 128) if self.restarts is None else self.restarts
+        return jnp.clip(jnp.asarray(restarts).astype("int32"), 0, _MOST_RESTARTS)
 
     @property
     def most_steps(self) -> Array:

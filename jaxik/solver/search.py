@@ -28,44 +28,57 @@ _WARM_PATIENCE = 10  # slow steps that end an attempt
 
 
 class Found(NamedTuple):
-    """The outcome: the best `q`; whether it `met` all tolerances, and then each term's error; and the work done."""
+    """The outcome of some attempts.
+
+    Attributes:
+        q, cost: The best point, and the search's own cost there.
+        met, errors: Whether it meets all tolerances, and then each term's error.
+        steps, attempts: The steps taken, and one more than the number of the last attempt.
+        concluded: Whether no later attempt could do better.
+    """
 
     q: Array
     met: Array
     errors: Array
     steps: Array
     attempts: Array
+    cost: Array
+    concluded: Array
+
+    @staticmethod
+    def nothing(problem: Problem, start: Array, first: Array) -> "Found":
+        """Before the attempt `first` has taken a step."""
+        errors = jnp.zeros(len(problem.task), start.dtype)
+        cost = jnp.asarray(jnp.inf, start.dtype)
+        return Found(start, jnp.bool_(False), errors, jnp.int32(0), first + 1, cost, ~problem.valid)
 
 
 class Progress(NamedTuple):
-    """The search between two steps. It is `concluded` once no other attempt could do better."""
+    """The search between two steps."""
 
     q: Array
     cost: Array
     slow: Array
     age: Array
-    lowest: Array
     found: Found
-    concluded: Array
     running: Array
 
 
-def search(problem: Problem, start: Array, options: Options, only: Array = None) -> Progress:
-    """Try from `start`, which is within the limits, and then from other points, until an attempt succeeds.
+def search(problem: Problem, start: Array, options: Options, first: Array, last: Array) -> Found:
+    """Make the attempts numbered `first` to `last`, until one succeeds. Number 0 is from `start`, within the limits.
 
-    Each attempt is a pure function of the problem, the seed and its number, so one may also be run alone, as `only`.
+    Each attempt is a pure function of the problem, the seed and its number, so they can be shared out in any way.
     """
     walls = Walls(problem)
     rows = np.flatnonzero(problem.bounded[problem.term])
     scale = jnp.where(problem.angular, _RADIAN, 1 / problem.size)
     scale = jnp.where(problem.tolerance < jnp.inf, scale, 0)[problem.term[rows]]
 
-    last = 1 + (options.most_restarts if only is None else only)
-
     def advance(state: Progress) -> Progress:
-        q = state.q
         found = state.found
-        point = problem.at(state.q)
+        restarts = (state.age == 0) & (found.attempts > 1)
+        q = jnp.where(restarts, starts.restart(walls, start, options.seed, found.attempts - 1), state.q)
+        point = problem.at(q)
         residual = scale * problem.violation(point.value)[rows]
         cost = (residual * residual).sum()
         met = problem.nearly_within(point).all()
@@ -87,32 +100,28 @@ def search(problem: Problem, start: Array, options: Options, only: Array = None)
         slow = state.slow + ~(cost < _PROGRESS * state.cost)
         spent = (slow >= jnp.where(warm, _WARM_PATIENCE, _PATIENCE)) | (state.age >= options.most_steps)
         hopeless = ~(cost < jnp.inf) & (state.age == 0) & (found.attempts == 1)
-        running = ~(met | hopeless | (spent & (found.attempts >= last)))
-        best = met | (cost < state.lowest)
+        running = ~(met | hopeless | (spent & (found.attempts > last)))
+        best = met | (cost < found.cost)
         return Progress(
-            q=jnp.where(spent, starts.restart(walls, start, options.seed, found.attempts), moved),
+            q=moved,
             cost=jnp.where(spent, jnp.inf, cost),
             slow=jnp.where(spent, 0, slow),
             age=jnp.where(spent, 0, state.age + 1),
-            lowest=jnp.where(best, cost, state.lowest),
             found=Found(
                 q=jnp.where(best, q, found.q),
                 met=problem.within(point).all(),
                 errors=point.errors,
                 steps=found.steps + running,
                 attempts=found.attempts + (spent & running),
+                cost=jnp.where(best, cost, found.cost),
+                concluded=met | hopeless,
             ),
-            concluded=met | hopeless,
             running=running,
         )
 
-    zero = jnp.int32(0)
-    infinity = jnp.asarray(jnp.inf, start.dtype)
-    first = zero if only is None else only
-    q = jnp.where(first == 0, start, starts.restart(walls, start, options.seed, first))
-    found = Found(start, jnp.bool_(False), jnp.zeros(len(problem.task), start.dtype), zero, first + 1)
-    state = Progress(q, infinity, zero, zero, infinity, found, ~problem.valid, problem.valid)
-    return jax.lax.while_loop(lambda state: state.running, advance, state)
+    found = Found.nothing(problem, start, first)
+    state = Progress(start, found.cost, jnp.int32(0), jnp.int32(0), found, problem.valid & (first <= last))
+    return jax.lax.while_loop(lambda state: state.running, advance, state).found
 
 
 def _wrapped(walls: Walls, q: Array) -> Array:

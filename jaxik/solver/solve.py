@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxik import lanes
 from jaxik._core.arguments import as_names
@@ -23,7 +24,7 @@ from jaxik.solver.damping import DLS, SDLS
 from jaxik.solver.options import Options
 from jaxik.solver.problem import Problem, checked, prepared
 from jaxik.solver.rounds import in_rounds
-from jaxik.solver.search import Found, Progress, search
+from jaxik.solver.search import Found, search
 from jaxik.solver.solution import Solution
 from jaxik.solver.verdict import finish
 from jaxik.tasks import Task
@@ -91,8 +92,13 @@ def _solve(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options, b
     ranks = (None, None, 1, None)
     # Two kernels, so that lanes are refilled in each, and the few goals that need a descent do not hold up the rest.
     fixed = jax.lax.stop_gradient(inputs)
-    found = lanes.apply(_search, *fixed, rank=ranks, backend=backend, together=_search_in_rounds)
-    return lanes.apply(_finish, *inputs, *found, rank=(*ranks, 1, 0, 1, 0, 0), backend=backend, tangent=_tangent)[0]
+    attempts = (np.int32(0), options.most_restarts)
+    restarting = options.damping is None and not (options.warm and options.restarts is None)
+    deal = lanes.Deal(in_rounds, dealt=len(attempts)) if restarting else None
+    found = lanes.apply(_search, *fixed, *attempts, rank=(*ranks, 0, 0), backend=backend, deal=deal)
+    return lanes.apply(_finish, *inputs, *found, rank=(*ranks, 1, 0, 1, 0, 0, 0, 0), backend=backend, tangent=_tangent)[
+        0
+    ]
 
 
 def _begin(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options) -> tuple[Problem, Array, Array]:
@@ -108,23 +114,11 @@ def _begin(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options) -
     return Problem(model, tasks, start, options.joints), start, valid
 
 
-def _search(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options) -> Found:
+def _search(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options, first: Array, last: Array) -> Found:
     problem, start, _ = _begin(model, tasks, q0, options)
     if options.damping is not None:  # the method that was asked for takes every step
-        return Found(start, jnp.bool_(False), jnp.zeros(len(problem.task), start.dtype), jnp.int32(0), jnp.int32(1))
-    return search(problem, start, options).found
-
-
-def _attempt(inputs: tuple[Any, ...], number: Array) -> Progress:
-    problem, start, _ = _begin(*inputs)
-    return search(problem, start, inputs[3], number)
-
-
-def _search_in_rounds(batch: lanes.Batch) -> Found | None:
-    options = batch.args[3]
-    if options.damping is not None or (options.warm and options.restarts is None):
-        return None
-    return in_rounds(batch, _attempt, jnp.broadcast_to(options.most_restarts, (batch.count,)))
+        return Found.nothing(problem, start, first)
+    return search(problem, start, options, first, last)
 
 
 def _finish(

@@ -1,0 +1,200 @@
+"""Printing operations as LLVM functions that work on a frame of vector slots.
+
+Straight code is cut into short functions, since LLVM's time grows faster than the length of one. A value that must
+outlive its function goes into a slot, which is no worse than the spill it would have been. Loop states live in
+slots too, so control flow needs no phi nodes.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jaxik.lanes.backends.cpu import layouts
+from jaxik.lanes.backends.cpu.frame import Frame
+from jaxik.lanes.backends.llvm.instructions import BYTES, SCALAR, STORED, Instructions
+from jaxik.lanes.backends.llvm.ir import Function
+from jaxik.lanes.backends.llvm.phases import Item, Phases
+from jaxik.lanes.graph import Node, Region
+
+_PIECE = 250  # operations to a function
+
+
+class Store(NamedTuple):
+    """A write to a slot at the end of a function: `value`, in the lanes of the slot `mask` if there is one."""
+
+    slot: int
+    value: Node
+    mask: int | None = None
+    keep: bool = False  # outside the mask, keep the slot's content; else write false
+
+
+@dataclasses.dataclass
+class Piece:
+    """One function."""
+
+    name: str
+    region: Region
+    nodes: list[Node] = dataclasses.field(default_factory=list)
+    stores: list[Store] = dataclasses.field(default_factory=list)
+
+
+class Stage:
+    """Prints some of a region's items into `code`, as calls of short functions.
+
+    `slots` holds the values that it is given, and the slot `items` says which problem each lane holds.
+    """
+
+    def __init__(self, phases: Phases, frame: Frame, code: Function, slots: dict[Any, int], items: int) -> None:
+        self.phases = phases
+        self.frame = frame
+        self.slots = dict(slots)
+        self.items = items
+        self._code = code
+        self._pieces: list[Piece] = []
+
+    def print(self, region: Region, body: Sequence[Item], stores: Sequence[Store], mask: int) -> None:
+        """Run `body` in the lanes that the slot `mask` has on, and then make the `stores`."""
+        self._cut(region, body, stores, mask)
+        self._allocate()
+        for piece in self._pieces:
+            with self.frame.function(piece.name) as code:
+                _Printer(self, code).piece(piece)
+
+    def _begin(self, region: Region) -> Piece:
+        piece = Piece(f"{self._code.name}{len(self._pieces)}", region)
+        self._code.call(piece.name, *self._code.arguments)
+        self._pieces.append(piece)
+        return piece
+
+    def _cut(self, region: Region, body: Sequence[Item], stores: Sequence[Store], mask: int) -> None:
+        schedule = self.phases.schedule
+        piece = self._begin(region)
+        for item in body:
+            if isinstance(item, Node):
+                piece = piece if len(piece.nodes) < _PIECE else self._begin(region)
+                piece.nodes += [item] if self.phases.form(item) else []
+                continue
+            state = {i: self.slots.get((item, i)) or self.frame.allocate() for i in schedule.entries[item]}
+            self.slots.update({(item, i): slot for i, slot in state.items()})
+            piece.stores = [Store(slot, item.first[i], None if i else mask) for i, slot in state.items()]
+            updates = [Store(slot, item.next[i], state[0], keep=i > 0) for i, slot in state.items()]
+            with self._code.loop() as require:  # a branch switches its own mask off
+                require(self.frame.lanes_on(self._code, state[0]).differs(0))
+                self._cut(item, schedule.body[item], updates, state[0])
+            piece = self._begin(region)
+        piece.stores = list(stores)
+
+    def _allocate(self) -> None:
+        """Give a slot to each value that another piece reads, and use it again once its readers are past."""
+        last_reader = {}
+        for i, piece in enumerate(self._pieces):
+            forms = filter(None, map(self.phases.form, piece.nodes))
+            last_reader.update({arg: i for _, args in forms for arg in args})
+            last_reader.update({store.value: i for store in piece.stores})
+        spare: list[int] = []
+        released = defaultdict(list)
+        for i, piece in enumerate(self._pieces):
+            for node in piece.nodes:
+                last = last_reader.get(node, i)
+                if last > i and node not in self.slots:
+                    self.slots[node] = spare.pop() if spare else self.frame.allocate()
+                    if self._pieces[last].region is piece.region:  # else an inner loop may come back for it
+                        released[last].append(self.slots[node])
+            spare += released.pop(i, [])
+
+
+class _Printer(Instructions):
+    """Prints one piece."""
+
+    def __init__(self, stage: Stage, code: Function) -> None:
+        super().__init__(code, stage.frame.width)
+        self.stage = stage
+        self.lanes = range(stage.frame.width)
+        self.values: dict[Any, str] = {}
+
+    def piece(self, piece: Piece) -> None:
+        slots = self.stage.slots
+        for node in piece.nodes:
+            op, args = self.stage.phases.form(node) or ("", ())
+            values = [self.read(arg) for arg in args]
+            value = self.look_up(node, *values) if op == "lookup" else self.operation(op, node.dtype, args, values)
+            self.values[node] = value
+            if node in slots:
+                self.store(slots[node], node.dtype, value)
+        # A state's new value may be another's old one, so those are read before any is written.
+        stores = [store for store in piece.stores if slots.get(store.value.key) != store.slot]
+        masks = {mask: self.load(mask, "bool") for mask in {store.mask for store in stores} if mask is not None}
+        for store in stores:
+            if store.value.op == "state":
+                self.read(store.value)
+        for slot, node, mask, keep in stores:
+            value = self.read(node)
+            if mask is not None:
+                otherwise = self.load(slot, node.dtype) if keep else "zeroinitializer"
+                value = self.where(node.dtype, masks[mask], value, otherwise)
+            self.store(slot, node.dtype, value)
+
+    def read(self, node: Node) -> str:
+        if node not in self.values:
+            if node.op == "const":
+                self.values[node] = self.constant(node)
+            elif node.key in self.stage.slots:
+                self.values[node] = self.load(self.stage.slots[node.key], node.dtype)
+            elif self.stage.phases.is_own(node):
+                self.values[node] = self.gather(node.dtype, node.value[0], [str(node.value[1])] * len(self.lanes))
+            else:
+                scalar = self.element_at(node.dtype, self.operand(node.value[0]), str(node.value[1]))
+                self.values[node] = self.splat(node.dtype, scalar)
+        return self.values[node]
+
+    def slot_address(self, slot: int) -> str:
+        return self.emit(f"getelementptr i8, ptr %f, i64 {slot}")
+
+    def load(self, slot: int, dtype: str) -> str:
+        type = self.types["int32" if dtype == "bool" else dtype]
+        value = self.emit(f"load {type}, ptr {self.slot_address(slot)}")
+        return self.emit(f"icmp slt {type} {value}, zeroinitializer") if dtype == "bool" else value
+
+    def store(self, slot: int, dtype: str, value: str) -> None:
+        type = self.types["int32" if dtype == "bool" else dtype]
+        if dtype == "bool":
+            value = self.emit(f"sext {self.types['bool']} {value} to {type}")
+        self.function.do(f"store {type} {value}, ptr {self.slot_address(slot)}")
+
+    def splat(self, dtype: str, scalar: str) -> str:
+        type = self.types[dtype]
+        first = self.emit(f"insertelement {type} poison, {SCALAR[dtype]} {scalar}, i32 0")
+        return self.emit(f"shufflevector {type} {first}, {type} poison, {self.types['int32']} zeroinitializer")
+
+    def once(self, instruction: str) -> str:
+        if instruction not in self.values:
+            self.values[instruction] = self.emit(instruction)
+        return self.values[instruction]
+
+    def operand(self, index: int) -> str:
+        address = self.once(f"getelementptr i8, ptr %job, i64 {layouts.Job.buffers.offset + 8 * index}")
+        return self.once(f"load ptr, ptr {address}")
+
+    def element_at(self, dtype: str, base: str, offset: str) -> str:
+        return self.element(dtype, "ptr " + self.emit(f"getelementptr {STORED[dtype]}, ptr {base}, i32 {offset}"))
+
+    def look_up(self, node: Node, offsets: str) -> str:
+        source = self.table(node.value) if isinstance(node.value, tuple) else node.value
+        each = [self.once(f"extractelement {self.types['int32']} {offsets}, i32 {lane}") for lane in self.lanes]
+        return self.gather(node.dtype, source, each)
+
+    def gather(self, dtype: str, source: int | str, offsets: Sequence[str]) -> str:
+        """Each lane's element of a table, or of an operand: of its own problem's part, unless that is shared."""
+        result = "poison"
+        for lane, offset in enumerate(offsets):
+            base = source if isinstance(source, str) else self.operand(source)
+            if isinstance(source, int) and (size := self.stage.phases.sizes[source]) is not None:
+                address = self.once(f"getelementptr i8, ptr %f, i64 {self.stage.items + 4 * lane}")
+                item = self.once(f"load i32, ptr {address}")
+                base = self.once(f"getelementptr [{size * BYTES[dtype]} x i8], ptr {base}, i32 {item}")
+            value = self.element_at(dtype, base, offset)
+            result = self.emit(f"insertelement {self.types[dtype]} {result}, {SCALAR[dtype]} {value}, i32 {lane}")
+        return result
