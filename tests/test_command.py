@@ -2,6 +2,7 @@
 
 import csv
 import io
+import signal
 import subprocess
 import sys
 
@@ -63,6 +64,75 @@ def test_an_interrupted_solve_keeps_its_rows_and_goes_on(suffix, table, tmp_path
     assert firsts == [0, 8, 0, 8, 16, 7, 15] and output.read_bytes() == whole.read_bytes() and not partial.exists()
 
 
+def test_a_second_run_may_not_write_to_the_same_file(table, tmp_path, monkeypatch, capsys):
+    command = [*SOLVE, "--targets", table, "-o", str(tmp_path / "out.csv")]
+    append, statuses = results.Draft.append, []
+
+    def with_a_rival(draft, result):
+        append(draft, result)
+        statuses.append(cli.main(command))
+
+    monkeypatch.setattr(results.Draft, "append", with_a_rival)
+    assert cli.main(command) == 1 and statuses == [2, 2, 2]
+    assert "another run is writing this file" in capsys.readouterr().err
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 1 + len(GOALS)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["goals.csv", "out.csv"]
+
+
+ENDLESS = """
+import signal, sys, threading, jax, jaxik.cli.solve
+
+def endless(*args, **options):
+    spin = jax.jit(lambda x: jax.lax.while_loop(lambda x: x < 2, jax.numpy.sin, x)).lower(0.5).compile()
+    threading.Timer(0.5, print, ["solving"], {"flush": True}).start()
+    yield jax.device_get(spin(0.5))
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+jaxik.cli.solve.solve_in_chunks = endless
+sys.exit(jaxik.cli.main())
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
+def test_ctrl_c_ends_a_run_whose_kernel_never_does(table, tmp_path):
+    command = [sys.executable, "-c", ENDLESS, *SOLVE, "--targets", table, "-o", str(tmp_path / "out.csv")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+        try:
+            assert run.stdout.readline() == "solving\n"
+            run.send_signal(signal.SIGINT)
+            assert (run.wait(60), run.stderr.read()) == (130, "jaxik: interrupted\n")
+        finally:
+            run.kill()
+    assert [path.name for path in tmp_path.iterdir()] == ["goals.csv"]
+
+
+def test_names_come_out_as_they_went_in(tmp_path):
+    names = [
+        "\u0645\u06cc\u200c\u0631\u0648\u062f",
+        "A\N{NO-BREAK SPACE}B",
+        "two\nlines",
+        "#1",
+        "a\tb",
+        "007",
+        "x;y",
+        "é",
+    ]
+    with open(tmp_path / "goals.csv", "w", newline="", encoding="utf-8") as file:
+        rows = [[name, *pose.pos, *pose.quat] for name, pose in zip(names, GOALS, strict=False)]
+        csv.writer(file).writerows([["name", "x", "y", "z", "qw", "qx", "qy", "qz"], *rows])
+    assert cli.main([*SOLVE, "--targets", str(tmp_path / "goals.csv"), "-o", str(tmp_path / "out.csv")]) == 0
+    with open(tmp_path / "out.csv", newline="", encoding="utf-8") as file:
+        assert [row["name"] for row in csv.DictReader(file)] == names
+
+
+def test_a_table_of_positions_keeps_the_orientation_of_its_set_up(capsys):
+    faults = DATA / "faults"
+    assert cli.main(["solve", str(faults / "pointing_down.toml"), "--targets", str(faults / "positions_only.csv")]) == 0
+    q = np.array(capsys.readouterr().out.split("\n")[1].split(",")[:6], float)
+    tool = world(jk.robots.ur5(), q[None])["tool0"].matrix()[0]
+    np.testing.assert_allclose(tool, jk.Pose([0.45, 0.1, 0.2], [0, 1, 0, 0]).matrix(), atol=1e-3)
+
+
 def test_a_set_up_drives_a_solve(table, tmp_path, capsys):
     path = tmp_path / "arm.toml"
     assert cli.main(["setup", "panda", "-o", str(path)]) == 0
@@ -105,6 +175,13 @@ def test_info_shows_the_tree_limits_and_animations(capsys):
     out, err = capsys.readouterr()
     assert "0.5 to 1.5" in out and "+- thigh_L" in out and "animation: rigAction, 8 keys" in out
     assert err.startswith("jaxik: warning: ") and "unbounded" in err
+
+
+def test_info_mentions_soft_limits_until_they_are_taken(capsys):
+    for option, limits, mentioned in ([], "-3 to 3", True), (["--soft-limits"], "-2.5 to 2.5", False):
+        assert cli.main(["info", str(DATA / "faults/soft_limits.urdf"), *option]) == 0
+        out = capsys.readouterr().out
+        assert limits in out and ("--soft-limits" in out) == mentioned
 
 
 @pytest.mark.parametrize(

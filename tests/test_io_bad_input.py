@@ -180,3 +180,31 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
     jk.save(jk.robots.ur5(), path)
     assert path.stat().st_mode & 0o777 == 0o600 and list(tmp_path.iterdir()) == [path]
+
+
+KILLED = """
+import os, sys
+from jaxik.io import files
+with files.replacing(sys.argv[1]) as file:
+    file.write(b"half")
+    os._exit(9)
+"""
+
+
+def test_the_draft_of_a_killed_save_goes_with_the_next(tmp_path):
+    (path := tmp_path / "a.urdf").write_text("old")
+    assert subprocess.run([sys.executable, "-c", KILLED, path]).returncode == 9
+    assert path.read_text() == "old" and len(list(tmp_path.iterdir())) > 1
+    jk.save(jk.robots.ur5(), path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_what_is_saved_can_be_loaded_or_is_not_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_MOTION_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_DESCRIPTION_BYTES", 500)
+    state = jk.TrackerState(*np.random.default_rng(0).normal(size=(3, 100, 7)))
+    jk.save_state(state, tmp_path / "state.npz")
+    assert np.array_equal(jk.load_state(tmp_path / "state.npz").memory, state.memory)
+    with pytest.raises(jk.FileError, match="500 bytes"):
+        jk.save(jk.robots.ur5(), tmp_path / "arm.urdf")
+    assert [path.name for path in tmp_path.iterdir()] == ["state.npz"]

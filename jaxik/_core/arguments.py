@@ -15,8 +15,11 @@ from jaxik._core.typing import Array
 _ARRAYS = (np.ndarray, float, int, np.generic, jax.Array)
 
 
-def as_array(value: Any, core: tuple[int | None, ...], what: str) -> Array:
-    """`value` as an array that ends in the shape `core`. Python numbers stay as they are, and no device is touched."""
+def as_array(value: Any, core: tuple[int | None, ...], what: str, *, whole: bool = False) -> Array:
+    """`value` as an array that ends in the shape `core`. Python numbers stay as they are, and no device is touched.
+
+    Vectors of integers become floats, as lists do, unless they are `whole` numbers by nature, such as indices.
+    """
     if not isinstance(value, _ARRAYS):
         if dataclasses.is_dataclass(value):
             arrays = [f".{name}" for name in ("q", "pos", "quat") if getattr(value, name, None) is not None]
@@ -26,6 +29,8 @@ def as_array(value: Any, core: tuple[int | None, ...], what: str) -> Array:
             value = jnp.asarray(value) if is_traced(value) else np.asarray(value, dtype=float)
         except (TypeError, ValueError) as error:
             raise JaxikError(f"{what} must be an array of numbers, not {value!r:.80}") from error
+    elif core and not whole and isinstance(value, np.ndarray | jax.Array) and value.dtype.kind in "iu":
+        value = value * 1.0
     shape = getattr(value, "shape", ())
     if (tail := shape[len(shape) - len(core) :]) == core:
         return value

@@ -22,13 +22,15 @@ def data(
     kw_only: bool = False,
     tuples: bool = False,
     scalar: bool = False,
+    whole: bool = False,
 ) -> Any:
     """Declare an array field with this core shape; None stands for an axis of any length.
 
     With `tuples`, a tuple is several such arrays, not one. With `scalar`, one number may stand for the whole array.
-    Annotate the field as an `ArrayField`, or as an `OptionalField` if it may be None.
+    With `whole`, integers stay integers. Annotate the field as an `ArrayField`, or as an `OptionalField` if it may
+    be None.
     """
-    metadata = {"core": core, "tuples": tuples, "scalar": scalar}
+    metadata = {"core": core, "tuples": tuples, "scalar": scalar, "whole": whole}
     return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
 
@@ -56,7 +58,7 @@ def pytree(cls: type[T]) -> type[T]:
                 value = as_array(value, (), what)
                 self.__dict__[name] = as_array(value, core, what) if np.ndim(value) else value
             else:
-                self.__dict__[name] = as_array(value, core, what)
+                self.__dict__[name] = as_array(value, core, what, whole=name in wholes)
         if hasattr(self, "_check"):
             self._check()
 
@@ -82,6 +84,7 @@ def pytree(cls: type[T]) -> type[T]:
     cores = {f.name: f.metadata["core"] for f in fields if "core" in f.metadata}
     tupled = {f.name for f in fields if f.metadata.get("tuples")}
     scalars = {f.name for f in fields if f.metadata.get("scalar")}
+    wholes = {f.name for f in fields if f.metadata.get("whole")}
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
     return cls
 

@@ -5,6 +5,7 @@ its arguments, and `run(arguments)` does the work and may return an exit status.
 """
 
 import argparse
+import contextlib
 import importlib
 import importlib.metadata
 import os
@@ -60,6 +61,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     except KeyboardInterrupt as interruption:
         say(f"jaxik: {str(interruption) or 'interrupted'}")
+        if argv is None:  # this is the program itself, and Python would wait for a running kernel before it exits
+            with contextlib.suppress(OSError):
+                sys.stdout.flush()
+            os._exit(INTERRUPTED)
         return INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits

@@ -30,8 +30,8 @@ def add_clip(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading the clip; each is found by itself unless given")
     group.add_argument("--scale", type=positive, metavar="M", help="the file's metres per unit")
     group.add_argument("--up", choices=list(AXES), help="the file's up axis; write a negative one as --up=-y")
-    legs = {"type": _leg, "action": "append", "metavar": "HIP,KNEE,ANKLE[,BALL]"}
-    group.add_argument("--leg", help="a leg's bones; once for each leg", **legs)  # type: ignore[arg-type]
+    bones = "HIP,KNEE,ANKLE[,BALL]"
+    group.add_argument("--leg", type=_leg, action="append", metavar=bones, help="a leg's bones; once for each leg")
     group.add_argument("--animation", metavar="NAME", help="which of a glTF's animations")
     group.add_argument("--first", type=int, metavar="KEY", help="the first key to use; a leading T-pose is skipped")
     group.add_argument("--rate", type=positive, metavar="HZ", help="resample to so many keys a second")

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from typing import Any
 
 from jaxik import io, robots
 from jaxik._core import display
@@ -16,9 +17,22 @@ def add_model(parser: argparse.ArgumentParser, name: str = "file") -> None:
     group = parser.add_argument_group("loading the model")
     group.add_argument("--floating-base", action="store_true", help="put the model on a free joint")
     group.add_argument("--no-mimics", action="store_true", help="make mimic joints independent")
-    pairs = {"type": pair, "action": "append", "default": []}
-    group.add_argument("--arg", metavar="NAME=VALUE", help="an argument of a xacro file", **pairs)  # type: ignore[arg-type]
-    group.add_argument("--package", metavar="NAME=FOLDER", help="where a ROS package is", **pairs)  # type: ignore[arg-type]
+    group.add_argument("--soft-limits", action="store_true", help="take the soft limits of a URDF's joints")
+    group.add_argument("--couple-tendons", action="store_true", help="couple an MJCF's joints that one tendon drives")
+    add_pairs(group, "--arg", "NAME=VALUE", "an argument of a xacro file")
+    add_pairs(group, "--package", "NAME=FOLDER", "where a ROS package is")
+
+
+def add_pairs(parser: argparse._ActionsContainer, flag: str, metavar: str, about: str) -> None:
+    """Add an option that gives a `pair`, and may be repeated."""
+    parser.add_argument(flag, type=pair, action="append", default=[], metavar=metavar, help=about)
+
+
+def loading(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments of `load` that the options of `add_model` set."""
+    given = {key: getattr(arguments, key) for key in ("floating_base", "soft_limits", "couple_tendons")}
+    given |= {"args": dict(arguments.arg), "packages": dict(arguments.package)}
+    return {key: value for key, value in given.items() if value} | ({"mimics": False} if arguments.no_mimics else {})
 
 
 def model(arguments: argparse.Namespace, name: str = "file") -> Model:
@@ -27,8 +41,7 @@ def model(arguments: argparse.Namespace, name: str = "file") -> Model:
     if path in robots.__all__ and not os.path.isfile(path):
         built = getattr(robots, path)()
         return io.robot_files.floating(built) if arguments.floating_base else built
-    options = {"args": dict(arguments.arg), "packages": dict(arguments.package)}
-    return io.load(path, floating_base=arguments.floating_base, mimics=not arguments.no_mimics, **options)
+    return io.load(path, **loading(arguments))
 
 
 def pair(text: str) -> tuple[str, str]:

@@ -22,8 +22,7 @@ SUFFIXES = (".csv", ".npy", *clips.SUFFIXES)
 def configure(parser: argparse.ArgumentParser) -> None:
     motion.add_clip(parser)
     options.add_model(parser, "robot")
-    pairs = {"type": options.pair, "action": "append", "default": [], "metavar": "BONE=FRAME"}
-    parser.add_argument("--map", help="the robot's frame for a bone, in place of the one found", **pairs)  # type: ignore[arg-type]
+    options.add_pairs(parser, "--map", "BONE=FRAME", "the robot's frame for a bone, in place of the one found")
     parser.add_argument("--ankle-height", type=float, metavar="M", help="of the robot's ankle frames over its soles")
     parser.add_argument("--max-velocity", type=motion.positive, default=15.0, metavar="RAD/S", help="default: 15")
     parser.add_argument("-o", "--output", metavar="FILE", help="a CSV or NPY table, or a BVH, glTF or GLB file")

@@ -18,10 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.output and os.path.isfile(arguments.output):
         raise JaxikError(f"{arguments.output} exists, and may hold your edits; remove it, or name another file")
-    given = {"floating_base": arguments.floating_base, "args": dict(arguments.arg), "packages": dict(arguments.package)}
-    given |= {"scale": arguments.scale, "up": arguments.up}
-    loading = {key: value for key, value in given.items() if value} | ({"mimics": False} if arguments.no_mimics else {})
-    setup = Setup.generate(arguments.file, **loading)
+    space = {key: value for key in ("scale", "up") if (value := getattr(arguments, key))}
+    setup = Setup.generate(arguments.file, **options.loading(arguments), **space)
     if arguments.output:
         setup.save(arguments.output)
     else:

@@ -11,7 +11,8 @@ import hashlib
 import importlib.metadata
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -72,14 +73,13 @@ def run(arguments: argparse.Namespace) -> int:
                     options.say(result.report(model, tasks))
                 yield result[None]
 
-        if output and (os.path.isfile(output) or os.path.isdir(output) or not os.path.exists(output)):
-            counts = _to_file(
-                results.Draft(output, layout, _fingerprint(model, tasks, q0, settings, "\n".join(targets.names or ()))),
-                chunks,
-            )
+        if output and not files.is_stream(output):
+            fingerprint = _fingerprint(model, tasks, q0, settings, "\0".join(targets.names or ()))
+            with results.drafting(output, layout, fingerprint) as draft:
+                counts = _to_draft(draft, chunks)
         else:
             with open(output, "wb") if output else contextlib.nullcontext(sys.stdout.buffer) as stream:
-                counts = _to_stream(stream, layout, chunks(0))
+                counts = _to_stream(stream, layout, _interruptible(chunks(0)))
     if arguments.targets:
         options.say(f"{counts.sum():,} goals: {counts_in_words(counts)}")
     return int(counts[Status.SUCCESS] < counts.sum())
@@ -88,7 +88,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _setup(arguments: argparse.Namespace) -> tuple[Model, dict[str, Task], dict[str, Any]]:
     if Path(arguments.file).suffix.lower() != ".toml":
         return options.model(arguments), {}, {}
-    if arguments.floating_base or arguments.no_mimics or arguments.arg or arguments.package:
+    if options.loading(arguments):
         raise JaxikError("a set-up file says how to load its model; put the options in its [model] table")
     setup = io.load_setup(arguments.file)
     return setup.model, setup.tasks, dict(setup.solver)
@@ -114,7 +114,10 @@ def _vector(words: list[str] | None, count: int, flag: str) -> np.ndarray | None
 
 
 def _with_goals(model: Model, tasks: dict[str, Task], targets: Targets, arguments: argparse.Namespace) -> list[Task]:
-    """The tasks, with the goals given to the `Reach` that `--frame` means, which is added if there is none."""
+    """The tasks, with the goals given to the `Reach` that `--frame` means, which is added if there is none.
+
+    A set-up's task keeps its own position or orientation where the goals have none.
+    """
     frame = arguments.frame
     tasks = dict(tasks)
     reaches = {name: task for name, task in tasks.items() if isinstance(task, Reach)}
@@ -125,7 +128,10 @@ def _with_goals(model: Model, tasks: dict[str, Task], targets: Targets, argument
             raise JaxikError(f"say with --frame what should reach the goal, such as {quoted(meant or tips)}")
         if meant:
             name = frame if frame in reaches else meant[0]
-            tasks[name] = dataclasses.replace(reaches[name], pos=targets.pos, quat=targets.quat)
+            reach = reaches[name]
+            pos = reach.pos if targets.pos is None else targets.pos
+            quat = reach.quat if targets.quat is None else targets.quat
+            tasks[name] = dataclasses.replace(reach, pos=pos, quat=quat)
         elif frame in model.frames:
             tasks[f"--frame {frame}"] = Reach(frame, targets.pos, targets.quat)
         else:
@@ -151,12 +157,12 @@ def _layout(model: Model, targets: Targets, output: str | None, inputs: list[str
     ):
         raise JaxikError(f"writing to {output} would replace an input; name another file")
     suffix = Path(output or "").suffix.lower()
-    return (
-        results.Npy(model) if suffix == ".npy" else results.Csv(model, targets.names, "\t" if suffix == ".tsv" else ",")
-    )
+    if suffix == ".npy":
+        return results.Npy(model)
+    return results.Csv(model, targets.names, "\t" if suffix == ".tsv" else ",", not output and sys.stdout.isatty())
 
 
-def _fingerprint(model: Model, *problem: Any) -> str:
+def _fingerprint(model: Model, *problem: object) -> str:
     """A digest of all that the rows depend on."""
     leaves, structure = jax.tree.flatten((model, problem))
     setting = importlib.metadata.version("jaxik"), jax.numpy.result_type(float), structure
@@ -177,18 +183,36 @@ def _to_stream(stream: BinaryIO, layout: results.Csv | results.Npy, chunks: Iter
     return counts
 
 
-def _to_file(draft: results.Draft, chunks: Any) -> np.ndarray:
+def _to_draft(draft: results.Draft, chunks: Callable[[int], Iterator[Solution]]) -> np.ndarray:
     if done := int(draft.counts.sum()):
-        options.say(f"going on after the {done:,} rows in {draft.path}")
+        options.say(f"going on after the {done:,} rows in {draft.file.name}")
     try:
-        for result in chunks(done):
+        for result in _interruptible(chunks(done)):
             draft.append(result)
-    except BaseException as error:
+    except KeyboardInterrupt:
         if not draft.counts.any():
-            draft.path.unlink()
-        elif isinstance(error, KeyboardInterrupt):
-            kept = f"{draft.counts.sum():,} rows are kept in {draft.path}"
-            raise KeyboardInterrupt(f"interrupted; {kept}, and the same command goes on from there") from None
-        raise
-    draft.finish()
+            raise
+        kept = f"{draft.counts.sum():,} rows are kept in {draft.file.name}"
+        raise KeyboardInterrupt(f"interrupted; {kept}, and the same command goes on from there") from None
     return draft.counts
+
+
+def _interruptible(chunks: Iterator[Solution]) -> Iterator[Solution]:
+    """The same chunks, made on another thread. No compiler or kernel heeds Ctrl-C, but waiting for one does."""
+    double = jax.numpy.result_type(float) == np.float64  # a setting of each thread
+
+    def advance() -> Solution | None:
+        with jax.enable_x64(double):
+            return next(chunks, None)
+
+    pool = ThreadPoolExecutor(1)
+    try:
+        while True:
+            coming = pool.submit(advance)
+            while not wait([coming], 0.2).done:  # the signal may reach another thread, which wakes no wait
+                pass
+            if (result := coming.result()) is None:
+                return
+            yield result
+    finally:
+        pool.shutdown(wait=False)

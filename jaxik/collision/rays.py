@@ -132,7 +132,7 @@ class Mesh:
 
     triangles: ArrayField = data(None, 3, 3)
     boxes: ArrayField = data(None, 2, 3)
-    skips: ArrayField = data(None)
+    skips: ArrayField = data(None, whole=True)
     solid: bool = static()
 
     @staticmethod

@@ -59,7 +59,7 @@ class Terrain:
     """
 
     _parts: ArrayField = data(None, 13)
-    _layers: ArrayField = data(None)
+    _layers: ArrayField = data(None, whole=True)
     _surfaces: tuple[HeightField | Mesh, ...] = ()
 
     @staticmethod

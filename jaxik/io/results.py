@@ -1,20 +1,17 @@
 """Tables of solutions, written a chunk at a time, so that an interrupted run keeps its rows and can go on."""
 
 import contextlib
-import csv
-import io
 import os
-import shutil
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from jaxik._core.errors import JaxikError
+from jaxik._core import display
 from jaxik.io import files
-from jaxik.io.csv import as_text
+from jaxik.io.csv import as_cell
 from jaxik.model import Model
 from jaxik.solver import Solution, Status
 
@@ -23,9 +20,13 @@ _NPY_HEADER_BYTES = 128
 
 
 class Csv:
-    """Rows of joint values, a status, and the largest position [m] and rotation [rad] error, after any name."""
+    """Rows of joint values, a status, and the largest position [m] and rotation [rad] error, after any name.
 
-    def __init__(self, model: Model, names: Sequence[str] | None, delimiter: str = ",") -> None:
+    Names are written as they came, but for a `terminal`, which would obey their control characters.
+    """
+
+    def __init__(self, model: Model, names: Sequence[str] | None, delimiter: str = ",", terminal: bool = False) -> None:
+        self.terminal = terminal
         self.names = names
         self.delimiter = delimiter
         slots = model.topology.slots.values()
@@ -53,21 +54,22 @@ class Csv:
 
     def recover(self, file: BinaryIO) -> tuple[list[int], int]:
         """The status of each whole row in a file, and where the last one ends."""
-        statuses = []
-        end = len(file.readline())
+        statuses: list[int] = []
+        end = file.seek(len(self.header(0)))
+        row = b""
         with contextlib.suppress(KeyError, IndexError, ValueError):
             for line in file:
+                row += line
                 if not line.endswith(b"\n") or b"\0" in line:
                     break
-                statuses.append(Status[line.rsplit(self.delimiter.encode(), 3)[-3].decode().upper()])
-                end += len(line)
-        return list(statuses), end
+                if row.count(b'"') % 2 == 0:  # else the line ends inside a name
+                    statuses.append(Status[row.rsplit(self.delimiter.encode(), 3)[-3].decode().upper()])
+                    end += len(row)
+                    row = b""
+        return statuses, end
 
     def _cell(self, name: str) -> str:
-        cell = io.StringIO()
-        plain = "".join(c if c.isprintable() else " " for c in name)  # so that a row is one line
-        csv.writer(cell, delimiter=self.delimiter, lineterminator="").writerow([as_text(plain)])
-        return cell.getvalue()
+        return as_cell(display.plain(name) if self.terminal else name, self.delimiter)
 
 
 class Npy:
@@ -98,44 +100,43 @@ class Npy:
 
 
 class Draft:
-    """A table that grows beside `path`, and takes its place when it is complete.
-
-    Its name holds `fingerprint`, so only a run of the same problem picks it up again.
+    """A table that grows in the open `file`, after the whole rows that are there already.
 
     Attributes:
         counts: How many of its rows have each `Status`.
     """
 
-    def __init__(self, path: files.PathLike, layout: Csv | Npy, fingerprint: str) -> None:
-        self.target = Path(os.path.realpath(path))
+    def __init__(self, file: BinaryIO, layout: Csv | Npy) -> None:
+        self.file = file
         self.layout = layout
-        self.path = self.target.with_name(f"{self.target.stem}.partial-{fingerprint}{self.target.suffix}")
-        with files.blame(path):
-            if self.target.is_dir():
-                raise JaxikError("this is a folder; name a file to write")
-            self.path.touch()
-            with open(self.path, "r+b") as file:
-                statuses, end = layout.recover(file)
-                file.truncate(end if statuses else 0)
+        statuses, end = layout.recover(file)
+        file.truncate(end if statuses else 0)
         self.counts = np.bincount(np.array(statuses, int), minlength=len(Status))
 
     def append(self, result: Solution) -> None:
         """Add rows, and make sure that they reach the disk."""
         first = int(self.counts.sum())
-        with files.blame(self.path), open(self.path, "r+b") as file:
-            file.seek(0, os.SEEK_END)
-            file.write(self.layout.header(0) * (first == 0) + self.layout.rows(result, first))
-            file.seek(0)
-            file.write(self.layout.header(first + len(result.q)))
-            file.flush()
-            self.counts += np.bincount(result.status, minlength=len(Status))
-            os.fsync(file.fileno())
+        self.file.seek(0, os.SEEK_END)
+        self.file.write(self.layout.header(0) * (first == 0) + self.layout.rows(result, first))
+        self.counts += np.bincount(result.status, minlength=len(Status))
+        self.write_header()
+        os.fsync(self.file.fileno())
 
-    def finish(self) -> None:
-        """Put the table in its place."""
-        with files.blame(self.target):
-            with open(self.path, "r+b") as file:
-                file.write(self.layout.header(int(self.counts.sum())))
-            if self.target.exists():
-                shutil.copymode(self.target, self.path)
-            os.replace(self.path, self.target)
+    def write_header(self) -> None:
+        """Make the header say how many rows there are."""
+        self.file.seek(0)
+        self.file.write(self.layout.header(int(self.counts.sum())))
+        self.file.flush()
+
+
+@contextlib.contextmanager
+def drafting(path: files.PathLike, layout: Csv | Npy, fingerprint: str) -> Iterator[Draft]:
+    """A draft beside `path`, which takes its place at the end. No other run may write to `path` meanwhile.
+
+    Its name holds `fingerprint`, so only a run of the same problem picks it up again.
+    """
+    target = Path(os.path.realpath(path))
+    with files.replacing(path, target.parent / f"{target.stem}.partial-{fingerprint}{target.suffix}") as file:
+        draft = Draft(file, layout)
+        yield draft
+        draft.write_header()

@@ -60,7 +60,8 @@ def write(model: Model, path: files.PathLike) -> None:
         raise JaxikError(f"a name holds the character {illegal[0]!a}, which XML forbids; rename it")
     content = "\n".join(['<?xml version="1.0" encoding="utf-8"?>', *notices, text, ""]).encode(errors="replace")
     files.check_count(len(content), files.MAX_DESCRIPTION_BYTES, "bytes")
-    files.check_count(len(robot.findall("link")), files.MAX_LINKS, "links")
+    with warnings.catch_warnings(action="ignore", category=JaxikWarning):  # write nothing that could not be read
+        urdf.read(xml.parse(text, path), XmlSource("urdf", text), path, Options())
     files.warn_of(path, list(_losses(model)))
     for name, mesh in meshes.items():
         files.write(folder / name, mesh)

@@ -26,7 +26,7 @@ class Curves:
             cubic. The one at the key is not zero where a quaternion's curve leaves the unit sphere.
     """
 
-    kinds: Array = data(None)
+    kinds: Array = data(None, whole=True)
     handles: Array = data(None, 3, None, default=None)
 
 

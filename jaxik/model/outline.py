@@ -8,7 +8,7 @@ from jaxik._core.display import plain
 from jaxik.model.parts import Joint, Link
 from jaxik.model.topology import Topology
 
-HEADER = ("frame", "joint", "kind", "limits [rad or m]", "speed")
+HEADER = ("frame", "joint", "kind", "limits [rad or m]", "speed", "effort")
 
 
 def headline(tree: Topology) -> str:
@@ -45,13 +45,17 @@ def _branches(tree: Topology) -> Iterator[tuple[int, str]]:
             stack += [(child, below + "+- ", below + ("   " if child == own[-1] else "|  ")) for child in own[::-1]]
 
 
-def _describe(joint: Joint | None) -> tuple[str, str, str, str]:
+def _describe(joint: Joint | None) -> tuple[str, str, str, str, str]:
     if joint is None or joint.kind == "fixed":
-        return "", "", "", ""
+        return "", "", "", "", ""
     if mimic := joint.mimic:
         law = "a polynomial of" if mimic.higher else f"{mimic.offset:g} + {mimic.multiplier:g} *".removeprefix("0 + ")
-        return plain(joint.name), joint.kind, f"= {law} {plain(mimic.source)}", ""
+        return plain(joint.name), joint.kind, f"= {law} {plain(mimic.source)}", "", ""
     bounded = any(map(math.isfinite, joint.lower + joint.upper))
     limits = ", ".join(f"{low:g} to {high:g}" for low, high in zip(joint.lower, joint.upper, strict=True))
-    speeds = ", ".join(f"{speed:g}" for speed in joint.max_velocity) if min(joint.max_velocity) < math.inf else ""
-    return plain(joint.name), joint.kind, limits if bounded else "", speeds
+    limits = limits if bounded else f"a turn of {joint.max_angle:g}" * (joint.max_angle < math.inf)
+    return plain(joint.name), joint.kind, limits, _rates(joint.max_velocity), _rates(joint.max_effort)
+
+
+def _rates(limits: Sequence[float]) -> str:
+    return ", ".join(f"{limit:g}" for limit in limits) if min(limits) < math.inf else ""

@@ -55,8 +55,8 @@ class FeetInfo(Record):
 
     contact: ArrayField = data(None)
     locked: ArrayField = data(None)
-    phase: ArrayField = data(None)
-    status: ArrayField = data(None)
+    phase: ArrayField = data(None, whole=True)
+    status: ArrayField = data(None, whole=True)
     goal: ArrayField = data(None, 3)
     joints: ArrayField = data(None, 4, 3)
     rays: ArrayField = data(None, 5, 2, 3)
