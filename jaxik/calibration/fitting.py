@@ -63,13 +63,13 @@ class Regression:
         return fit if noise is None else self._descend(fit.values, free, noise)
 
     def _descend(self, values: np.ndarray, free: np.ndarray, noise: np.ndarray | None) -> Fit:
+        """Each step minimises `|W (e + J step)|^2 + |(x + step) / prior|^2` by QR, with `W = sqrt(rho') / noise`."""
         redundancy = np.ones(1)
         for _ in range(_STEPS):
             errors = self.errors(values)
             lengths = np.linalg.norm(errors, axis=-1)
             estimate = np.maximum(np.median(lengths, 0) / (_MEDIAN * np.sqrt(redundancy)), _LEAST_NOISE)
             scale = estimate if noise is None else noise
-            # Each error is weighted by sqrt(rho') / noise, and the step solves the weighted problem by QR.
             slopes = LOSSES[self.loss][1]((lengths / (_THRESHOLD * scale)) ** 2)
             weights = (np.sqrt(slopes) / scale)[..., None]
             information = (weights[..., None] * self.jacobian(values)).reshape(errors.size, -1)
@@ -115,5 +115,6 @@ class Regression:
         return np.concatenate([(information * self.prior)[:, free], np.eye(free.sum())])
 
     def _cost(self, values: np.ndarray, noise: np.ndarray) -> float:
+        """The objective at the top of this module."""
         squares = (self.errors(values) ** 2).sum(-1) / (_THRESHOLD * noise) ** 2
         return _THRESHOLD**2 * LOSSES[self.loss][0](squares).sum() + ((values / self.prior) ** 2).sum()

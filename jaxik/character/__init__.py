@@ -7,8 +7,9 @@ from jaxik.character.reach.blocking import blocked_reach
 from jaxik.character.reach.bone_chain import BoneChain
 from jaxik.character.reach.coupled_chains import Chains
 from jaxik.character.reach.gaze import Gaze
-from jaxik.character.reach.goals import Goal, fade, warning
+from jaxik.character.reach.goals import Goal
 from jaxik.character.reach.linkage import Ball, Hinge
+from jaxik.character.reach.solutions import fade, warning
 from jaxik.character.reach.two_bone import TwoBone
 from jaxik.character.retargeting.retarget import Retargeted, retarget
 from jaxik.character.skeleton.legs import Leg, find_legs

@@ -22,6 +22,7 @@ from jaxik.kinematics import fk, sample
 from jaxik.model import Model, Shape, contacts
 from jaxik.model.topology import Topology, read_only
 
+# The columns of a shape's row.
 START = slice(0, 3)
 END = slice(3, 6)
 RADIUS = 6

@@ -71,7 +71,10 @@ class HeightField:
     spacing: ArrayField = data(2)
 
     def search(self, origin: Array, direction: Array, length: Array) -> Found:
-        """Walk the cells under the ray; in each, its height over the surface is a quadratic, `a t^2 + b t + c`."""
+        """Walk the cells under the ray; in each, its height over the surface is a quadratic, `a t^2 + b t + c`.
+
+        The hit is the root at which that falls, `(-b - sqrt(b^2 - 4 a c)) / 2a`, in the form that does not cancel.
+        """
         last = np.array(self.heights.shape, origin.dtype) - 1
         start = origin[:2] / self.spacing
         rate = direction[:2] / self.spacing

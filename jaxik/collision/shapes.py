@@ -56,6 +56,7 @@ def fit(shapes: Sequence[Shape], fitting: Fitting) -> tuple[np.ndarray, float]:
 
 
 def _triangles(shape: Shape, fitting: Fitting) -> np.ndarray:
+    """A surface around the shape. A cylinder gets the circumscribed prism, of the radius `r / cos(pi / sides)`."""
     if shape.kind == "box":
         return prism(np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]]) * shape.size[:2] / 2, shape.size[2])
     if shape.kind == "cylinder":

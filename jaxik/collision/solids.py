@@ -12,6 +12,7 @@ from jaxik.spatial import Pose, rotations
 from jaxik.spatial.vectors import dot
 
 EMPTY, BOX, CYLINDER, PLANE = range(4)
+# The columns of a solid's row.
 KIND = 0
 POS = slice(1, 4)
 QUAT = slice(4, 8)

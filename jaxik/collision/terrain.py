@@ -21,6 +21,7 @@ from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_unit
 from jaxik.spatial.pose import ORIGIN, UNTURNED
 
+# The columns of a part's row.
 _POS = slice(0, 3)
 _QUAT = slice(3, 7)
 _LOWER = slice(7, 10)
@@ -238,6 +239,7 @@ def _raycast(backend: str, terrain: Terrain, ray: _Ray) -> Hit:
 
 
 def _first_hit(terrain: Terrain, ray: _Ray) -> Hit:
+    """The nearest hit among the parts, at `origin + distance direction` for the unit direction."""
     size = rotations.norm(ray.direction)
     valid = jnp.isfinite(ray.origin).all() & jnp.isfinite(size) & (size > 0) & (ray.length >= 0)
     origin = jnp.where(valid, ray.origin, 0)

@@ -23,8 +23,7 @@ class TendonRange(Task):
     index: int = static()
 
     def _terms(self, kin: Kin) -> list[Term]:
-        tree = kin.model.topology
-        span = tree.spans[self.index]
+        span = kin.model.topology.spans[self.index]
         length = ranges.length(span, kin.q)
         if span.lower == span.upper:
             return [Term(jnp.stack([length - span.lower]), angular=span.angular)]

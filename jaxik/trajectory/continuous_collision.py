@@ -41,21 +41,26 @@ class _Progress(NamedTuple):
 def least_clearance(
     model: Model, points: Array, body: Body, scene: Scene, margin: Array
 ) -> tuple[Contact, Array, Array]:
-    """The closest contact of the path with control points (n, nq), its progress, and whether the sweep was finished.
+    """The closest contact of the path with control points (n, nq), its progress, and whether the check was finished.
 
     If it was, and the contact is `margin + ROUNDING` or more, then no part of the path comes closer than `margin`.
     """
     cells = spline.cells(points, -(-_CELLS // (len(points) - 1)))
     known = queries.nearest(model, cells[:, 0], body, scene, np.inf).distance.min(initial=jnp.inf)
-    swept = lanes.apply(_sweep, model, body, scene, cells, jnp.stack([known, margin])[None], rank=2)
-    k = swept.nearest.distance.argmin()
-    return swept.nearest[k], (k + swept.where[k]) / len(cells), (swept.u > 1).all()
+    checked = lanes.apply(_check_cell, model, body, scene, cells, jnp.stack([known, margin])[None], rank=2)
+    k = checked.nearest.distance.argmin()
+    return checked.nearest[k], (k + checked.where[k]) / len(cells), (checked.u > 1).all()
 
 
-def _sweep(model: Model, body: Body, scene: Scene, cell: Array, levels: Array) -> _Progress:
+def _check_cell(model: Model, body: Body, scene: Scene, cell: Array, levels: Array) -> _Progress:
+    """Conservative advancement along one cell (4, nq): `u += min((distance - floor) / speed)` over the checks.
+
+    The floor is the least distance so far, less `ACCURACY`, and not under the margin while that still holds. `levels`
+    (1, 2) has the least distance known from all cells' starts, and the margin.
+    """
     known, margin = levels[0]
     zero = jnp.zeros((), cell.dtype)
-    speeds = jnp.maximum(_speeds(model, body, scene, cell), _SLOWEST)
+    speeds = jnp.maximum(_speed_bounds(model, body, scene, cell), _SLOWEST)
 
     def advance(state: _Progress) -> _Progress:
         poses = proximity.part_poses(model, spline.on_cell(cell, state.u), body)
@@ -72,8 +77,12 @@ def _sweep(model: Model, body: Body, scene: Scene, cell: Array, levels: Array) -
     return jax.lax.while_loop(lambda state: (state.u <= 1) & (state.steps < _STEPS), advance, start)
 
 
-def _speeds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
-    """Bounds (checks,) on how fast each distance changes along a cell (4, nq), in metres per cell."""
+def _speed_bounds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
+    """Bounds (checks,) on how fast each distance changes along a cell (4, nq), in metres per cell.
+
+    A part moves at most by `sum(turning lever + sliding)` over the joints above it, where a lever is the sum of the
+    links' lengths from that joint to the far side of the part's bounding sphere.
+    """
     tree = model.topology
     size = abs(cell).max(0)
     # A cubic Bezier curve's rate is at most 3 times the largest step between its points.

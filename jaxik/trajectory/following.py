@@ -1,5 +1,6 @@
 """`follow`: a trajectory along a path of tasks, such as a tool's poses, on one branch of the inverse kinematics."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -21,9 +22,10 @@ from jaxik.solver.problem import checked
 from jaxik.solver.solve import solve
 from jaxik.spatial import rotations
 from jaxik.tasks import Task, protocol
-from jaxik.trajectory import goals, holding, problems, spline
+from jaxik.trajectory import batching, holding, spline
+from jaxik.trajectory.goal_configurations import goal_configurations
 from jaxik.trajectory.planner import Plan, TimingLimits, snapped
-from jaxik.trajectory.problems import Rules
+from jaxik.trajectory.rules import Rules, as_rules, moving_coordinates, no_nan
 from jaxik.trajectory.verdict import failed, judge
 
 _JUMP = 0.5  # [rad] from one knot to the next: far more than following takes, and less than a change of branch
@@ -60,7 +62,7 @@ def follow(
         spans: Of the spline, at least. More keep closer to sharp corners. The rest is as in `plan`.
     """
     tasks = checked(model, tasks)
-    rules = problems.rules(model, body, scene, margin, ())
+    rules = as_rules(model, body, scene, margin, ())
     shape = shape_of(tasks)
     if len(shape) != 1 or shape[0] < 2:
         raise JaxikError(f"the tasks need one batch axis, of two or more waypoints, but their batch shape is {shape}")
@@ -69,50 +71,56 @@ def follow(
     if (start is not None and start.ndim > 1) or shape_of((rules, timing)):
         raise JaxikError("follow takes one start, model and scene; for a batch, use jax.vmap")
     deviation = as_array(deviation, (2,), "deviation, in metres and radians,")
-    settings = shape[0], max(1, -(-spans // (shape[0] - 1))), problems.moving(model, joints)
-    return _follow(*settings, start, tasks, rules, timing, deviation, problems.one_seed(seed))
+    settings = shape[0], max(1, -(-spans // (shape[0] - 1))), moving_coordinates(model, joints)
+    return _follow(*settings, start, tasks, rules, timing, deviation, batching.one_seed(seed))
 
 
 @jit(static_argnums=(0, 1, 2))
 def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any) -> Plan:
+    """Track each branch, and take the one that lasts longest; among those a free one, and then the shortest."""
     start, tasks, rules, timing, deviation, seed = cast(jax.lax.stop_gradient(arguments), float_dtype(arguments[:2]))
     near = rules.model.home if start is None else snapped(rules.model, start[None])[0]
-    rules = rules.pinned(moving, near)
+    rules = rules.locked(moving, near)
     spans = (count - 1) * per_leg
     firsts = near[None]
     reached = jnp.bool_(True)
     if start is None:
-        firsts, reached = goals.meeting(rules, _between(tasks, count, 0.0), near, 4 * _SPARE, seed)
+        firsts, reached = goal_configurations(rules, _between(tasks, count, 0.0), near, 4 * _SPARE, seed)
     branches, steps = _track(rules, tasks, count, per_leg, firsts)
 
-    def faults(knots: Array) -> tuple[Array, Array, Array]:
-        """A branch's control points, and at samples along it, what is wrong there and what is to blame."""
-        points = spline.through(knots)
-        ticks = np.arange(_CHECKS * spans + 1)
-        slack = jnp.where((ticks % (_CHECKS * per_leg) == 0)[:, None], 0, deviation[None])
-        along = _between(tasks, count, ticks / (_CHECKS * per_leg))
-        missed = holding.excess(rules.model, spline.evaluate(points, ticks / (_CHECKS * spans)), along, slack)
-        # A spline rings ahead of a jump, so the misses just before one are put down to it.
-        moves = jnp.pad(abs(jnp.diff(knots, axis=0)), ((0, _RINGING), (0, 0)))
-        moves = jnp.stack([moves[ticks // _CHECKS + ahead] for ahead in range(_RINGING)]).max(0)
-        jumps = moves.max(1) > _JUMP
-        misses = ~(missed.max(1) <= 0)
-        fault = jnp.where(jumps & (ticks > 0), Status.JUMP.value, Status.TASK_MISSED.value) * misses
-        return points, fault, jnp.where(fault == Status.JUMP.value, moves.argmax(1), missed.argmax(1))
-
-    points, fault, culprit = jax.vmap(faults)(branches)
+    points, fault, culprit = jax.vmap(functools.partial(_faults, rules.model, tasks, count, deviation))(branches)
     lasts = jnp.where(fault.any(1), (fault != 0).argmax(1), fault.shape[1])
     lengths = jnp.linalg.norm(jnp.diff(branches, axis=1), axis=-1).sum(1)
     best = jnp.lexsort((lengths, ~rules.free(branches, _SPARE / 2).all(1), -lasts))[0]
     verdict = judge(rules, points[best])
     at = (fault[best] != 0).argmax()
-    valid = (verdict.status != Status.INVALID.value) & problems.finite(tasks)
+    valid = (verdict.status != Status.INVALID.value) & no_nan(tasks)
     # A miss is blamed on the obstacle that caused it, if the path touches one.
     blamed = fault[best].any() & (verdict.status != Status.COLLISION.value)
     verdict = failed(verdict, blamed, fault[best, at], at / (_CHECKS * spans), culprit[best, at])
     verdict = failed(failed(verdict, ~reached, Status.OUT_OF_REACH, 0.0), ~valid, Status.INVALID)
     trajectory, verdict = timing.run(rules.model, points[best], verdict)
     return Plan(trajectory, verdict, jnp.int32(1), steps[best])
+
+
+def _faults(
+    model: Model, tasks: tuple[Task, ...], count: int, deviation: Array, knots: Array
+) -> tuple[Array, Array, Array]:
+    """A branch's control points, and at samples along it, the status or 0, and the joint or task that is to blame."""
+    spans = len(knots) - 1
+    per_leg = spans // (count - 1)
+    points = spline.through(knots)
+    ticks = np.arange(_CHECKS * spans + 1)
+    slack = jnp.where((ticks % (_CHECKS * per_leg) == 0)[:, None], 0, deviation[None])
+    along = _between(tasks, count, ticks / (_CHECKS * per_leg))
+    missed = holding.excess(model, spline.evaluate(points, ticks / (_CHECKS * spans)), along, slack)
+    # A spline rings ahead of a jump, so the misses just before one are put down to it.
+    moves = jnp.pad(abs(jnp.diff(knots, axis=0)), ((0, _RINGING), (0, 0)))
+    moves = jnp.stack([moves[ticks // _CHECKS + ahead] for ahead in range(_RINGING)]).max(0)
+    jumps = moves.max(1) > _JUMP
+    misses = ~(missed.max(1) <= 0)
+    fault = jnp.where(jumps & (ticks > 0), Status.JUMP.value, Status.TASK_MISSED.value) * misses
+    return points, fault, jnp.where(fault == Status.JUMP.value, moves.argmax(1), missed.argmax(1))
 
 
 def _track(rules: Rules, tasks: tuple[Task, ...], count: int, per_leg: int, firsts: Array) -> tuple[Array, Array]:
@@ -133,7 +141,10 @@ def _track(rules: Rules, tasks: tuple[Task, ...], count: int, per_leg: int, firs
 
 
 def _between(tasks: tuple[Task, ...], count: int, place: AnyArray | float) -> tuple[Task, ...]:
-    """The tasks at `place` (...), which counts their `count` waypoints from 0 and may fall between two."""
+    """The tasks at `place` (...), which counts their `count` waypoints from 0 and may fall between two.
+
+    Each number is `a + share (b - a)` for its values at those two, and each quaternion their slerp.
+    """
     before = jnp.clip(jnp.floor(place), 0, count - 2).astype(jnp.int32)
 
     def mixed(path: tuple[Any, ...], leaf: Array, rank: int) -> Array:

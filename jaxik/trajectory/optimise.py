@@ -10,14 +10,15 @@ import numpy as np
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
 
+# It stops once so many steps, twice the momentum's memory, have cut the best feasible cost by less than this share.
 _PATIENCE = 12
-_PROGRESS = 0.01  # stop once this many steps have cut the best acceptable cost by less than this share
+_PROGRESS = 0.01
 # The default optimiser's tuned settings. The variables are scaled to about unit stiffness, so one set serves all paths.
-_LONGEST_GRADIENT = 1.0  # a path's length alone has about this slope; the far steeper one in an obstacle is cut to it
+_LONGEST_GRADIENT = 1.0  # about that of a path's length alone; the far steeper one in an obstacle is clipped to it
 _LEARNING_RATE = 0.07
 _FINAL_RATE = 0.05  # of the first, so that a path settles against the kinks in its cost
-_MOMENTUM = 0.8
-_FULL_LEG = 2  # [rad], from which a leg is bent by the whole amounts
+_MOMENTUM = 0.8  # a memory of five steps
+_FULL_LEG = 2  # [rad], from which a leg is bent in full
 _MODE_DECAY = 1.25  # the power of a wave's number that weakens it: 1 for the cost of length, a little more for bending
 
 
@@ -26,16 +27,16 @@ class Candidate(NamedTuple):
 
     points: Array
     cost: Array
-    acceptable: Array
+    feasible: Array
 
 
 class _State(NamedTuple):
     steps: Array
-    amounts: Array
+    coefficients: Array
     optimizer: Any
     best: Candidate
-    record: Array  # the least acceptable cost when it last fell markedly
-    record_step: Array
+    reference_cost: Array  # the least feasible cost when it last fell markedly
+    reference_step: Array
 
 
 def default_optimizer(steps: int) -> Any:
@@ -47,11 +48,12 @@ def default_optimizer(steps: int) -> Any:
 
 
 def optimise(
-    assess: Callable[[Array], Candidate], seeds: Array, spans: int, optimizer: Any, steps: Array
+    objective: Callable[[Array], Candidate], seeds: Array, spans: int, optimizer: Any, steps: Array
 ) -> tuple[Candidate, Array]:
     """The best that each of `seeds` (starts, n, nq) becomes within `steps`, and the steps taken.
 
-    A seed is made of legs of so many `spans`, whose ends stay put.
+    A seed is made of legs of so many `spans`, whose ends stay put. The variables are the coefficients `c` of each leg's
+    modes: `points = seed + sqrt(min(length / full, 1)) modes c`. The best is the feasible one of least cost.
     """
     import optax
 
@@ -60,38 +62,41 @@ def optimise(
     legs = seeds.shape[1] // spans
     nq = seeds.shape[2]
 
-    def bent(seed: Array, amounts: Array) -> Array:
+    def bent(seed: Array, coefficients: Array) -> Array:
         # The shorter a leg, the more sharply its length grows with a bend.
         lengths = jnp.linalg.norm(jnp.diff(seed, axis=0), axis=-1).reshape(legs, spans).sum(1)
-        shifts = jnp.einsum("sm,lmq->lsq", modes, amounts, precision="highest")
+        shifts = jnp.einsum("sm,lmq->lsq", modes, coefficients, precision="highest")
         return seed.at[:-1].add((shifts * jnp.sqrt(jnp.minimum(lengths / _FULL_LEG, 1))[:, None, None]).reshape(-1, nq))
 
-    def improve(seed: Array, amounts: Array, state: Any, best: Candidate) -> tuple[Array, Any, Candidate]:
-        def cost(amounts: Array) -> tuple[Array, Candidate]:
-            found = assess(bent(seed, amounts))
+    def improve(seed: Array, coefficients: Array, state: Any, best: Candidate) -> tuple[Array, Any, Candidate]:
+        def cost(coefficients: Array) -> tuple[Array, Candidate]:
+            found = objective(bent(seed, coefficients))
             return found.cost, found
 
-        (value, found), slope = jax.value_and_grad(cost, has_aux=True)(amounts)
-        change, state = optimizer.update(slope, state, amounts, value=value, grad=slope, value_fn=lambda x: cost(x)[0])
-        better = jnp.where(found.acceptable == best.acceptable, found.cost < best.cost, found.acceptable)
+        (value, found), gradient = jax.value_and_grad(cost, has_aux=True)(coefficients)
+        updates, state = optimizer.update(
+            gradient, state, coefficients, value=value, grad=gradient, value_fn=lambda x: cost(x)[0]
+        )
+        better = jnp.where(found.feasible == best.feasible, found.cost < best.cost, found.feasible)
         best = choose(better & jnp.isfinite(value), found, best)
-        return optax.apply_updates(amounts, change), state, best
+        return optax.apply_updates(coefficients, updates), state, best
 
     def step(state: _State) -> _State:
-        amounts, inner, best = jax.vmap(improve)(seeds, state.amounts, state.optimizer, state.best)
-        least = jnp.where(best.acceptable, best.cost, jnp.inf).min()
-        fell = least + _PROGRESS * abs(least) < state.record
-        record = jnp.where(fell, least, state.record), jnp.where(fell, state.steps, state.record_step)
-        return _State(state.steps + 1, amounts, inner, best, *record)
+        coefficients, optimizer_state, best = jax.vmap(improve)(seeds, state.coefficients, state.optimizer, state.best)
+        least = jnp.where(best.feasible, best.cost, jnp.inf).min()
+        fell = least + _PROGRESS * abs(least) < state.reference_cost
+        reference = jnp.where(fell, least, state.reference_cost), jnp.where(fell, state.steps, state.reference_step)
+        return _State(state.steps + 1, coefficients, optimizer_state, best, *reference)
 
     def going(state: _State) -> Array:
-        return (state.steps < steps) & ((state.record == jnp.inf) | (state.steps - state.record_step <= _PATIENCE))
+        improving = (state.reference_cost == jnp.inf) | (state.steps - state.reference_step <= _PATIENCE)
+        return (state.steps < steps) & improving
 
-    amounts = jnp.zeros((len(seeds), legs, spans - 1, nq), seeds.dtype)
+    coefficients = jnp.zeros((len(seeds), legs, spans - 1, nq), seeds.dtype)
     unknown = jnp.full(len(seeds), jnp.inf, seeds.dtype)
     zero = jnp.int32(0)
     best = Candidate(seeds, unknown, jnp.zeros(len(seeds), bool))
-    state = _State(zero, amounts, jax.vmap(optimizer.init)(amounts), best, unknown[0], zero)
+    state = _State(zero, coefficients, jax.vmap(optimizer.init)(coefficients), best, unknown[0], zero)
     state = jax.lax.while_loop(going, step, state)
     return state.best, state.steps
 
@@ -99,8 +104,9 @@ def optimise(
 def _modes(spans: int) -> np.ndarray:
     """The shapes (spans, spans - 1) by which a leg is bent: sine waves, the shorter ones the weaker.
 
-    The optimiser chooses their amounts. A push at one place then moves its surroundings smoothly, as in CHOMP (Ratliff
-    and others, 2009), and the cost of length is about equally stiff in every variable.
+    Mode `k` is `sin(k pi s) / k^decay`, and the optimiser chooses their coefficients. That is a preconditioner, as in
+    CHOMP (Ratliff and others, 2009): a gradient at one place moves its surroundings smoothly, and the cost of length
+    has about the same curvature in every variable.
     """
     waves = np.arange(1, spans)
     return np.sin(np.pi * np.arange(spans)[:, None] / spans * waves) / waves**_MODE_DECAY

@@ -23,11 +23,11 @@ from jaxik.solver import Status
 from jaxik.solver.problem import checked
 from jaxik.spatial import Pose
 from jaxik.tasks import Task
-from jaxik.trajectory import holding, problems
+from jaxik.trajectory import batching, holding
 from jaxik.trajectory.continuous_collision import ROUNDING
-from jaxik.trajectory.goals import meeting
-from jaxik.trajectory.problems import Rules
-from jaxik.trajectory.search import Effort, Search
+from jaxik.trajectory.goal_configurations import goal_configurations
+from jaxik.trajectory.multistart import Effort, Search
+from jaxik.trajectory.rules import Rules, as_rules, moving_coordinates, no_nan
 from jaxik.trajectory.timing import fastest_rates
 from jaxik.trajectory.trajectory import Trajectory, joint_limit
 from jaxik.trajectory.verdict import Verdict, failed, no_contact, passed
@@ -138,7 +138,7 @@ def plan(
         margin: The clearance [m] that is proven.
         comfort: How much more [m] the path keeps where there is room.
         max_velocity, max_acceleration: One number or (..., nq). The model's own speed limits hold too.
-        optimizer: Any optax optimiser; its identity is compiled in. Its variables are amounts [rad] of bending.
+        optimizer: Any optax optimiser; its identity is compiled in. Its variables are coefficients [rad] of sine modes.
         starts, iterations, rounds: Paths optimised at once, the most steps for them, and the most such rounds.
         spans: Of the spline, from each place to the next. More suit a long or winding way.
 
@@ -161,11 +161,11 @@ def plan(
     extra = tuple(cost if isinstance(cost, jax.tree_util.Partial) else jax.tree_util.Partial(cost) for cost in costs)
     stops = (*(_stop(model, place, "each via point") for place in via), _stop(model, goal, "goal"))
     request = _Request(as_configuration(model, start, "start"), stops, comfort, extra)
-    rules = problems.rules(model, body, scene, margin, hold)
+    rules = as_rules(model, body, scene, margin, hold)
     timing = TimingLimits.of(model, max_velocity, max_acceleration)
     effort = Effort(optimizer, starts, iterations, rounds, spans)
-    solver = functools.partial(_plan, effort, problems.moving(model, joints), problems.one_seed(seed))
-    return problems.in_turn(solver, request, rules, timing)
+    solver = functools.partial(_plan, effort, moving_coordinates(model, joints), batching.one_seed(seed))
+    return batching.in_turn(solver, request, rules, timing)
 
 
 def _stop(model: Model, place: Place, what: str) -> _Stop:
@@ -181,19 +181,19 @@ def _plan(
     effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, timing: TimingLimits
 ) -> Plan:
     one = functools.partial(_plan_one, effort, moving, seed)
-    return problems.each(one, request.start, *jax.lax.stop_gradient((request, rules, timing)))
+    return batching.each(one, request.start, *jax.lax.stop_gradient((request, rules, timing)))
 
 
 def _plan_one(
     effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, timing: TimingLimits
 ) -> Plan:
-    rules = rules.pinned(moving, request.start)
+    rules = rules.locked(moving, request.start)
     legs = len(request.stops)
     options = [request.start[None]]
     reached = [jnp.bool_(True)]
     for stop in request.stops:
         if stop.q is None:
-            choices, found = meeting(rules, stop.tasks, options[-1][0], request.comfort, seed)
+            choices, found = goal_configurations(rules, stop.tasks, options[-1][0], request.comfort, seed)
         else:
             choices = stop.q[None]
             found = jnp.bool_(True)
@@ -202,7 +202,7 @@ def _plan_one(
     # One row for the start and for each via point, then all the choices for the goal.
     places = snapped(rules.model, jnp.concatenate([*(choices[:1] for choices in options[:-1]), options[-1]]))
     fault, clearance = _at_places(rules, places, jnp.stack(reached))
-    fault = failed(fault, ~problems.finite(request), Status.INVALID)
+    fault = failed(fault, ~no_nan(request), Status.INVALID)
 
     search = Search(rules, places[:legs], places[legs:], clearance, request.comfort, request.costs, effort)
     path = search.run(random.mixed(0, seed), fault.success)

@@ -75,12 +75,12 @@ def through(waypoints: Array) -> Array:
     They solve `(p[i - 1] + 4 p[i] + p[i + 1]) / 6 = waypoints[i]`.
     """
 
-    def relax(_: Array, points: Array) -> Array:
+    def jacobi(_: Array, points: Array) -> Array:
         inner = waypoints[1:-1]
         return points.at[1:-1].set(inner + ((inner - points[:-2]) + (inner - points[2:])) / 4)
 
     # Each Jacobi sweep of this tridiagonal system halves the error.
-    return jax.lax.fori_loop(0, jnp.finfo(waypoints.dtype).nmant, relax, waypoints)
+    return jax.lax.fori_loop(0, jnp.finfo(waypoints.dtype).nmant, jacobi, waypoints)
 
 
 def fitting(count: int, s: np.ndarray) -> np.ndarray:

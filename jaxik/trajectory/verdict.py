@@ -15,8 +15,9 @@ from jaxik.model import Model
 from jaxik.solver import Status
 from jaxik.solver.status import tally
 from jaxik.tasks import Task
-from jaxik.trajectory import holding, problems, spline
+from jaxik.trajectory import batching, holding, spline
 from jaxik.trajectory.continuous_collision import ROUNDING, least_clearance
+from jaxik.trajectory.rules import Rules, as_rules, no_nan
 from jaxik.trajectory.trajectory import Trajectory
 
 _TASK_CHECKS = 8  # samples on each span
@@ -98,20 +99,20 @@ def verify(
     """
     expect(trajectory, Trajectory, "the path", "pass plan.trajectory, or Trajectory.through(waypoints)")
     as_array(trajectory.points, (None, model.nq), f'a trajectory for model "{model.name}"')
-    return _verify(trajectory, problems.rules(model, body, scene, margin, hold))
+    return _verify(trajectory, as_rules(model, body, scene, margin, hold))
 
 
 @jit
-def _verify(trajectory: Trajectory, rules: problems.Rules) -> Verdict:
-    def one(trajectory: Trajectory, rules: problems.Rules) -> Verdict:
+def _verify(trajectory: Trajectory, rules: Rules) -> Verdict:
+    def one(trajectory: Trajectory, rules: Rules) -> Verdict:
         verdict = judge(rules, trajectory.points)
         return replace(verdict, time=trajectory.time_at(verdict.progress))
 
-    return problems.each(one, trajectory.points, trajectory, rules)
+    return batching.each(one, trajectory.points, trajectory, rules)
 
 
 @jit
-def judge(rules: problems.Rules, points: Array) -> Verdict:
+def judge(rules: Rules, points: Array) -> Verdict:
     """The verdict on one path (n, nq), whose time is still its progress."""
     model = rules.model
     progress = jnp.zeros((), points.dtype)
@@ -134,7 +135,7 @@ def judge(rules: problems.Rules, points: Array) -> Verdict:
     at, joint = jnp.unravel_index(excess.argmax(), excess.shape)
     verdict = failed(verdict, ~(excess.max() <= 0), Status.JOINT_LIMIT, at / (len(hull) - 1), joint)
     invalid = ~jnp.isfinite(points).all() | jnp.isnan(contact.distance) | ~jnp.isfinite(rules.margin)
-    invalid |= ~problems.finite(rules.hold)
+    invalid |= ~no_nan(rules.hold)
     return failed(verdict, invalid, Status.INVALID)
 
 

@@ -28,7 +28,8 @@ GROUND = "#d5d2c8"
 TARGET = "#c2185b"
 CONTACT = "#2e9e4f"
 _LIGHT = np.array([0.45, -0.4, 0.8])  # from above the default camera, and about unit length
-_AMBIENT = 0.72  # a face's brightness is `ambient + diffuse (normal . light)`, so that none is black
+# A face's brightness is `ambient + diffuse (normal . light)`, so that none is black.
+_AMBIENT = 0.72
 _DIFFUSE = 0.33
 _FAINTEST = 0.35  # the strength of colour from which the poses of a path build up to the last
 _FEW_GOALS = 20  # from this many on, goals are small marks without axes
@@ -131,6 +132,7 @@ class Picture:
         self.obstacles = subdivided(self.obstacles, self.size * _OBSTACLE_FACE)
 
     def _bounds(self, obstacles: AnyArray) -> np.ndarray:
+        """The box (2, 3) around the frames, the goals and the obstacles within half the reach, with a border."""
         points = np.concatenate([x.reshape(-1, 3) for x in (self.poses.pos, *(goal.pos for goal, _ in self.goals))])
         radii = [np.linalg.norm(part, axis=-1).max() for part in self.skin.parts.values()]
         reach = max([np.ptp(self.poses.pos[0], axis=0).max(), *radii]) or 1.0

@@ -16,7 +16,7 @@ from jaxik.model import Model
 from jaxik.viz.drawing import Picture
 
 _FASTEST = 25  # pictures a second: enough to look smooth, and a whole number of a GIF's hundredths
-_DPI = 80
+_DPI = 80  # below matplotlib's 100, since a notebook holds every picture
 
 
 @dataclasses.dataclass(frozen=True)

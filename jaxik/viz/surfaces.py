@@ -4,7 +4,7 @@ What has no end, such as a plane, is cut to `bounds` (2, 3): the lower and upper
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -159,12 +159,14 @@ def _sheet(points: np.ndarray) -> np.ndarray:
     return np.stack([np.stack([a, b, c], -2), np.stack([a, c, d], -2)]).reshape(-1, 3, 3)
 
 
-def _revolved(radii: Any, heights: Any) -> np.ndarray:
+def _revolved(radii: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """The surface `(r cos(turn), r sin(turn), h)` of a profile (n,)."""
     turn = np.linspace(0, 2 * np.pi, _SIDES + 1)[:, None]
     return _sheet(np.stack(np.broadcast_arrays(np.cos(turn) * radii, np.sin(turn) * radii, heights), -1))
 
 
 def _capsule(radius: float, length: float = 0.0) -> np.ndarray:
+    """Two quarter circles, `length` apart along z, revolved."""
     rise = np.linspace(0, np.pi / 2, _SIDES // 4 + 1)
     radii = radius * np.cos(rise)
     heights = length / 2 + radius * np.sin(rise)
@@ -196,6 +198,7 @@ def _cells(inside: AnyArray) -> np.ndarray:
 
 
 def _plane(pose: Pose, bounds: np.ndarray) -> np.ndarray:
+    """The xy plane of `pose`: a square that is wider than `bounds`, cut to them."""
     middle = pose.inverse().apply(bounds.mean(0))
     radius = np.linalg.norm(bounds[1] - bounds[0])
     return cut(pose.apply((middle + (2 * _face(2, 1) - 1) * radius) * [1, 1, 0]), bounds)

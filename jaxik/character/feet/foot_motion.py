@@ -147,6 +147,7 @@ def advance(
 
 
 def _phase(now: Timing, old: FootState, ball: Array, sample: GaitSample, predict: bool) -> tuple[Phase, Swing]:
+    """The foot's phase, with `progress = elapsed / (elapsed + until)`, and its swing, which starts anew at lift-off."""
     contact = sample.contact
     touchdown = contact & (~old.contact | now.fresh)
     lift_off = ~contact & (old.contact | now.starting)
@@ -191,10 +192,10 @@ def _lock_or_swing(
     settings = ground.settings
     contact, touchdown, lift_off, planned, progress, landing = phase
     foothold = new.foothold
-    pinned = ground.carried(foothold.anchor, foothold.part)[:2] - new.ball[:2]
-    near = rotations.norm(pinned - foothold.shift) < settings.release_distance
+    to_foothold = ground.carried(foothold.anchor, foothold.part)[:2] - new.ball[:2]
+    near = rotations.norm(to_foothold - foothold.shift) < settings.release_distance
     locked = contact & (touchdown | old.locked) & near & settings.lock
-    wanted = jnp.append(jnp.where(locked, pinned, foothold.shift * contact * predict), 0)
+    wanted = jnp.append(jnp.where(locked, to_foothold, foothold.shift * contact * predict), 0)
     released = old.locked & ~locked & ~planned
     jump = jnp.where(released, old.offset - wanted, old.jump * ~(lift_off & planned))
     jump_rate = jnp.where(released | lift_off, old.rate, old.jump_rate)

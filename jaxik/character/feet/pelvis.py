@@ -15,7 +15,7 @@ from jaxik.spatial.vectors import dot, safe_sqrt
 _WINDOW = 0.25  # [s] before and after a frame over which a whole clip's pelvis is smoothed: together about one step
 _EARLY = 3  # a landing begins to lower the pelvis this many of its spring's lags ahead, and counts fully from one less
 _EXTRA_DROP = 2  # for each unit that the pelvis must drop it should drop by these too; see `ceilings`
-_PROBES = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
+_PROBES = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])  # the centre, and a radius to each side of it
 
 
 class GroundFit(NamedTuple):
@@ -92,4 +92,5 @@ def lower_envelope(values: Array, radius: int) -> Array:
 
 
 def _windows(padded: Array, radius: int) -> Array:
+    """The sliding windows (frames, 2 radius + 1) of values that were padded by `radius`."""
     return padded[np.arange(len(padded) - 2 * radius)[:, None] + np.arange(2 * radius + 1)]

@@ -11,8 +11,11 @@ from jaxik.collision.meshes import read_mesh
 from jaxik.kinematics import fk
 from jaxik.spatial import rotations
 
-_FLIGHTS = {"stairs": (0.17, 0.29), "steps": (0.15, 0.6)}  # rise and run [m]: a building's, and one step to a pace
-_SLOPE = np.radians(20)
+_FLIGHTS = {
+    "stairs": (0.17, 0.29),
+    "steps": (0.15, 0.6),
+}  # rise and run [m]: a building's, and one tread to each footstep
+_SLOPE = np.radians(20)  # a steep path, on which feet and pelvis must visibly adapt
 KINDS = ("flat", "slope", *_FLIGHTS, "uneven")
 _SPARE = 3  # [m] of ground beyond the clip's path, so that no ray and no view reaches its edge
 _MOST_STEPS = 10_000  # more than these come from a wrong unit

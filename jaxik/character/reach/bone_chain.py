@@ -17,10 +17,11 @@ from jaxik._core.arguments import as_array, is_traced
 from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import choose, data, pytree, replace, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike, Field, OptionalField, Tolerance, ToleranceField
-from jaxik.character.reach import goals, linkage
-from jaxik.character.reach.goals import TOLERANCE, Goal
+from jaxik.character.reach import goals, linkage, solutions
+from jaxik.character.reach.goals import Goal
 from jaxik.character.reach.iterations import METHODS, Aim, nudged
 from jaxik.character.reach.linkage import Ball, Hinge
+from jaxik.character.reach.solutions import TOLERANCE
 from jaxik.character.skeleton.bones import joints_of, refuse_uneven_scale
 from jaxik.kinematics import space
 from jaxik.kinematics.batching import over_batch
@@ -183,7 +184,7 @@ def _solve(chain: BoneChain, q: Array, goal: Goal, alpha: Array | None) -> Solut
     inputs = start, offsets, goal, chain.point
     best, errors, failure, steps, attempts = lanes.apply(_iterate, bare, inputs, tangent=_tangent)
     solved = linkage.from_chain(chain.model, chain._own, q, best)
-    return goals.solution(
+    return solutions.solution(
         chain.model,
         q,
         solved,
@@ -230,7 +231,7 @@ def _attempt(chain: BoneChain, aim: Aim, start: Array, within: Array) -> tuple[_
 
     def going(state: tuple[Array, Array, _Iterate]) -> Array:
         steps, _, best = state
-        return (best.errors > goals.bounds(chain.tolerance) / 2).any() & (steps < chain.iterations)
+        return (best.errors > solutions.bounds(chain.tolerance) / 2).any() & (steps < chain.iterations)
 
     def step(state: tuple[Array, Array, _Iterate]) -> tuple[Array, Array, _Iterate]:
         steps, q, best = state
@@ -249,7 +250,7 @@ def _with_restarts(
     """The first attempt that meets the tolerance, or else the best; and the numbers of steps and of attempts."""
 
     def missed(iterate: _Iterate) -> Array:
-        return (iterate.errors > goals.bounds(chain.tolerance)).any()
+        return (iterate.errors > solutions.bounds(chain.tolerance)).any()
 
     def going(state: tuple[_Iterate, Array, Array]) -> Array:
         best, _, attempts = state

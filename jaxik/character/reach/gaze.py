@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike, Field, OptionalField, Tolerance
-from jaxik.character.reach import goals
-from jaxik.character.reach.goals import TOLERANCE, Goal
+from jaxik.character.reach import goals, solutions
+from jaxik.character.reach.goals import Goal
+from jaxik.character.reach.solutions import TOLERANCE
 from jaxik.character.skeleton.bones import bone_index, check_lineage, own_turn, turned
 from jaxik.character.skeleton.smoothing import smoothstep
 from jaxik.kinematics.batching import over_batch
@@ -145,7 +146,7 @@ def _solve(gaze: Gaze, start: Array, goal: Goal, options: _Options) -> Solution:
     missed = jnp.where(clear, angle_between(forward, unit(point - eye, -forward)), jnp.pi)
     errors = jnp.stack([0.0, missed]).astype(q.dtype)
     failure = int(Status.OUT_OF_REACH)
-    return goals.solution(
+    return solutions.solution(
         model, start, q, errors, failure, valid=valid, tolerance=options.tolerance, alpha=options.alpha
     )
 

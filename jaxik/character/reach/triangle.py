@@ -22,7 +22,7 @@ _OPPOSED = 1e-10  # the square of the sum of two unit vectors, likewise
 # Sines of angles, below which a direction fades out, so that passing through the degenerate pose does not pop.
 _PLANE_FADE = 0.35  # of the animated bend, 20 degrees: a nearly straight limb's plane is mostly a capture's noise
 _POLE_FADE = 0.05  # of the pole from the line to the goal, 3 degrees
-_HINGE_PULL = 4  # per radian of further bend: how soon the hinge outweighs that noisy plane
+_HINGE_GAIN = 4  # per radian of further bend: how soon the hinge outweighs that noisy plane
 _STRAIGHT = 0.02  # a limb that never bends by more than about 1 degree shows no hinge
 
 
@@ -66,8 +66,8 @@ def bend(
 
     # A limb that is nearly straight, or shut, has no plane to speak of: it leaves that pose about the hinge.
     leaving = jnp.where(animated < jnp.pi / 2, angle - animated, animated - angle)
-    pull = _HINGE_PULL * jnp.maximum(leaving, 0) * (1 - smoothstep(rotations.norm(normal) / _PLANE_FADE))
-    axis = hinge if rigid else unit(normal + pull * hinge, hinge)
+    hinge_weight = _HINGE_GAIN * jnp.maximum(leaving, 0) * (1 - smoothstep(rotations.norm(normal) / _PLANE_FADE))
+    axis = hinge if rigid else unit(normal + hinge_weight * hinge, hinge)
     axis = unit(reject(axis, upper), hinge)
     fold = rotations.multiply(rotations.about(axis, angle), rotations.about(unit(normal, hinge), -animated))
     # The law of tangents gives the angle from the upper bone to the line to the tip.

@@ -9,8 +9,9 @@ from jaxik._core.arguments import as_array
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike, Field, OptionalField, Tolerance, ToleranceField
-from jaxik.character.reach import goals, triangle
-from jaxik.character.reach.goals import TOLERANCE, Goal
+from jaxik.character.reach import goals, solutions, triangle
+from jaxik.character.reach.goals import Goal
+from jaxik.character.reach.solutions import TOLERANCE
 from jaxik.character.skeleton import spaces
 from jaxik.character.skeleton.bones import bone_index, check_lineage, own_turn, turned
 from jaxik.character.skeleton.legs import SHORTEST_BONE, poses_of
@@ -149,6 +150,7 @@ def _stretch(limb: TwoBone, q: Array, goal: Goal, limit: Array) -> Array:
 
 
 def _solve(limb: TwoBone, q: Array, goal: Goal, options: _Options) -> Solution:
+    """Bend the limb so that its tip joint is at `pos - R point`, for the goal's position and rotation `R`."""
     model = limb.model
     bones = list(limb._bones)
     body = Chain(model, q, bones)
@@ -177,7 +179,7 @@ def _solve(limb: TwoBone, q: Array, goal: Goal, options: _Options) -> Solution:
     solved = turned(body, turns, within_limits=True)
     reached = Chain(model, solved, bones).pose(bones[2]) @ effector
     errors = rotations.norm(jnp.stack(goal._errors(reached)))
-    return goals.solution(
+    return solutions.solution(
         model,
         q,
         solved,

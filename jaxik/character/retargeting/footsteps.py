@@ -36,6 +36,7 @@ def rectangle(points: np.ndarray) -> np.ndarray:
 
 
 def _underside(pose: Pose, shape: Shape) -> AnyArray:
+    """Points (n, 3) that bound a shape from below: a box's corners, or the ends of an axis lowered by the radius."""
     if shape.kind == "box":
         return pose.apply(_CORNERS * np.array(shape.size) / 2)
     axis = rotations.rotate(pose.quat, [0, 0, 1])

@@ -25,6 +25,8 @@ _HEEL_LEVEL = 0.95
 _ARM_SWING = 0.35  # [rad]
 _ELBOW_BEND = 0.45  # [rad]
 _ELBOW_SHARE = 0.4  # of the arm's swing
+_FASTEST = 1.5  # [m/s], a brisk walk; faster would need a shorter cycle
+_MOST_KEYS = 10**7  # which take 3 GB
 
 
 def walk(seconds: float = 6.0, speed: float = 0.8, rate: float = 60.0) -> Clip:
@@ -33,8 +35,8 @@ def walk(seconds: float = 6.0, speed: float = 0.8, rate: float = 60.0) -> Clip:
     >>> walk(seconds=2).q.shape
     (121, 40)
     """
-    if not (0 <= speed <= 1.5 and 1 <= seconds * rate < 1e7 and rate > 0):
-        raise JaxikError("a walk needs a speed from 0 to 1.5 m/s, and a length of at least two keys")
+    if not (0 <= speed <= _FASTEST and 1 <= seconds * rate < _MOST_KEYS and rate > 0):
+        raise JaxikError(f"a walk needs a speed from 0 to {_FASTEST} m/s, and a length of at least two keys")
     model = robots.humanoid()
     times = np.arange(round(seconds * rate) + 1) / rate
     rest = fk(model, model.home, ["pelvis", "left_thigh", "left_shin", "left_foot", "left_toe"], backend="vmap").pos

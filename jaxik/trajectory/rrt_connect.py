@@ -4,6 +4,7 @@ This is RRT-Connect (Kuffner and LaValle, 2000), growing a batch of edges at a t
 the optimiser clears what slips between them, and the verdict trusts neither.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -55,63 +56,87 @@ class _Forest(NamedTuple):
 
 def connect(space: Space, start: Array, goals: Array, key: Array) -> Array:
     """A polyline (m, nq) from `start` (nq,) to one of `goals` (k, nq). If the trees never meet, it jumps the gap."""
-    dtype = start.dtype
-    along = np.linspace(0, 1, _ALONG + 1, dtype=start.dtype)[1:]
-
-    def grow(forest: _Forest) -> _Forest:
-        nodes, parents, counts, meeting, gap, growths = forest
-        # Three turns in four go to the smaller tree, which is the one that is boxed in.
-        own = jnp.where(growths % 4 == 0, counts.argmax(), counts.argmin()).astype(jnp.int32)
-        u = random.uniform(random.mixed(key, growths), (_EDGES, len(start) + 2), dtype)
-        low = space.low[None]
-        high = space.high[None]
-        pick = u[:, 0]
-        spread = u[:, 1:2]
-        u = u[:, 2:]
-        # Aim at the other tree's latest nodes, anywhere at all, and near a node of this one.
-        theirs = jnp.maximum(counts[1 - own] - 1 - np.arange(_JOINING, dtype=np.int32), 0)
-        local = nodes[own, (pick * counts[own]).astype(jnp.int32)] + (2 * u - 1) * spread * _RANGE
-        targets = jnp.where(np.arange(_EDGES)[:, None] % 2 == 0, low + u * (high - low), jnp.clip(local, low, high))
-        targets = targets.at[:_JOINING].set(nodes[1 - own, theirs])
-
-        nearest = _nearest(nodes, own, counts[own], targets)
-        origins = nodes[own, nearest]
-        lengths = jnp.linalg.norm(targets - origins, axis=-1)
-        ends = space.project(origins + (targets - origins) * (_RANGE / jnp.maximum(lengths, _RANGE))[:, None])
-        samples = origins[:, None] + along[None, :, None] * (ends - origins)[:, None]
-        steps = jnp.where(space.free(samples), _ALONG, np.arange(_ALONG, dtype=np.int32)[None]).min(1)
-        # A blocked edge stops well short, since a node that hugs an obstacle can grow in few directions.
-        kept = jnp.where(steps == _ALONG, steps, steps * 2 // 3)
-        added = (kept > 0) & (kept * lengths > _SHORTEST * _ALONG * jnp.minimum(_RANGE, lengths))
-        slots = jnp.where(added, counts[own] + jnp.cumsum(added[::-1], dtype=jnp.int32)[::-1] - 1, _NODES)
-        nodes = nodes.at[own, slots].set(samples[np.arange(_EDGES), kept - 1], mode="drop")
-        parents = parents.at[own, slots].set(nearest, mode="drop")
-
-        gaps = jnp.where((steps == _ALONG) & (lengths <= _RANGE), 0, lengths)[:_JOINING]
-        best = gaps.argmin()
-        pair = jnp.roll(jnp.stack([nearest[best], theirs[best]]), own)
-        meeting = jnp.where(gaps[best] < gap, pair, meeting)
-        gap = jnp.minimum(gaps[best], gap)
-        return _Forest(nodes, parents, counts.at[own].add(added.sum(dtype=jnp.int32)), meeting, gap, growths + 1)
 
     def apart(forest: _Forest) -> Array:
         return (forest.gap > 0) & (forest.growths < _GROWTHS) & (forest.counts.max() <= _NODES - _EDGES)
 
+    dtype = start.dtype
     nodes = jnp.zeros((2, _NODES, len(start)), dtype).at[0, 0].set(start).at[1, : len(goals)].set(goals)
     parents = jnp.tile(jnp.arange(_NODES, dtype=jnp.int32), (2, 1))
     counts = jnp.array([1, len(goals)], jnp.int32)
     forest = _Forest(nodes, parents, counts, jnp.zeros(2, jnp.int32), jnp.asarray(jnp.inf, dtype), jnp.int32(0))
-    forest = jax.lax.while_loop(apart, grow, forest)
+    return _traced_back(jax.lax.while_loop(apart, functools.partial(_grow, space, key), forest), start, goals)
+
+
+def _grow(space: Space, key: Array, forest: _Forest) -> _Forest:
+    """One batch of edges: sample targets, extend the nearest node towards each, and see whether the trees have met."""
+    nodes, parents, counts, meeting, gap, growths = forest
+    # Three turns in four go to the smaller tree, which is the one that is boxed in.
+    own = jnp.where(growths % 4 == 0, counts.argmax(), counts.argmin()).astype(jnp.int32)
+    targets, theirs = _sample(space, forest, own, random.mixed(key, growths))
+    nearest = _nearest(nodes, own, counts[own], targets)
+    ends, added, gaps = _extend(space, nodes[own, nearest], targets)
+
+    slots = jnp.where(added, counts[own] + jnp.cumsum(added[::-1], dtype=jnp.int32)[::-1] - 1, _NODES)
+    nodes = nodes.at[own, slots].set(ends, mode="drop")
+    parents = parents.at[own, slots].set(nearest, mode="drop")
+    counts = counts.at[own].add(added.sum(dtype=jnp.int32))
+
+    best = gaps[:_JOINING].argmin()
+    pair = jnp.roll(jnp.stack([nearest[best], theirs[best]]), own)
+    meeting = jnp.where(gaps[best] < gap, pair, meeting)
+    return _Forest(nodes, parents, counts, meeting, jnp.minimum(gaps[best], gap), growths + 1)
+
+
+def _sample(space: Space, forest: _Forest, own: Array, key: Array) -> tuple[Array, Array]:
+    """Targets (_EDGES, nq) for the tree `own`, and the numbers (_JOINING,) of the first ones in the other tree.
+
+    Those are that tree's latest nodes. Of the rest, half lie anywhere, and half within the range of a node of `own`.
+    """
+    nodes = forest.nodes
+    u = random.uniform(key, (_EDGES, nodes.shape[-1] + 2), nodes.dtype)
+    pick = u[:, 0]
+    spread = u[:, 1:2]
+    u = u[:, 2:]
+    low = space.low[None]
+    high = space.high[None]
+    theirs = jnp.maximum(forest.counts[1 - own] - 1 - np.arange(_JOINING, dtype=np.int32), 0)
+    local = nodes[own, (pick * forest.counts[own]).astype(jnp.int32)] + (2 * u - 1) * spread * _RANGE
+    targets = jnp.where(np.arange(_EDGES)[:, None] % 2 == 0, low + u * (high - low), jnp.clip(local, low, high))
+    return targets.at[:_JOINING].set(nodes[1 - own, theirs]), theirs
+
+
+def _extend(space: Space, origins: Array, targets: Array) -> tuple[Array, Array, Array]:
+    """Edges towards `origin + (target - origin) min(range / distance, 1)`, as far as they are free.
+
+    Returns their ends (m, nq), which (m,) are long enough to add, and the distances (m,), or 0 for a target reached.
+    """
+    along = np.linspace(0, 1, _ALONG + 1, dtype=origins.dtype)[1:]
+    lengths = jnp.linalg.norm(targets - origins, axis=-1)
+    ends = space.project(origins + (targets - origins) * (_RANGE / jnp.maximum(lengths, _RANGE))[:, None])
+    samples = origins[:, None] + along[None, :, None] * (ends - origins)[:, None]
+    steps = jnp.where(space.free(samples), _ALONG, np.arange(_ALONG, dtype=np.int32)[None]).min(1)
+    # A blocked edge stops well short, since a node that hugs an obstacle can grow in few directions.
+    kept = jnp.where(steps == _ALONG, steps, steps * 2 // 3)
+    added = (kept > 0) & (kept * lengths > _SHORTEST * _ALONG * jnp.minimum(_RANGE, lengths))
+    gaps = jnp.where((steps == _ALONG) & (lengths <= _RANGE), 0, lengths)
+    return samples[np.arange(_EDGES), kept - 1], added, gaps
+
+
+def _traced_back(forest: _Forest, start: Array, goals: Array) -> Array:
+    """The polyline from the start's root to a goal's, through the nodes where the trees meet."""
     both = np.arange(2)
     _, back = jax.lax.scan(lambda at, _: (forest.parents[both, at], at), forest.meeting, length=_DEPTH)
     root = jax.lax.while_loop(lambda at: forest.parents[1, at] != at, lambda at: forest.parents[1, at], back[-1, 1])
-    return jnp.concatenate(
-        [start[None], forest.nodes[0, back[::-1, 0]], forest.nodes[1, back[:, 1]], goals[root][None]]
-    )
+    outward = forest.nodes[0, back[::-1, 0]]
+    return jnp.concatenate([start[None], outward, forest.nodes[1, back[:, 1]], goals[root][None]])
 
 
-def shorten(space: Space, polyline: Array) -> Array:
-    """The shortest way (_CORNERS, nq) along a polyline (m, nq) that takes free short cuts between points of it."""
+def shortcut(space: Space, polyline: Array) -> Array:
+    """The shortest way (_CORNERS, nq) along a polyline (m, nq) that takes free short cuts between points of it.
+
+    It is Bellman and Ford's `remaining[i] = min_j(length[i, j] + remaining[j])` over the free segments.
+    """
     corners = spline.resample(polyline, _CORNERS)
     first, last = np.triu_indices(_CORNERS, 2)
     across = np.linspace(0, 1, _ACROSS + 2, dtype=polyline.dtype)[None, 1:-1, None]

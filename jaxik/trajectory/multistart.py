@@ -1,4 +1,4 @@
-"""The search for one path: rounds of seeding, optimising and judging, until a path is proven or the rounds run out."""
+"""The multi-start search for one path: rounds of seeding, optimising and judging, until a path is proven."""
 
 import functools
 from collections.abc import Callable
@@ -13,19 +13,19 @@ from jaxik._core.typing import Array
 from jaxik.collision import distances
 from jaxik.kinematics import space
 from jaxik.spatial import rotations
-from jaxik.trajectory import costs, holding, sampling, spline
+from jaxik.trajectory import costs, holding, rrt_connect, spline
 from jaxik.trajectory.optimise import Candidate, default_optimizer, optimise
-from jaxik.trajectory.problems import Rules
+from jaxik.trajectory.rules import Rules
 from jaxik.trajectory.trajectory import Trajectory
 from jaxik.trajectory.verdict import Verdict, judge
 
-# Tuned weights, against a path's length; see `_assess`. Those of distances are for lengths in units of the comfort.
+# Tuned weights, against a path's length; see `_objective`. Those of distances are for lengths in units of the comfort.
 _BENDING = 0.002
 _INTRUSION = 2.4
 _CONTACT = 4.0
 _SPARE = 0.1  # of the comfort, which samples keep beyond the margin so that the path between them is likely to be free
 _ROUGHLY = (0.03, 0.1)  # [m], [rad], by which a sampled path may miss the tasks that are held
-_CONTACT_ZONE = 1.5  # times the spare clearance, so that the push goes on a little beyond what is acceptable
+_CONTACT_ZONE = 1.5  # times the spare clearance, so that the gradient goes on a little into the feasible set
 _SHORT_LEG = 0.1  # [rad], which keeps the bending of a leg that goes nowhere from counting without bound
 _END_FOCUS = 0.7  # by which samples crowd towards the ends of a leg; they stay in order up to 1
 _GUARD = 1e-9  # keeps a divisor from zero
@@ -85,42 +85,45 @@ class Search:
         visited = jnp.concatenate([stops, goals])
         low, _ = space.sampling_box(rules.model, self.lower, self.upper, visited.min(0), space.OPEN_TRAVEL)
         _, high = space.sampling_box(rules.model, self.lower, self.upper, visited.max(0), space.OPEN_TRAVEL)
-        self.space = sampling.Space(low, high, self._free, self._project)
+        self.space = rrt_connect.Space(low, high, self._free, self._project)
 
-    def run(self, key: Array, hopeful: Array) -> Found:
-        """The first path to be proven, else the best of the last round. Unless `hopeful`, just the straight one."""
+    def run(self, key: Array, solvable: Array) -> Found:
+        """The first path to be proven, else the best of the last round.
+
+        Unless it is `solvable`, as when the start collides, it is just the straight one.
+        """
         effort = self.effort
         optimizer = default_optimizer(effort.steps) if effort.optimizer is None else effort.optimizer
 
         def attempt(found: Found) -> Found:
             seeds = self._seeds(found.rounds, random.mixed(key, found.rounds))
             best, steps = optimise(
-                functools.partial(self._assess, found.rounds),
+                functools.partial(self._objective, found.rounds),
                 seeds,
                 effort.spans,
                 optimizer,
-                jnp.where(hopeful, effort.steps, 0),
+                jnp.where(solvable, effort.steps, 0),
             )
-            order = jnp.lexsort((best.cost, ~best.acceptable))
+            order = jnp.lexsort((best.cost, ~best.feasible))
 
             def judged(state: tuple[Array, Array, Verdict]) -> tuple[Array, Array, Verdict]:
                 points = best.points[order[state[0]]]
                 return state[0] + 1, points, judge(self.rules, points)
 
             def undecided(state: tuple[Array, Array, Verdict]) -> Array:
-                return (state[0] == 0) | ((state[0] < best.acceptable.sum()) & ~state[2].success)
+                return (state[0] == 0) | ((state[0] < best.feasible.sum()) & ~state[2].success)
 
             _, points, verdict = jax.lax.while_loop(undecided, judged, (jnp.int32(0), found.points, found.verdict))
             return Found(points, verdict, found.rounds + 1, found.steps + steps)
 
-        def going(found: Found) -> Array:
-            return (found.rounds == 0) | (hopeful & ~found.verdict.success & (found.rounds < effort.rounds))
+        def unfinished(found: Found) -> Array:
+            return (found.rounds == 0) | (solvable & ~found.verdict.success & (found.rounds < effort.rounds))
 
         points = jnp.zeros((len(self.stops) * effort.spans + 1, len(self.lower)), self.lower.dtype)
         blank = jax.tree.map(jnp.zeros_like, judge.eval_shape(self.rules, points))
-        return jax.lax.while_loop(going, attempt, Found(points, blank, jnp.int32(0), jnp.int32(0)))
+        return jax.lax.while_loop(unfinished, attempt, Found(points, blank, jnp.int32(0), jnp.int32(0)))
 
-    def _assess(self, number: Array, points: Array) -> Candidate:
+    def _objective(self, number: Array, points: Array) -> Candidate:
         """A path's cost in the round of this `number`. The later that is, the more clearance counts against length.
 
         It is `sum(length + w1 bending / length)` over the legs, plus `w2 mean((margin + comfort - d)^2) / comfort^2`
@@ -132,7 +135,7 @@ class Search:
         spans = self.effort.spans
         legs = Trajectory(path.points[spans * np.arange(len(self.stops))[:, None] + np.arange(spans + 1)])
         lengths = costs.stretching(legs)
-        acceptable = jnp.bool_(True)
+        feasible = jnp.bool_(True)
         cost = (lengths + _BENDING * costs.bending(legs) / (lengths + _SHORT_LEG)).sum()
         if rules.body is not None:
             within = rules.margin + self.comfort
@@ -141,15 +144,18 @@ class Search:
             contact = jnp.maximum(rules.margin + _CONTACT_ZONE * _SPARE * self.comfort - found, 0).sum(-1).mean()
             near = _INTRUSION * costs.intrusion(found, within) / self.comfort**2 + _CONTACT * contact / self.comfort
             cost = cost + len(self.stops) * near * jnp.maximum(number, 1)
-            acceptable = found.min() >= rules.margin + self.spare
+            feasible = found.min() >= rules.margin + self.spare
         if rules.holds:
-            acceptable &= (holding.excess(rules.model, costs.samples(path), rules.hold) <= 0).all()
+            feasible &= (holding.excess(rules.model, costs.samples(path), rules.hold) <= 0).all()
         for extra in self.extra:
             cost += jnp.asarray(extra(path), cost.dtype)
-        return Candidate(path.points, cost, acceptable)
+        return Candidate(path.points, cost, feasible)
 
     def _samples(self, number: Array) -> Array:
-        """The progress at which distances are taken. Rounds 2, 4 and so on look closer at the ends of each leg."""
+        """The progress at which distances are taken. Rounds 2, 4 and so on look closer at the ends of each leg.
+
+        They move even samples `s` to `s - focus sin(w s) / w`, where `w s` makes one turn on each leg.
+        """
         count = len(self.stops) * self.effort.spans * costs.PER_SPAN
         turns = 2 * np.pi * len(self.stops)
         even = ((np.arange(count) + 0.5) / count).astype(self.stops.dtype)
@@ -174,7 +180,10 @@ class Search:
         )
 
     def _held(self, points: Array) -> Array:
-        """`points` moved so that the path keeps its tasks, as far as a spline can, and is `_constrained`."""
+        """`points` moved so that the path keeps its tasks, as far as a spline can, and is `_constrained`.
+
+        Each pass projects samples `q` of the path onto the tasks, and adds `pinv(basis) (projected - q)` to the points.
+        """
         s = spline.grid(points, 2)[1:-1]
         fitting = spline.fitting(len(points), s).astype(points.dtype)
         for _ in range(2 * self.rules.holds):
@@ -192,7 +201,10 @@ class Search:
         return free & (holding.excess(rules.model, q, rules.hold, _ROUGHLY) <= 0).all(-1) if rules.holds else free
 
     def _seeds(self, number: Array, key: Array) -> Array:
-        """Paths (starts, n, nq) to optimise. After the first round, they come from sampling."""
+        """Paths (starts, n, nq) to optimise. After the first round, they come from RRT-Connect.
+
+        A seed that would repeat another gains the bend `4 s (1 - s) spread u`, for a random `u` (nq,) in [-1, 1).
+        """
         starts = self.effort.starts
         spans = self.effort.spans
         ends = jnp.concatenate([jnp.repeat(self.stops[1:, None], len(self.goals), 1), self.goals[None]])
@@ -206,12 +218,13 @@ class Search:
 
         def sampled() -> tuple[Array, Array]:
             def leg(route: tuple[Array, Array, Array]) -> Array:
-                rough = spline.resample(sampling.connect(self.space, *route), 4 * spans + 1)
+                # Three seeds from one search: its path with short cuts taken twice, once and not at all.
+                rough = spline.resample(rrt_connect.connect(self.space, *route), 4 * spans + 1)
                 _, versions = jax.lax.scan(shortened, rough, length=2)
                 return jnp.concatenate([versions[::-1], rough[None]])[np.arange(starts) % 3, ::4]
 
             def shortened(polyline: Array, _: None) -> tuple[Array, Array]:
-                shorter = spline.resample(sampling.shorten(self.space, polyline), len(polyline))
+                shorter = spline.resample(rrt_connect.shortcut(self.space, polyline), len(polyline))
                 return shorter, shorter
 
             legs = jax.lax.map(leg, (self.stops, ends, random.mixed(key, 1 + np.arange(len(ends)))))

@@ -12,23 +12,24 @@ from jaxik.solver.solve import solve
 from jaxik.tasks import Task
 from jaxik.trajectory import holding
 from jaxik.trajectory.continuous_collision import ROUNDING
-from jaxik.trajectory.problems import Rules
+from jaxik.trajectory.rules import Rules
 
 # For each attempt: the share of the comfort that it asks for beyond the margin. The first of each kind starts nearby.
 _EACH = 8
 _SHARES = np.repeat([0.5, 0.1, 0.0], _EACH)
-_CRAMPED = 2.0  # [rad] of further travel that is worth the whole comfort
+_CLEARANCE_WEIGHT = 2.0  # [rad] of further travel that the whole comfort makes up for
 # Each attempt gives up early, since there are many.
 _RESTARTS = 6
 _STEPS = 60
 
 
-def meeting(
+def goal_configurations(
     rules: Rules, tasks: tuple[Task, ...], near: Array, comfort: Array | float, seed: Array
 ) -> tuple[Array, Array]:
     """Configurations (k, nq) that meet `tasks` and keep the rules, and whether there is any.
 
-    Those near `near` (nq,) and with room around them come first. The first also stands in for each failed attempt.
+    They are sorted by `|q - near| - weight share`, for the share of the comfort that each keeps as clearance. The first
+    also stands in for each failed attempt.
     """
     model = rules.model
     tasks = (*tasks, *rules.hold)
@@ -43,6 +44,6 @@ def meeting(
     found = solve(model, tasks, starts, restarts=_RESTARTS, seed=seeds, iterations=_STEPS)  # type: ignore[arg-type]
 
     q = jax.vmap(space.turned_towards, (None, 0, None))(model, found.q, near)
-    rank = jnp.linalg.norm(q - near[None], axis=-1) - _CRAMPED * shares
+    rank = jnp.linalg.norm(q - near[None], axis=-1) - _CLEARANCE_WEIGHT * shares
     order = jnp.lexsort((jnp.where(found.success, rank, found.errors.sum((1, 2))), ~found.success))
     return jnp.where(found.success[order, None], q[order], q[order[:1]]), found.success.any()
