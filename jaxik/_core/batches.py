@@ -78,9 +78,9 @@ def batch_shape(leaves: Sequence[Any], ranks: Sequence[int]) -> tuple[int, ...]:
     """The shape that the batch axes of `leaves` broadcast to."""
     shapes = {np.shape(leaf)[: np.ndim(leaf) - rank] for leaf, rank in zip(leaves, ranks, strict=True)}
     try:
-        return np.broadcast_shapes(*shapes)
+        return jax.lax.broadcast_shapes((), *shapes)  # unlike NumPy's, it takes the symbolic sizes of an export
     except ValueError:
-        listed = " and ".join(str(shape) for shape in sorted(shapes) if shape)
+        listed = " and ".join(str(shape) for shape in sorted(shapes, key=str) if shape)
         raise JaxikError(f"batch shapes {listed} do not broadcast; give them equal sizes, or sizes of 1") from None
 
 

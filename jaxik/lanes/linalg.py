@@ -23,7 +23,7 @@ def solve_positive(matrix: Array, b: Array) -> Array:
     """The solution (..., n) of `matrix @ x = b`, for a symmetric positive definite `matrix` (..., n, n)."""
     if not b.shape[-1]:
         return b
-    batch = np.broadcast_shapes(matrix.shape[:-2], b.shape[:-1])
+    batch = jax.lax.broadcast_shapes(matrix.shape[:-2], b.shape[:-1])
     matrix = jnp.broadcast_to(matrix, batch + matrix.shape[-2:])
     b = jnp.broadcast_to(b, batch + b.shape[-1:])
     return solve_positive_p.bind(matrix, b.astype(matrix.dtype))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxik._core.arguments import as_array, library
-from jaxik._core.batches import Record
+from jaxik._core.batches import Record, batch_shape
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree
 from jaxik._core.typing import Array, ArrayField, ArrayLike
@@ -49,7 +49,7 @@ class Pose(Record):
     @property
     def shape(self) -> tuple[int, ...]:
         """The batch shape."""
-        return np.broadcast_shapes(self.pos.shape[:-1], self.quat.shape[:-1])
+        return batch_shape([self.pos, self.quat], [1, 1])
 
     def matrix(self) -> Array:
         """The homogeneous matrix (..., 4, 4): `[[R, pos], [0, 1]]`."""
