@@ -6,6 +6,8 @@ import pytest
 
 import jaxik as jk
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*an exported program must run without jaxik")
+
 A, B = 0.4, 0.3
 ARM = jk.Model.from_dh(a=[A, B], alpha=0, d=0, lower=-2.8, upper=2.8)
 
@@ -45,6 +47,17 @@ def test_poses_and_jacobians():
         np.testing.assert_allclose(J[..., :3, :], np.stack(columns, -1), atol=1e-6)
 
 
+def test_a_batch_of_models():
+    def nearest(upper, pos):
+        model = ARM.with_limits(upper=upper)
+        return jk.solve(model, jk.Reach("tool", pos=pos), model.configuration({"joint1": upper[:, 0] / 2})).q
+
+    upper = np.float32([[0.2, 0], [0.5, 0], [2, 0]])
+    q = exported(nearest, "b, 2", "3").call(upper, places(tip(np.array([1.0, 0]))))
+    np.testing.assert_allclose(q[:, 0], [0.2, 0.5, 1], atol=0.03)
+
+
+@pytest.mark.slow
 def test_solves_and_their_gradients():
     def elbow(pos):
         solution = jk.solve(ARM, jk.Reach("tool", pos=pos, tolerance=1e-5))
@@ -73,6 +86,8 @@ def test_symbolic_batches_broadcast_or_are_refused():
         exported(solve, "a, 3", "b, 2")
 
 
-def test_a_fused_kernel_says_why_it_cannot():
+def test_what_needs_the_size_says_so():
+    with pytest.raises(jk.JaxikError, match="symbolic size cannot be cut"):
+        exported(lambda q: jk.sharded(jk.fk)(ARM, q, "tool").pos, "b, 2")
     with pytest.raises(jk.JaxikError, match='backend="auto"'):
         exported(lambda q: jk.fk(ARM, q, "tool", backend="native").pos, "b, 2")

@@ -101,6 +101,8 @@ def leading(leaves: list[Any], ranks: list[int]) -> list[bool]:
     shape = batch_shape(leaves, ranks)
     if not shape:
         raise JaxikError("there is no batch to cut into parts; give the goals a leading axis")
+    if jax.export.is_symbolic_dim(shape[0]):
+        raise JaxikError("a batch of symbolic size cannot be cut into parts; export it whole, or with a fixed size")
     return [np.ndim(x) - rank == len(shape) and len(x) == shape[0] for x, rank in zip(leaves, ranks, strict=True)]
 
 

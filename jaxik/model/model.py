@@ -219,7 +219,7 @@ class Model:
         """
         expect(values := {} if values is None else values, Mapping, "values", "give them by joint name")
         parts = {name: joint_coordinates(self, name, value) for name, value in values.items()}
-        shape = np.broadcast_shapes(*(np.shape(x)[:-1] for x in (self.home, *parts.values())))
+        shape = jax.lax.broadcast_shapes(*(np.shape(x)[:-1] for x in (self.home, *parts.values())))
         xp = library(self._table, parts)
         columns = [parts.get(name, self.home[..., s.q.start : s.q.stop]) for name, s in self.topology.slots.items()]
         return xp.concatenate([xp.broadcast_to(x, (*shape, x.shape[-1])) for x in columns or [self.home]], -1)
@@ -288,7 +288,7 @@ class Model:
             )
         if row in (LOWER, UPPER):
             unbounded = np.isin(range(self.nq), self.topology.quaternions[0])
-            result = xp.where(np.broadcast_to(unbounded, result.shape), np.inf if row == UPPER else -np.inf, result)
+            result = xp.where(xp.broadcast_to(unbounded, result.shape), np.inf if row == UPPER else -np.inf, result)
         return result
 
     def with_geometry(self, geometry: Pose) -> Model:
