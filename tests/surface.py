@@ -20,7 +20,7 @@ PINNED = Path(__file__).parent / "data" / "surface.txt"
 OPERATORS = {"__getitem__", "__len__", "__iter__", "__matmul__", "__or__", "__enter__"}
 # Only jaxik makes these, so they may gain fields.
 RESULTS = {"Calibration", "Contact", "FeetInfo", "FeetState", "Hit", "Kin", "Movie", "Plan", "Retargeted", "RigChain"}
-RESULTS |= {"Setup", "Solution", "Task", "TrackerInfo", "TrackerState", "Verdict"}
+RESULTS |= {"Setup", "Solution", "Srdf", "Task", "TrackerInfo", "TrackerState", "Verdict"}
 
 
 def parameters(function):
@@ -43,7 +43,8 @@ def of_class(name, cls):
     hidden = any(p.name[0] == "_" and p.default is p.empty for p in inspect.signature(cls).parameters.values())
     found = {name: [] if hidden or cls.__name__ in RESULTS else parameters(cls)}
     fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    for member in sorted({*fields, *dir(cls)} - set(dir(tuple) if issubclass(cls, tuple) else ())):
+    inherited = {member for base in (tuple, list) if issubclass(cls, base) for member in dir(base)}
+    for member in sorted({*fields, *dir(cls)} - inherited):
         if member[0] != "_" or member in OPERATORS:
             value = getattr(cls, member, None)
             found[f"{name}.{member}"] = parameters(value) if inspect.isfunction(value) and member[0] != "_" else []

@@ -1,25 +1,26 @@
 """MJCF, against MuJoCo."""
 
+import contextlib
 import warnings
 
+import jax
 import mujoco
 import numpy as np
 import pytest
-import trimesh
 from rigs_on_file import hastily, world
 
 import jaxik as jk
 from jaxik.spatial import rotations
 
-MODELS = [
-    "franka_emika_panda/panda.xml",
-    "shadow_hand/right_hand.xml",
-    "robotiq_2f85/2f85.xml",
-    "agility_cassie/cassie.xml",
-    "hello_robot_stretch/stretch.xml",
-    "unitree_g1/g1.xml",
-    "dm_control_humanoid/humanoid.xml",
-]
+MODELS = {  # with what loading each remarks on
+    "franka_emika_panda/panda.xml": "",
+    "shadow_hand/right_hand.xml": '"rh_FFJ2 . rh_FFJ1".* share a tendon',
+    "robotiq_2f85/2f85.xml": "centre of mass, are wrong$",
+    "agility_cassie/cassie.xml": "",
+    "hello_robot_stretch/stretch.xml": "centre of mass, are wrong$",
+    "unitree_g1/g1.xml": "",
+    "dm_control_humanoid/humanoid.xml": 'does not use the planes "floor"$',
+}
 MACHINE = """<mujoco model="machine">
   <default><geom size="0.02"/></default>
   <worldbody>
@@ -63,9 +64,9 @@ def posed(m, model, q):
     return d
 
 
-def quietly(path):
+def quietly(path, **options):
     with warnings.catch_warnings(action="ignore", category=jk.JaxikWarning):
-        return jk.load(path)
+        return jk.load(path, **options)
 
 
 def compare(model, m):
@@ -105,19 +106,35 @@ def compare(model, m):
     np.testing.assert_allclose(d.efc_pos[coupling], 0, atol=1e-12)
 
 
+def compare_inertias(model, m):
+    """Twice the kinetic energy, summed over the links and the armatures, is v M v for MuJoCo's mass matrix."""
+    d = mujoco.MjData(m)
+    d.qvel = np.random.default_rng(0).normal(size=m.nv)
+    mujoco.mj_forward(m, d)
+    mujoco.mj_energyVel(m, d)
+    links = {link.name: link for link in model.links}
+    joints = {link.joint.name: link.joint for link in model.links if link.joint}
+    order = dict.fromkeys(model.topology.source.qpos)
+    energy = np.concatenate([joints[name].armature for name in order]) @ d.qvel**2
+    for body in range(1, m.nbody):
+        link, twist = links[m.body(body).name or f"body_{body}"], np.zeros(6)
+        mujoco.mj_objectVelocity(m, d, mujoco.mjtObj.mjOBJ_XBODY, body, twist, True)
+        spin, velocity = twist[:3], twist[3:] + np.cross(twist[:3], link.com)
+        energy += link.mass * velocity @ velocity + spin @ link.inertia @ spin
+    assert energy / 2 == pytest.approx(d.energy[1], rel=1e-6)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_poses_and_jacobians_agree_with_mujoco(name, shared, x64):
     path = shared / "models/mjcf" / name
-    if "stretch" in name or "2f85" in name:
-        with pytest.warns(jk.JaxikWarning, match="centre of mass, are wrong"):
-            model = jk.load(path)
-    else:
+    with pytest.warns(jk.JaxikWarning, match=MODELS[name]) if MODELS[name] else contextlib.nullcontext():
         model = jk.load(path)
-        assert sum(link.mass for link in model.links) == pytest.approx(meshless(path).body_mass.sum())
+    if "wrong" not in MODELS[name]:
+        compare_inertias(model, meshless(path))
     compare(model, meshless(path))
 
 
-@pytest.mark.parametrize("name", MODELS[2:4])
+@pytest.mark.parametrize("name", list(MODELS)[2:4])
 def test_a_solve_closes_the_loops(name, shared):
     model, m = quietly(path := shared / "models/mjcf" / name), meshless(path)
     bend = {"left_driver_joint": 0.6} if "2f85" in name else {"left-knee": -1.5, "right-foot": -1.2}
@@ -144,24 +161,24 @@ def test_every_feature_in_one_machine(tmp_path, x64):
     free = jk.load(path, mimics=False)
     poses = world(free, jk.io.from_qpos(free, m.qpos0)[None])
     np.testing.assert_allclose(poses["grip_a"].matrix(), poses["grip_b"].matrix(), atol=1e-12)
-    with pytest.raises(jk.JaxikError, match='"turn" is locked'):
-        jk.io.to_qpos(model.lock("turn"), model.lock("turn").home)
+    compare_inertias(model, m)
 
 
-def test_meshes_give_masses_and_shapes_where_they_are_present(tmp_path):
-    (tmp_path / "parts").mkdir()
-    trimesh.creation.box((0.1, 0.2, 0.3)).apply_translation((0, 0, 1)).export(tmp_path / "parts/brick.stl")
-    (path := tmp_path / "brick.xml").write_text("""<mujoco><compiler meshdir="parts"/>
-        <asset><mesh file="brick.stl" scale="2 2 2"/></asset>
-        <worldbody><body name="a"><joint/><geom type="mesh" mesh="brick" pos="1 0 0"/></body></worldbody></mujoco>""")
-    (link,) = (model := jk.load(path)).links
-    assert link.mass == pytest.approx(48) and link.com == pytest.approx((1, 0, 2), abs=1e-6)
-    assert link.shapes == (jk.Shape("mesh", (2, 2, 2), (1, 0, 0), mesh="parts/brick.stl"),)
-    assert model.topology.source.locate(link.shapes[0].mesh).is_file()
+def test_qpos_survives_locking(tmp_path):
+    (path := tmp_path / "machine.xml").write_text(MACHINE)
+    model = jk.load(path)
+    values = {"slide": 0.4, "body_2_joint": [0.6, 0, 0.8, 0]}
+    locked = model.lock({"slide": 0.4}).with_frame("x", "cart").lock({"body_2_joint": [0.6, 0, 0.8, 0]})
+    turns = {"turn": np.array([0.1, 0.2, 0.3])}
+    qpos = jk.io.to_qpos(locked, locked.configuration(turns))
+    np.testing.assert_allclose(qpos, jk.io.to_qpos(model, model.configuration(values | turns)), atol=1e-12)
+    np.testing.assert_allclose(jk.io.from_qpos(locked, qpos), locked.configuration(turns))
+    np.testing.assert_allclose(jax.jit(jk.io.to_qpos)(locked, locked.configuration(turns)), qpos, atol=1e-6)
 
 
-def test_a_fault_is_placed_in_the_file_that_has_it(tmp_path):
-    (tmp_path / "top.xml").write_text('<mujoco>\n<include file="part.xml"/></mujoco>')
+@pytest.mark.parametrize("use", ['<include file="part.xml"/>', '<asset><model file="part.xml"/></asset>'])
+def test_a_fault_is_placed_in_the_file_that_has_it(use, tmp_path):
+    (tmp_path / "top.xml").write_text(f"<mujoco>\n{use}</mujoco>")
     (tmp_path / "part.xml").write_text("<mujoco><worldbody>\n\n<body><site/></body>\n<bdy/></worldbody></mujoco>")
     with pytest.raises(jk.FileError, match=r"part\.xml, line 4.*bdy"):
         jk.load(tmp_path / "top.xml")

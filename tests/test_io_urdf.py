@@ -3,6 +3,8 @@
 import functools
 import importlib.metadata
 import json
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 from xml.etree import ElementTree
@@ -314,3 +316,10 @@ def test_a_collada_mesh_has_its_unit_and_is_found_after_attaching(tmp_path):
     moved = '<node id="m"><translate>200 0 0</translate><instance_geometry url="#g"/></node></visual_scene>'
     (tmp_path / "two.dae").write_text((DATA / "faults/millimetres.dae").read_text().replace("</visual_scene>", moved))
     assert read_mesh(tmp_path / "two.dae").max() == pytest.approx(0.3)
+
+
+def test_collada_is_read_with_the_mesh_extra_alone():
+    absent = "import sys; sys.modules.update(dict.fromkeys(['PIL', 'lxml', 'networkx', 'rtree', 'shapely']))"
+    read = "from pathlib import Path; from jaxik.collision.meshes import *; print(read_mesh(Path(sys.argv[1])).max())"
+    command = [sys.executable, "-c", f"{absent}; {read}", DATA / "faults/millimetres.dae"]
+    assert float(subprocess.check_output(command)) == pytest.approx(0.1)

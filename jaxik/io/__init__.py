@@ -4,13 +4,14 @@ from jaxik.io.clips import load_clip, save_clip
 from jaxik.io.formats import load, save
 from jaxik.io.mjcf import from_qpos, to_qpos
 from jaxik.io.setups import Reloader, Setup, load_setup
-from jaxik.io.srdf import load_srdf
+from jaxik.io.srdf import Srdf, load_srdf
 from jaxik.io.states import load_state, save_state
 from jaxik.io.tables import load_targets
 
 __all__ = [
     "Reloader",
     "Setup",
+    "Srdf",
     "from_qpos",
     "load",
     "load_clip",

@@ -28,13 +28,18 @@ def read(
         raise JaxikError(
             f"jaxik reads models from {', '.join(XML_SUFFIXES + clips.SUFFIXES)}; convert it to one of them"
         )
-    if suffix == ".xacro":
-        source = dataclasses.replace(source, text=xacro.expand(path, source, args))
-        path = f"{path} (expanded)"
-    root = xml.parse(source.text, path)
+    source, root = parsed(path, source, args)
     if root.tag == "mujoco":
-        return mjcf.read(root, path, options)
-    return urdf.read(root, source, path, options)
+        return mjcf.read(root, root.path, options)
+    return urdf.read(root, source, root.path, options)
+
+
+def parsed(path: files.PathLike, source: XmlSource, args: Mapping[str, object]) -> tuple[XmlSource, xml.Placed]:
+    """A file's record and root element, both expanded if its name ends in .xacro. The root has the path to blame."""
+    if check_arguments(path, args) != ".xacro":
+        return source, xml.parse(source.text, path)
+    source = dataclasses.replace(source, text=xacro.expand(path, source, args))
+    return source, xml.parse(source.text, f"{path} (expanded)")
 
 
 def check_arguments(path: files.PathLike, args: Mapping[str, object] | None) -> str:

@@ -23,6 +23,11 @@ def line(element: Element) -> int | None:
     return element.line if isinstance(element, Placed) else None
 
 
+def path(element: Element) -> files.PathLike:
+    """The file that an element was parsed from."""
+    return element.path if isinstance(element, Placed) else ""
+
+
 def tags(parent: Element) -> list[Element]:
     """The children of an element, less the comments."""
     return [child for child in parent if isinstance(child.tag, str)]

@@ -63,6 +63,13 @@ class IgnoredPairs(list[Pair]):
         super().__init__(pairs)
         self._rules = rules or ContactFilter()
 
+    def __add__(self, other: list[Pair]) -> IgnoredPairs:  # type: ignore[override]
+        """With more pairs, and the same rules."""
+        return IgnoredPairs([*self, *other], self._rules)
+
+    def __radd__(self, other: list[Pair]) -> IgnoredPairs:
+        return IgnoredPairs([*other, *self], self._rules)
+
 
 def filters_of(ignore: object) -> tuple[ContactFilter, ...]:
     """The rules that came with some pairs to ignore."""

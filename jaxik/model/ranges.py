@@ -26,7 +26,7 @@ _ROUNDS = 64
 
 def length(span: Span, q: A) -> A:
     """A tendon's length (...) at `q` (..., nq): the sum of its polynomials, each of one coordinate."""
-    first, *rest = (_polynomial(law, q[..., index]) for index, law in span.laws)
+    first, *rest = (polynomial(law, q[..., index]) for index, law in span.laws)
     return sum(rest, first)
 
 
@@ -142,7 +142,7 @@ def _onto(xp: ModuleType, span: Span, lower: AnyArray, upper: AnyArray, q: A, re
         x = q[..., index]
         now = length(span, q)
         excess = xp.where(holds(span, q), 0, now - xp.clip(now, span.lower + margin, span.upper - margin))[..., None]
-        gradient = xp.stack([_polynomial(polyder(law).tolist(), q[..., i]) for i, law in span.laws], -1)
+        gradient = xp.stack([polynomial(polyder(law).tolist(), q[..., i]) for i, law in span.laws], -1)
         gradient = xp.where(xp.where(gradient * excess > 0, x > low, x < high), gradient, 0)
         square = (gradient**2).sum(-1, keepdims=True)
         x = x - gradient * excess / xp.where(square > 0, square, 1)
@@ -155,7 +155,7 @@ def _margin(xp: ModuleType, q: AnyArray) -> float:
     return 16 * float(xp.finfo(q.dtype).eps)
 
 
-def _polynomial(law: Sequence[float], x: A) -> A:
+def polynomial(law: Sequence[float], x: A) -> A:
     """law[0] + law[1] x + law[2] x^2 + ..., by Horner's rule."""
     value = x * 0
     for coefficient in reversed(law):

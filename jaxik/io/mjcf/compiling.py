@@ -1,156 +1,158 @@
 """Having MuJoCo compile a file, whether or not its meshes and textures are there."""
 
-import math
 import os
 import re
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import numpy as np
 
 from jaxik._core.errors import FileError, quoted, require
-from jaxik.io import files, xml
+from jaxik.io import files
+from jaxik.io.mjcf.including import Texts
+from jaxik.spatial import Pose, rotations
 
-# MuJoCo refuses a moving body without mass, so each gets at least this much [kg], which stands for none.
-LEAST_MASS = 1e-12
+# `mujoco.MjModel` and the parts of a `mujoco.MjSpec`. MuJoCo is optional, so its classes cannot be named here.
+MjModel = Any
+MjSpec = Any
+
+_POINT = 1e-4  # [m], the radius of the sphere that stands in for a mesh: above zero, with next to no inertia
+
+
+class MeshFile(NamedTuple):
+    """A mesh's file, from the model's folder. A vertex v in it lies at `pose.apply(scale * v)` in its geom's frame."""
+
+    name: str
+    scale: np.ndarray
+    pose: Pose
 
 
 class Compiled(NamedTuple):
-    """A file's compiled `model`, in which a point stands in for each geom that is made from a file.
+    """A file's compiled `model`, in which a point stands in for each geom whose file was not read.
 
     Attributes:
         text: The XML with its includes written out.
-        meshes: By geom index, the specification of the mesh that a point stands in for, and its path; None for a geom
-            that no `Shape` can hold.
-        whole: The model with its meshes if it needs and has them, else `model`: the source of masses.
+        meshes: By geom index, the file that holds its shape.
+        shapeless: The points for which no file does, with what they stand for.
+        disabled: The flags of <option> that the file switches off.
+        remarks: What is wrong for want of a file.
     """
 
     text: str
-    model: Any
-    meshes: dict[int, tuple[Any, str] | None]
-    whole: Any
+    model: MjModel
+    meshes: dict[int, MeshFile]
+    shapeless: dict[int, str]
+    disabled: set[str]
+    remarks: list[str]
 
 
-def compiled(robot: Any, path: files.PathLike) -> Compiled:
+def compiled(robot: Element, path: files.PathLike) -> Compiled:
     """Compile the root element of the file at `path`."""
     mujoco = require("mujoco", "mjcf")
-    folder = Path(os.path.abspath(path)).parent
-    robot[:] = list(_included(robot, [Path(path)], folder, []))
-    files.check_count(_parts(robot), 10 * files.MAX_LINKS, "elements, with their replicas")
-    places = [(getattr(element, "path", path), element.line) for element in robot.iter()]
-    for element in robot.iter():  # one element a line, so that MuJoCo's line numbers index `places`
-        element.text = "\n" if len(element) else None
-        element.tail = "\n"
-    for element in robot.iter():
-        for last in element[-1:]:
-            last.tail = None
-    text = ElementTree.tostring(robot, "unicode")
+    texts = Texts(robot, path)
     try:
-        spec = _lenient(mujoco, text, folder)
-        geoms = {i: geom for i, geom in enumerate(spec.geoms) if geom.meshname or geom.hfieldname}
-        assets = _lenient(mujoco, text, folder)
-        paths = {mesh.name: _mesh_path(assets, mesh) for mesh in assets.meshes}
-        weighty = [geom for geom in geoms.values() if geom.meshname and _adds_mass(mujoco, spec, geom)]
-        unweighed = sorted({geom.parent.name for geom in weighty})
-        absent = [name for name in paths.values() if name and not (folder / name).is_file()]
-        fitted = any(geom.meshname and geom.type != mujoco.mjtGeom.mjGEOM_MESH for geom in geoms.values())
-        whole = _compile(assets) if (weighty or fitted) and not absent else None
-        stand_ins = [(geom, _stand_in(mujoco, geom)) for geom in geoms.values()]
-        for asset in [*spec.meshes, *spec.hfields]:
-            spec.delete(asset)
-        model = _compile(spec)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are about dynamics
+            return _compiled(mujoco, texts, Path(os.path.abspath(path)).parent)
     except (ValueError, mujoco.FatalError, mujoco.UnexpectedError) as error:
         cause = " ".join(str(error).split())
-        line = re.search(r",? \(?line (\d+)\)?", str(error))
-        place = places[int(line[1]) - 1] if line and 0 < int(line[1]) <= len(places) else (path, None)
-        raise FileError(f"MuJoCo refuses it: {cause.replace(line[0], '') if line else cause}", *place) from None
-    if absent and unweighed:
-        wrong = f"so the masses of {quoted(unweighed)}, and the centre of mass, are wrong"
-        files.warn(path, f"meshes such as {absent[0]} are missing, {wrong}")
-    meshes = {g.id: (assets.mesh(name), paths[name]) if paths.get(name) else None for g, name in stand_ins}
-    return Compiled(text, model, meshes, whole or model)
+        line = re.search(r"\bline (\d+)", cause)
+        place = texts.places[int(line[1]) - 1] if line and 0 < int(line[1]) <= len(texts.places) else (path, None)
+        cause = re.sub(r",? \(?line \d+\)?", "", cause)
+        raise FileError(f"MuJoCo refuses it: {cause}", *place) from None
 
 
-def _included(parent: Any, chain: list[Path], folder: Path, seen: list[Path], depth: int = 0) -> Iterator[Any]:
-    """The children of `parent`, with the content of each <include> in its place; `chain` is the files that are open."""
-    files.check_count(depth, files.MAX_NESTING, "levels of elements and includes")
-    for element in parent:
-        if not isinstance(element.tag, str):
-            continue
-        element.path = chain[-1]
-        if element.tag == "include" or (element.tag == "model" and "file" in element.attrib):
-            name = element.get("file", "").replace("\\", "/")
-            target = (
-                folder / name if element.tag == "include" and (folder / name).is_file() else chain[-1].parent / name
-            )
-            if not target.is_file():
-                raise FileError(f'the included file "{name}" was not found', chain[-1], element.line)
-            if any(target.samefile(above) for above in chain):
-                raise FileError(f'"{name}" includes itself; break the cycle', chain[-1], element.line)
-            seen.append(target)
-            files.check_count(len(seen), files.MAX_INCLUDES, "includes")
-            files.check_count(sum(map(os.path.getsize, seen)), files.MAX_DESCRIPTION_BYTES, "included bytes")
-            content = xml.parse(files.read_text(target), target)
-            children = list(_included(content, [*chain, target], folder, seen, depth + 1))
-            if element.tag == "include":
-                yield from children
-                continue
-            element.set("file", os.path.abspath(target))
-        element[:] = list(_included(element, chain, folder, seen, depth + 1))
-        yield element
+def _compiled(mujoco: Any, texts: Texts, folder: Path) -> Compiled:
+    """MuJoCo reads only the meshes that give a body its mass, or a geom a shape that no `MeshFile` can."""
+    spec = _specification(mujoco, texts, folder)
+    meshes = {mesh.name: mesh for mesh in spec.meshes}
+    present = {name for name, mesh in meshes.items() if not mesh.file or os.path.isfile(mesh.file)}
+    surfaces = mujoco.mjtGeom.mjGEOM_MESH, mujoco.mjtGeom.mjGEOM_SDF
+    geoms = [geom for geom in spec.geoms if geom.meshname in meshes or geom.hfieldname]
+    named = [_mesh_file(meshes[g.meshname], folder) if g.meshname and g.type in surfaces else None for g in geoms]
+    weighty = [bool(geom.meshname) and _adds_mass(mujoco, spec, geom) for geom in geoms]
+    read = {g.meshname for g, file, heavy in zip(geoms, named, weighty, strict=True) if heavy or not file} & present
+
+    remarks = []
+    if unweighed := [geom for geom, heavy in zip(geoms, weighty, strict=True) if heavy and geom.meshname not in read]:
+        bodies = quoted(sorted({geom.parent.name for geom in unweighed}))
+        aligned = any(joint.type == mujoco.mjtJoint.mjJNT_FREE and _aligns(spec, joint) for joint in spec.joints)
+        wrong = f"the masses of {bodies}, {'the frames that are aligned with them, ' * aligned}and the centre of mass"
+        example = _from(folder, meshes[unweighed[0].meshname].file)
+        remarks.append(f"meshes such as {example} are missing, so {wrong}, are wrong")
+    points = [geom.meshname not in read for geom in geoms]
+    kinds = ["the height fields" if geom.hfieldname else "the geoms that need a missing mesh" for geom in geoms]
+    for geom in (geom for geom, point in zip(geoms, points, strict=True) if point):
+        _make_point(mujoco, geom)
+    for asset in [*(mesh for name, mesh in meshes.items() if name not in read), *spec.hfields]:
+        spec.delete(asset)
+    model = spec.compile()
+
+    found = {}
+    for geom, file, point in zip(geoms, named, points, strict=True):
+        if file:
+            # MuJoCo moves a mesh that it reads to its principal axes, and the geom with it.
+            mesh = model.geom_dataid[geom.id]
+            centred = Pose() if point else Pose(model.mesh_pos[mesh], model.mesh_quat[mesh])
+            found[geom.id] = file._replace(pose=centred.inverse() @ file.pose)
+    shapeless = {g.id: kind for g, kind, point in zip(geoms, kinds, points, strict=True) if point and g.id not in found}
+    flags = mujoco.mjtDisableBit.__members__.items()
+    disabled = {name.removeprefix("mjDSBL_").lower() for name, bit in flags if model.opt.disableflags & int(bit)}
+    return Compiled(texts.main.lstrip(), model, found, shapeless, disabled, remarks)
 
 
-def _parts(element: Any) -> int:
-    """How many elements this one stands for, since replicates and composites multiply theirs."""
-    counts = [int(word) for word in element.get("count", "").split()[:3] if word.isdecimal() and len(word) < 20]
-    return math.prod(counts) * (1 + sum(map(_parts, element)))
-
-
-def _lenient(mujoco: Any, text: str, folder: Path) -> Any:
+def _specification(mujoco: Any, texts: Texts, folder: Path) -> MjSpec:
     """The specification, less what only rendering and simulation need."""
-    spec = mujoco.MjSpec.from_string(text)
+    spec = mujoco.MjSpec.from_string(texts.main, include=texts.attached)
     spec.modelfiledir = f"{folder}{os.sep}"
     for material in spec.materials:
         material.textures = [""] * len(material.textures)
     for asset in [*spec.textures, *spec.skins]:
         spec.delete(asset)
-    for mesh in spec.meshes:
-        mesh.name = mesh.name or Path(mesh.file).stem
-    compiler = spec.compiler
-    compiler.boundmass = max(compiler.boundmass, LEAST_MASS)
-    compiler.boundinertia = max(compiler.boundinertia, 1e-12)
-    compiler.balanceinertia = True
-    compiler.fusestatic = False
-    compiler.discardvisual = False
-    compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
+    spec.compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
     return spec
 
 
-def _compile(spec: Any) -> Any:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # they are about dynamics
-        return spec.compile()
+def _mesh_file(mesh: MjSpec, folder: Path) -> MeshFile | None:
+    """The file of a mesh, unless it has none, has one of MuJoCo's own format, or is sheared.
+
+    MuJoCo puts a vertex v at S R^T (v - refpos), for the scale S and the rotation R of `refquat`. That is a scale D
+    and then a rotation Q = S R^T D^-1 if D = R S R^T is diagonal, in which case Q = R^T.
+    """
+    turn = rotations.normalize(mesh.refquat)
+    matrix = rotations.to_matrix(turn)
+    stretch = matrix @ np.diag(mesh.scale) @ matrix.T
+    scale = np.diag(stretch) if np.ptp(mesh.scale) else np.array(mesh.scale)
+    sheared = abs(stretch - np.diag(scale)).max() > 1e-4 * abs(scale).max()  # beyond a quaternion of five digits
+    if not mesh.file or mesh.file.lower().endswith(".msh") or sheared:
+        return None
+    return MeshFile(_from(folder, mesh.file), scale, Pose(mesh.refpos * scale, turn).inverse())
 
 
-def _mesh_path(spec: Any, mesh: Any) -> str:
-    name = mesh.file.replace("\\", "/")
-    return name and Path(spec.meshdir, Path(name).name if spec.strippath else name).as_posix()
+def _from(folder: Path, file: str) -> str:
+    """A whole path as seen from the model's folder, if it leads through that."""
+    return file.removeprefix(f"{folder.as_posix()}/")
 
 
-def _adds_mass(mujoco: Any, spec: Any, geom: Any) -> bool:
-    rule = spec.compiler.inertiafromgeom
-    first, last = spec.compiler.inertiagrouprange
+def _adds_mass(mujoco: Any, spec: MjSpec, geom: MjSpec) -> bool:
+    compiler = getattr(geom, "compiler", spec.compiler)  # an attached model's own, where MuJoCo shows it
+    rule = compiler.inertiafromgeom
+    first, last = compiler.inertiagrouprange
     auto = rule == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO and not geom.parent.explicitinertial
     counted = (auto or rule == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE) and first <= geom.group <= last
     return counted and geom.parent.name != "world" and geom.mass != 0 and (geom.mass > 0 or geom.density > 0)
 
 
-def _stand_in(mujoco: Any, geom: Any) -> str:
-    """Make `geom` a point, with its mass if that is stated, and give the name of the mesh that it was."""
-    name = geom.meshname if geom.type == mujoco.mjtGeom.mjGEOM_MESH else ""
+def _aligns(spec: MjSpec, joint: MjSpec) -> bool:
+    """Whether a free joint moves its body's frame to the principal axes: its `align` is 0, 1, or 2 for "auto"."""
+    return bool(spec.compiler.alignfree if int(joint.align) == 2 else int(joint.align))
+
+
+def _make_point(mujoco: Any, geom: MjSpec) -> None:
+    """Make `geom` a point, with its mass if that is stated."""
     geom.type = mujoco.mjtGeom.mjGEOM_SPHERE
-    geom.size = [1e-4, 0, 0]
+    geom.size = [_POINT, 0, 0]
     geom.meshname = ""
     geom.hfieldname = ""
-    geom.density = 0
-    return name
+    geom.group = geom.group if geom.mass > 0 else -1  # which is in no `inertiagrouprange`
