@@ -75,8 +75,9 @@ def test_an_equality_of_fixed_tendons_holds(arm):
 
 
 def test_the_joints_of_one_actuated_tendon_are_coupled_by_an_option(arm):
+    motor = '<actuator><motor tendon="ab" ctrlrange="-1 1"/></actuator>'
     with pytest.warns(jk.JaxikWarning, match=r'"a \+ b" share a tendon.*couple_tendons=True'):
-        assert arm(motor := '<actuator><motor tendon="ab" ctrlrange="-1 1"/></actuator>')[0].joints == tuple("abcd")
+        assert arm(motor)[0].joints == tuple("abcd")
     model, _ = arm(motor, couple_tendons=True)
     assert model.joints == tuple("acd") and model.max_effort[0] == 1 + 2 * 2
     assert jk.io.to_qpos(model, model.configuration({"a": 0.6}))[:2] == pytest.approx([0.6, -1])
