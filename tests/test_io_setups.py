@@ -7,6 +7,9 @@ import tomllib
 import jax
 import numpy as np
 import pytest
+import tomlkit
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from rigs_on_file import DATA, world
 from test_io_bad_input import ROUNDS, damaged, misshapen, survives
 
@@ -58,6 +61,86 @@ def test_a_set_up_round_trips_to_any_folder(path):
     assert same(jk.load_setup(elsewhere), changed) and list(changed.tasks) == ["hand"] and not same(changed, setup)
     path.write_text(TEXT.replace(" = ", "\t=").replace("0.01", "+1e-2"), "utf-16", newline="\r\n")
     assert same(jk.load_setup(path), setup)
+
+
+def test_comments_survive_changes(path):
+    path.write_text(TEXT.replace("weight = 1", "# how much it counts\nweight = 1  # tuned"))
+    changes = {"tasks": {"hand": {"weight": 2, "tolerance": None}}, "limits": {"two_turns": {"max_effort": 3}}}
+    jk.load_setup(path).updated(changes).save(moved := path.parent / "odd/moved.toml")
+    assert (
+        moved.read_text().startswith("# Version 1") and "# how much it counts\nweight = 2  # tuned" in moved.read_text()
+    )
+    setup = jk.load_setup(moved)
+    assert setup.tasks["hand"].tolerance is None and setup.model.max_effort[2] == 3
+
+
+LAYOUTS = [
+    "",
+    "[a.a]\na = 1\n[b]\na = { a = 1 }\n[a.b]\nb = 2",
+    "a.a.a = 1\nb = 2\na.b = 3",
+    "a = { a = { b = 1 }, b.a = 2 }\n[b]\na.a = 1 # one\nb = 2",
+    "[a.b.a]\na = 1\n[a]\na = 1",
+]
+LEAVES = st.none() | st.integers(0, 3) | st.text(max_size=3) | st.lists(st.floats(allow_nan=False), max_size=2)
+TABLES = lambda values: st.dictionaries(st.sampled_from(["a", "b", 'c. "d']), values)  # noqa: E731
+
+
+def merged(old, changes):
+    new = {
+        k: merged(old[k] if isinstance(old.get(k), dict) else {}, x) for k, x in changes.items() if isinstance(x, dict)
+    }
+    return {key: value for key, value in (old | changes | new).items() if value is not None}
+
+
+def filled(table):
+    """Without empty tables, which mean nothing in a set-up."""
+    inner = {key: filled(x) if isinstance(x, dict) else x for key, x in table.items()}
+    return {key: x for key, x in inner.items() if x != {}}
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(st.sampled_from(LAYOUTS), TABLES(st.recursive(LEAVES, TABLES, max_leaves=5)))
+def test_an_edit_means_the_same_in_every_layout(text, changes):
+    assert filled(tomllib.loads(toml.edited(text, changes))) == filled(merged(tomllib.loads(text), changes))
+
+
+RIG = f"""version = 1
+model.file = "{(DATA / "exports/biped.bvh").as_posix()}"
+chains.plain.tip = "foot_R"
+[chains.leg]
+root = "thigh_L"
+tip = "foot_L"
+method = "ccd"
+point = [0, 0.05, 0]
+iterations = 50
+restarts = 2
+tolerance = 0.002
+limits.shin_L = {{ type = "Hinge", axis = [1, 0, 0], lower = 0, upper = 2.5 }}
+limits.thigh_L = {{ type = "Ball", cone = [[-1, -0.5], [1, 0.5]], twist = [-0.2, 0.2] }}
+"""
+
+
+def test_a_chain_with_a_method_is_a_bone_chain(path):
+    path.write_text(RIG)
+    setup = jk.load_setup(path)
+    limits = {"shin_L": jk.character.Hinge([1, 0, 0], 0, 2.5)}
+    limits["thigh_L"] = jk.character.Ball(((-1, -0.5), (1, 0.5)), (-0.2, 0.2))
+    options = {"point": [0, 0.05, 0], "iterations": 50, "restarts": 2, "tolerance": 0.002, "limits": limits}
+    wanted = jk.character.BoneChain.of(setup.model, "thigh_L", "foot_L", method="ccd", **options)
+    assert list(setup.bone_chains) == ["leg"] and list(setup.chains) == ["plain", "leg"]
+    jax.tree.map(np.testing.assert_array_equal, setup.bone_chains["leg"], wanted)
+    for old, new, message in [
+        ('"ccd"', '"cdc"', 'line 7: chains.leg.method: no method "cdc"'),
+        ('method = "ccd"', "", "line 8: chains.leg.point: it has an effect only with a method"),
+        ("axis = [1, 0, 0], ", "", "line 12: chains.leg.limits.shin_L.axis: this key is missing"),
+        ("limits.shin_L", "limits.shin_R", 'chains.leg: no bone of the chain "shin_R"'),
+    ]:
+        path.write_text(RIG.replace(old, new))
+        with pytest.raises(jk.FileError, match=message):
+            jk.load_setup(path)
+    rng = random.Random(0)
+    wrong = (misshapen(tomllib.loads(RIG), rng) for _ in range(ROUNDS))
+    assert False in {survives(jk.load_setup, path, tomlkit.dumps(x).encode()) for x in wrong if "None" not in repr(x)}
 
 
 def test_a_generated_set_up_finds_the_limbs_and_holds_at_home(tmp_path):
@@ -130,5 +213,5 @@ def test_damaged_set_ups_load_or_are_refused(path):
     rng = random.Random(0)
     contents = [damaged(TEXT.encode(), rng) for _ in range(ROUNDS)]
     wrong = (misshapen(tomllib.loads(TEXT), rng) for _ in range(ROUNDS))
-    contents += [toml.dumps(settings).encode() for settings in wrong if "None" not in repr(settings)]
+    contents += [tomlkit.dumps(settings).encode() for settings in wrong if "None" not in repr(settings)]
     assert {survives(jk.load_setup, path, content) for content in contents} == {True, False}

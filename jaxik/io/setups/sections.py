@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from jaxik import robots, solver, tasks
 from jaxik._core.errors import JaxikError
 from jaxik.io import clips, files, robot_files
+from jaxik.io.setups.limbs import Limb
 from jaxik.io.setups.toml import Table
 from jaxik.io.source import Options
 from jaxik.model import Link, Model
@@ -26,18 +27,10 @@ TASKS = {
         *(tasks.JointTarget, tasks.Posture, tasks.CenterOfMass),
     )
 }
-LIMITS = ("lower", "upper", "max_velocity", "mobility", "home")
+LIMITS = ("lower", "upper", "max_velocity", "mobility", "home", "max_effort")
 DAMPINGS = {"adaptive": None, "DLS": solver.DLS, "SDLS": solver.SDLS}
 BACKENDS = ("auto", "native", "lanes", "vmap")
 FRAME_FIELDS = ("frame", "tip", "relative_to")
-
-
-class Limb(NamedTuple):
-    """A named chain: the frames at its ends, and the joints that move `root` and all after it."""
-
-    root: str
-    tip: str
-    joints: tuple[str, ...]
 
 
 def model_file(table: Table, folder: Path) -> Path | None:
@@ -62,7 +55,7 @@ def model(table: Table, folder: Path) -> Model:
             result = getattr(robots, table.values["file"])()
         elif path.suffix.lower() in clips.SUFFIXES:
             table.allow(["file", "floating_base", "scale", "up"])
-            scale = _shaped(table, "scale", ()) if "scale" in table.values else 1.0
+            scale = table.shaped("scale", ()) if "scale" in table.values else 1.0
             result = clips.load_clip(path, scale=scale, up=table.get("up", str, None)).model
         else:
             table.allow(["file", "floating_base", *Options._fields, "args", "packages"])
@@ -91,7 +84,7 @@ def offset(model: Model, table: Table) -> Model:
     for name, entry in entries.items():
         row = model.frames.index(name)
         turn = _rotation(entry)
-        pos[row] = _shaped(entry, "pos", (3,)) if "pos" in entry.values else 0
+        pos[row] = entry.shaped("pos", (3,)) if "pos" in entry.values else 0
         quat[row] = rotations.IDENTITY if turn is None else rotations.normalize(turn)
     return model.with_geometry(model.geometry @ Pose(pos, quat))
 
@@ -103,7 +96,7 @@ def limited(model: Model, table: Table) -> Model:
         with entry.at():
             joint = model.topology.slot(name).joint
         for limit in entry.allow(LIMITS).values:
-            count = joint.nv if limit in ("max_velocity", "mobility") else joint.nq
+            count = joint.nv if limit in ("max_velocity", "mobility", "max_effort") else joint.nq
             value = entry.get(limit, float)
             with entry.at(limit):
                 if np.shape(value) not in ((), (count,)) or (limit in ("home", "mobility") and np.isinf(value).any()):
@@ -118,19 +111,6 @@ def limited(model: Model, table: Table) -> Model:
     except JaxikError as error:
         with table.at(*[name for name in table.values if f'"{name}"' in str(error)][:1]):
             raise
-
-
-def limb(model: Model, table: Table) -> Limb:
-    """[chains.NAME]"""
-    tree = model.topology
-    tip = table.allow(["root", "tip"]).name("tip", "frame", model.frames)
-    lineage = tree.lineage([tree.index(tip)])
-    root = table.name("root", "frame", model.frames) if "root" in table.values else model.frames[lineage[0]]
-    if tree.index(root) not in lineage:
-        with table.at("root"):
-            raise JaxikError(f'"{root}" does not carry the tip "{tip}"; name a frame between the tip and the base')
-    drives = [tree.drives[frame][0] for frame in lineage if frame >= tree.index(root) and frame in tree.drives]
-    return Limb(root, tip, tuple(dict.fromkeys(slot.joint.name for slot in drives)))
 
 
 def task(model: Model, chains: dict[str, Limb], table: Table) -> tasks.Task:
@@ -170,12 +150,12 @@ def solver_options(model: Model, chains: dict[str, Limb], table: Table) -> dict[
     options = _shared_options(model, chains, table)
     for key in "restarts", "seed", "iterations", "precision":
         if key in table.values and (key, table.values[key]) != ("restarts", "auto"):
-            options[key] = _shaped(table, key, ()) if key == "precision" else table.get(key, int)
+            options[key] = table.shaped(key, ()) if key == "precision" else table.get(key, int)
             if options[key] < 0:
                 with table.at(key):
                     raise JaxikError("it must not be negative")
     if "relaxed" in table.values:
-        options["relaxed"] = _tolerance(table, "relaxed")
+        options["relaxed"] = table.tolerance("relaxed")
     if "backend" in table.values:
         options["backend"] = table.name("backend", "backend", BACKENDS)
     return options
@@ -217,9 +197,9 @@ def _field(table: Table, field: dataclasses.Field[Any]) -> Any:
     name = field.name
     default = field.default
     if name == "priority" or type(default) is float:
-        return _shaped(table, name, ())
+        return table.shaped(name, ())
     if field.metadata.get("tuples"):
-        return _tolerance(table, name)
+        return table.tolerance(name)
     if isinstance(default, tuple) and field.metadata.get("static"):
         flags = table.get(name, list)
         with table.at(name):
@@ -229,28 +209,7 @@ def _field(table: Table, field: dataclasses.Field[Any]) -> Any:
     if field.metadata.get("static") or type(default) is int:
         return table.get(name, type(default) if isinstance(default, bool | int) else str)
     shapes = [(), (3,)] if name in ("pos_weight", "rot_weight") else [field.metadata.get("core", ())]
-    return _shaped(table, name, *shapes)
-
-
-def _shaped(table: Table, key: str, *shapes: tuple[int | None, ...]) -> Any:
-    """Finite numbers in one of these shapes, where None is any length."""
-    value = table.get(key, float)
-    fits = any(np.shape(value) == shape or (shape == (None,) and np.ndim(value) == 1) for shape in shapes)
-    if not fits or not np.isfinite(value).all():
-        wanted = " or ".join(
-            f"a list of {shape[0] or 'some'} finite numbers" if shape else "one finite number" for shape in shapes
-        )
-        with table.at(key):
-            raise JaxikError(f"it must be {wanted}, not {table.values[key]!r:.60}")
-    return value
-
-
-def _tolerance(table: Table, key: str) -> Any:
-    value = table.get(key, float)
-    if np.shape(value) not in ((), (2,)) or np.min(value) < 0:
-        with table.at(key):
-            raise JaxikError("it must be one positive number, or two: metres and radians")
-    return tuple(value.tolist()) if np.ndim(value) else value
+    return table.shaped(name, *shapes)
 
 
 def _rotation(table: Table) -> np.ndarray | None:
@@ -258,10 +217,10 @@ def _rotation(table: Table) -> np.ndarray | None:
         with table.at("rpy"):
             if "quat" in table.values:
                 raise JaxikError("give rpy or quat, not both")
-        return rotations.from_rpy(_shaped(table, "rpy", (3,)))
-    quat = _shaped(table, "quat", (4,)) if "quat" in table.values else None
+        return rotations.from_rpy(table.shaped("rpy", (3,)))
+    quat = table.shaped("quat", (4,)) if "quat" in table.values else None
     with table.at("quat"):
-        if quat is not None and not 1e-9 < abs(quat).max() < 1e9:
+        if quat is not None and not 1e-9 < abs(quat).max() < 1e9:  # so that its square fits float32
             raise JaxikError("this is no rotation; no turn at all is [1, 0, 0, 0]")
     return quat
 
@@ -269,7 +228,7 @@ def _rotation(table: Table) -> np.ndarray | None:
 def _by_joint(model: Model, table: Table, key: str) -> dict[str, Any]:
     values = table.table(key).allow(model.joints, "joint")
     slots = model.topology.slots
-    return {name: _shaped(values, name, (n,) if (n := len(slots[name].q)) > 1 else ()) for name in values.values}
+    return {name: values.shaped(name, (n,) if (n := len(slots[name].q)) > 1 else ()) for name in values.values}
 
 
 def _damping_keys() -> list[str]:
@@ -284,7 +243,7 @@ def _shared_options(model: Model, chains: dict[str, Limb], table: Table) -> dict
         chosen |= set(table.names("joints", "joint", model.joints))
         options["joints"] = tuple(joint for joint in model.joints if joint in chosen)
     method = DAMPINGS[table.name("damping", "damping", DAMPINGS)] if "damping" in table.values else None
-    numbers = {key: _shaped(table, key, ()) for key in _damping_keys()[1:] if key in table.values}
+    numbers = {key: table.shaped(key, ()) for key in _damping_keys()[1:] if key in table.values}
     if numbers and method is not solver.DLS:
         with table.at(next(iter(numbers))):
             raise JaxikError('it has an effect only with damping = "DLS"')

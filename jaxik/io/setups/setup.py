@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import math
 import os
@@ -13,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxik._core.errors import JaxikError
+from jaxik._core.typing import ArrayLike
 from jaxik.io import files
-from jaxik.io.setups import sections, toml
+from jaxik.io.setups import limbs, sections, toml
 from jaxik.io.setups.toml import Table
 from jaxik.kinematics import fk
 from jaxik.model import Model
@@ -22,7 +22,7 @@ from jaxik.tasks import Task
 from jaxik.tracking import Tracker
 
 if TYPE_CHECKING:
-    from jaxik.character import FootSettings
+    from jaxik.character import BoneChain, FootSettings
 
 VERSION = 1
 SECTIONS = ("version", "model", "chains", "limits", "offsets", "tasks", "solver", "tracker", "feet")
@@ -40,6 +40,7 @@ class Setup:
         tracker, feet: A `Tracker` of the model, and `FootSettings`; the defaults where the file has no such table.
         settings: The file's content, as plain values.
         path, text: The file that its paths start from, and its TOML.
+        bone_chains: By name, a `character.BoneChain` for each chain that states a `method`.
 
     >>> setup = Setup.generate("panda")
     >>> setup.chains["panda_hand_tcp"].joints[-1]
@@ -49,7 +50,7 @@ class Setup:
     """
 
     model: Model
-    chains: dict[str, sections.Limb]
+    chains: dict[str, limbs.Limb]
     tasks: dict[str, Task]
     solver: dict[str, Any]
     tracker: Tracker
@@ -57,6 +58,7 @@ class Setup:
     settings: dict[str, Any] = dataclasses.field(repr=False)
     path: Path
     text: str = dataclasses.field(repr=False)
+    bone_chains: dict[str, BoneChain] = dataclasses.field(default_factory=dict)
 
     @staticmethod
     def generate(file: files.PathLike, **options: Any) -> Setup:
@@ -66,8 +68,8 @@ class Setup:
         """
         path = Path.cwd() / "new set-up"
         settings = {"version": VERSION, "model": {"file": os.fspath(file), **options}}
-        model = parsed(toml.dumps(settings), path).model
-        chains = _limbs(model)
+        model = parsed(toml.edited("", settings), path).model
+        chains = limbs.found(model)
         poses = fk(model, model.home, [chain["tip"] for chain in chains.values()], backend="vmap") if chains else ()
         goals = [{key: _tidy(getattr(pose, key)) for key in ("pos", "quat")} for pose in poses]
         tasks = {name: {"type": "Reach", "chain": name, **goal} for name, goal in zip(chains, goals, strict=True)}
@@ -77,23 +79,25 @@ class Setup:
             "tasks": tasks,
             "solver": {"restarts": "auto", "seed": 0},
         }
-        return parsed(toml.dumps(settings), path)
+        return parsed(toml.edited("", settings), path)
 
     def updated(self, changes: Mapping[str, Any]) -> Setup:
-        """The set-up with `changes`, nested as in the file, merged into its settings. None removes a key."""
-        return parsed(toml.dumps(_merged(self.settings, changes)), self.path)
+        """The set-up with `changes`, nested as in the file, merged into its text. None removes a key."""
+        return parsed(toml.edited(self.text, changes), self.path)
 
     def save(self, path: files.PathLike) -> None:
-        """Write the file, with its comments if it was loaded from one, and with paths that hold from its new folder."""
-        settings = copy.deepcopy(self.settings)
+        """Write the file, with its comments, and with paths that hold from its new folder."""
         old = self.path.parent
         new = Path(os.path.abspath(path)).parent
-        packages = settings["model"].get("packages", {})
-        for owner, key in [(settings["model"], "file"), *((packages, name) for name in packages)] if old != new else ():
-            if not os.path.isabs(owner[key]) and (old / owner[key]).exists():
-                owner[key] = Path(os.path.relpath(old / owner[key], new)).as_posix()
-        text = self.text.replace(toml.spelt(self.settings["model"]["file"]), toml.spelt(settings["model"]["file"]), 1)
-        files.write(path, text if toml.parse(text, path) == settings else toml.dumps(settings))
+
+        def moved(paths: Mapping[str, str]) -> dict[str, str]:
+            relative = {key: old / x for key, x in paths.items() if old != new and not os.path.isabs(x)}
+            return {key: Path(os.path.relpath(x, new)).as_posix() for key, x in relative.items() if x.exists()}
+
+        model = self.settings["model"]
+        packages = moved(model.get("packages", {}))
+        changes = moved({"file": model["file"].replace("\\", "/")}) | ({"packages": packages} if packages else {})
+        files.write(path, toml.edited(self.text, {"model": changes}))
 
 
 def load_setup(path: files.PathLike) -> Setup:
@@ -113,43 +117,14 @@ def parsed(text: str, path: files.PathLike) -> Setup:
     top.allow(SECTIONS)
     model = sections.model(top.table("model"), whole.parent)
     model = sections.limited(sections.offset(model, top.table("offsets")), top.table("limits"))
-    chains = {name: sections.limb(model, table) for name, table in top.table("chains").tables().items()}
+    listed = top.table("chains").tables()
+    chains = {name: limbs.limb(model, table) for name, table in listed.items()}
+    solved = {name: limbs.bone_chain(model, chains[name], x) for name, x in listed.items() if "method" in x.values}
     tasks = {name: sections.task(model, chains, table) for name, table in top.table("tasks").tables().items()}
     solver = sections.solver_options(model, chains, top.table("solver"))
     tracker = sections.tracker(model, chains, top.table("tracker"))
     feet = sections.construct(FootSettings, top.table("feet"), {})
-    return Setup(model, chains, tasks, solver, tracker, feet, dict(top.values), whole, text)
-
-
-def _merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    result = dict(settings)
-    for key, change in changes.items():
-        old = result.get(key)
-        result[key] = (
-            _merged(old if isinstance(old, Mapping) else {}, change) if isinstance(change, Mapping) else change
-        )
-    return {key: value for key, value in result.items() if value is not None}
-
-
-def _limbs(model: Model) -> dict[str, dict[str, str]]:
-    """A chain for each run of joints that ends in a leaf, out to the furthest frame that is fixed to its last joint."""
-    tree = model.topology
-    parents = tree.parents.tolist()
-    children = tree.children
-    moves = np.zeros(len(parents) + 1, bool)
-    depth = np.zeros(len(parents) + 1, int)
-    for frame in reversed(range(len(parents))):
-        moves[frame] = frame in tree.drives or moves[children[frame]].any()
-        depth[frame] = 1 + depth[children[frame]].max(initial=0)
-    limbs = {}
-    for last in (frame for frame in tree.drives if not moves[children[frame]].any()):
-        root = tip = last
-        while parents[root] >= 0 and moves[children[parents[root]]].sum() == 1:
-            root = parents[root]
-        while children[tip]:
-            tip = max(reversed(children[tip]), key=depth.__getitem__)
-        limbs[model.frames[tip]] = {"root": model.frames[root], "tip": model.frames[tip]}
-    return limbs
+    return Setup(model, chains, tasks, solver, tracker, feet, dict(top.values), whole, text, solved)
 
 
 def _limits(model: Model) -> dict[str, dict[str, float]]:
@@ -161,5 +136,6 @@ def _limits(model: Model) -> dict[str, dict[str, float]]:
     return result
 
 
-def _tidy(values: Any) -> list[float]:
+def _tidy(values: ArrayLike) -> list[float]:
+    """Rounded to a micrometre or a microradian, which is a hundredth of the default tolerance."""
     return (np.round(np.asarray(values, float), 6) + 0.0).tolist()

@@ -1,19 +1,21 @@
 """TOML: reading it, checking its tables so that every error names a key, and writing it."""
 
 import contextlib
-import json
 import math
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import tomlkit
 
 from jaxik._core.errors import FileError, JaxikError, unknown
 from jaxik.io import files
 
 _KINDS = {str: "text in quotes", bool: "true or false", int: "a whole number", dict: "a table", list: "a list"}
+_HEADED_DEPTH = 2  # a section and its entries, as in [tasks.draw]
 
 
 def parse(text: str, path: files.PathLike) -> dict[str, Any]:
@@ -77,6 +79,27 @@ class Table:
                 raise JaxikError(f"it must be {_KINDS[kind]}, not {value!r:.40}")
             return value
 
+    def shaped(self, key: str, *shapes: tuple[int | None, ...]) -> Any:
+        """Finite numbers in one of these shapes, where None is any length."""
+        value = self.get(key, float)
+        fits = any(np.shape(value) == shape or (shape == (None,) and np.ndim(value) == 1) for shape in shapes)
+        if not fits or not np.isfinite(value).all():
+            lists = [" lists of ".join(str(size or "some") for size in shape) for shape in shapes]
+            wanted = " or ".join(
+                f"a list of {sizes} finite numbers" if sizes else "one finite number" for sizes in lists
+            )
+            with self.at(key):
+                raise JaxikError(f"it must be {wanted}, not {self.values[key]!r:.60}")
+        return value
+
+    def tolerance(self, key: str) -> float | tuple[float, ...]:
+        """One bound, or one for metres and one for radians."""
+        value = self.get(key, float)
+        if np.shape(value) not in ((), (2,)) or np.min(value) < 0:
+            with self.at(key):
+                raise JaxikError("it must be one positive number, or two: metres and radians")
+        return tuple(value.tolist()) if np.ndim(value) else value
+
     def names(self, key: str, kind: str, known: Iterable[str]) -> tuple[str, ...]:
         """One name or a list of them, each among `known`."""
         names = [self.values[key]] if isinstance(self.values.get(key), str) else self.get(key, list, [])
@@ -123,27 +146,56 @@ def _numbers(value: Any) -> Any:
     raise JaxikError(f"it must be a number or a list of numbers, not {value!r:.40}")
 
 
-def dumps(values: Mapping[str, Any], keys: tuple[str, ...] = ()) -> str:
-    """`values` as TOML."""
-    tables = {key: value for key, value in values.items() if isinstance(value, Mapping) and len(keys) < 2}
-    lines = [f"{_dotted([key])} = {spelt(value)}\n" for key, value in values.items() if key not in tables]
-    heading = [f"\n[{_dotted(keys)}]\n"] if keys and (lines or not tables) else []
-    return "".join(heading + lines + [dumps(table, (*keys, key)) for key, table in tables.items()])
+def edited(text: str, changes: Mapping[str, Any]) -> str:
+    """A TOML text with `changes` merged into its tables, and its comments and layout kept. None removes a key."""
+    differences = _differences(tomllib.loads(text), changes, ())
+    for keys, change in sorted(differences, key=lambda each: each[1] is None):  # a table goes with its last entry
+        # Parsed anew for each, since tomlkit loses track of a table that is given in several places once it changes.
+        document = tomlkit.parse(text)
+        table: Any = document
+        for key in keys[:-1]:
+            table = table[key]
+        if change is None:
+            table.pop(keys[-1], None)
+        else:
+            # A heading among dotted keys, or in place of a value, would take in the lines after it.
+            headed = keys[-1] not in table and (len(keys) == 1 or re.search(rf"(?m)^\s*\[{re.escape(keys[0])}\.", text))
+            table[keys[-1]] = _item(change, _HEADED_DEPTH + 1 - len(keys) if headed else 0)
+        text = tomlkit.dumps(document)
+    return text
+
+
+def _differences(
+    old: Mapping[str, Any], changes: Mapping[str, Any], keys: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The keys that lead to each value or new table among `changes`, and that value or table."""
+    for key, change in changes.items():
+        if isinstance(change, Mapping) and isinstance(old.get(key), Mapping):
+            yield from _differences(old[key], change, (*keys, key))
+        elif change is not None or key in old:
+            yield (*keys, key), change
+
+
+def _item(value: Any, headings: int) -> Any:
+    """A value for tomlkit. So many levels of its tables get `headings`, and those below are written on a line."""
+    if not isinstance(value, Mapping):
+        return _plain(value)
+    table = tomlkit.table() if headings > 0 else tomlkit.inline_table()
+    table.update({key: _item(x, headings - 1) for key, x in value.items() if x is not None})
+    return table
+
+
+def _plain(value: Any) -> Any:
+    """A value in Python's own types."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not isinstance(value, str | int | float):
+        raise JaxikError(f"a set-up holds text, numbers, lists and tables, not {value!r:.40}")
+    return value
 
 
 def _dotted(keys: Iterable[str]) -> str:
-    return ".".join(key if re.fullmatch(r"[\w-]+", key, re.ASCII) else spelt(key) for key in keys)
-
-
-def spelt(value: Any) -> str:
-    """One value as TOML."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return "{ " + ", ".join(f"{_dotted([key])} = {spelt(x)}" for key, x in value.items()) + " }"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(spelt, value)) + "]"
-    if isinstance(value, str | bool):
-        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-    if not isinstance(value, int | float):
-        raise JaxikError(f"a set-up holds text, numbers, lists and tables, not {value!r:.40}")
-    return repr(value)
+    return ".".join(tomlkit.key(key).as_string() for key in keys)
