@@ -13,6 +13,7 @@ from scipy.interpolate import CubicHermiteSpline
 from scipy.spatial.transform import Rotation, Slerp
 
 import jaxik as jk
+from jaxik.io import files
 from jaxik.io.gltf.document import Document
 
 EXPORTS = DATA / "exports"
@@ -187,6 +188,96 @@ def test_joints_land_exactly_under_uneven_mirrored_and_animated_scales(tmp_path)
         np.testing.assert_allclose(places(each, ["node_2"])[:, 0], wanted, atol=1e-5)
 
 
+@pytest.mark.parametrize("mirror", [[-2, 2, 2], [1, -1, -1], [-1, -1, -1]])
+def test_a_mirrored_rig_is_rigid_and_exact_between_its_keys(mirror, tmp_path):
+    first, second = Rotation.random(2, rng=1), Rotation.random(2, rng=2)
+    nodes = [{"children": [1], "scale": mirror}, {"children": [2], "translation": [1, 2, 3], "scale": [1, 1, -1]}]
+    nodes += [{"children": [3], "translation": [0, 1, 2]}, {"translation": [3, 1, 0]}]
+    channels = [(node, "rotation", "LINEAR", [0, 1], x.as_quat()) for node, x in [(1, first), (2, second)]]
+    t = np.linspace(0, 1, 7)
+    inner = np.array([0, 1, 2]) + Slerp([0, 1], second)(t).apply([3, 1, 0])
+    wanted = (np.array([1, 2, 3]) + Slerp([0, 1], first)(t).apply(inner * [1, 1, -1])) * mirror
+    clip = jk.load_clip(gltf(tmp_path / "a.gltf", nodes, channels))
+    for name in "b.glb", "b.bvh":
+        jk.save_clip(clip, tmp_path / name)
+        for each in clip, jk.load_clip(tmp_path / name):
+            np.testing.assert_allclose(places(each, ["node_3"], each.sample(t))[:, 0], wanted, atol=1e-5)
+    assert clip.model.nq == 7 + 4
+
+
+def test_animation_pointers_move_nodes(tmp_path):
+    channels = [(0, "rotation", "LINEAR", [0, 1], [[0, 0, 0, 1], [0.6, 0, 0, 0.8]])]
+    channels += [(0, "translation", "STEP", [0, 1], [[0, 0, 0], [1, 2, 3]])]
+    plain = jk.load_clip(path := gltf(tmp_path / "a.gltf", [{}], channels))
+    document = json.loads(path.read_text()) | {"extensionsUsed": ["KHR_animation_pointer"]}
+    for channel in document["animations"][0]["channels"]:
+        pointer = {"pointer": f"/nodes/0/{channel['target']['path']}"}
+        channel["target"] = {"path": "pointer", "extensions": {"KHR_animation_pointer": pointer}}
+    path.write_text(json.dumps(document))
+    clip = jk.load_clip(path)
+    assert np.array_equal(clip.sample([0.5, 1]), plain.sample([0.5, 1]))
+    jk.save_clip(jk.Clip(clip.model, clip.times, clip.q[::-1], clip.name), tmp_path / "b.glb")
+    assert len(Document(tmp_path / "b.glb").json["animations"][0]["channels"]) == 2
+    np.testing.assert_allclose(jk.load_clip(tmp_path / "b.glb").q, clip.q[::-1], atol=1e-7)
+    path.write_text(json.dumps(document).replace("/translation", "/translation/1"))
+    with pytest.warns(jk.JaxikWarning, match="/nodes/0/translation/1"):
+        jk.load_clip(path)
+
+
+@pytest.mark.parametrize("suffix", [".glb", ".bvh"])
+def test_a_hinge_goes_the_long_way_between_keys_if_its_clip_does(suffix, tmp_path):
+    follower = jk.Link("b", "a", jk.Joint("b", axis=(1, 0, 0), mimic=jk.Mimic("a", -3)), (1, 0, 0))
+    model = jk.Model.from_links([jk.Link("a", None, jk.Joint("a")), follower, jk.Link("tip", "b", pos=(0, 1, 0))])
+    clip = jk.Clip(model, [0, 1, 2, 3], [[0], [7], [7.5], [6]])
+    jk.save_clip(clip, path := tmp_path / f"a{suffix}", up="y")
+    again, t = jk.load_clip(path, up="y"), np.linspace(0, 3, 50)
+    np.testing.assert_allclose(
+        places(again, ["tip"], again.sample(t)), places(clip, ["tip"], clip.sample(t)), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("scale", [[[2, 2, 2]] * 3, [[-1, 1, 1]] * 3, [[1, 1, 1], [2, 1, 0.5], [1, 3, 1]]])
+def test_scale_channels_stretch_the_joints_below(scale, tmp_path):
+    nine = "CHANNELS 9 " + " ".join(axis + kind for kind in ("position", "rotation", "scale") for axis in "XYZ")
+    pos, angles, bends = np.random.default_rng(0).uniform(-90, 90, (3, 3, 3))
+    rows = np.hstack([pos, angles, scale, [[1, 2, 3]] * 3, bends, np.ones((3, 3))])
+    (path := tmp_path / "a.bvh").write_text(
+        f"HIERARCHY ROOT a {{ OFFSET 0 0 0 {nine} JOINT b {{ OFFSET 1 2 3 {nine} End Site {{ OFFSET 0 1 0 }} }} }}\n"
+        "MOTION\nFrames: 3\nFrame Time: 1\n" + "\n".join(" ".join(map(str, row)) for row in rows)
+    )
+    inner = np.array([1, 2, 3]) + Rotation.from_euler("XYZ", bends, True).apply([0, 1, 0])
+    wanted = pos + Rotation.from_euler("XYZ", angles, True).apply(inner * scale)
+    jk.save_clip(jk.load_clip(path), tmp_path / "b.bvh")
+    for name in "a.bvh", "b.bvh":
+        np.testing.assert_allclose(places(jk.load_clip(tmp_path / name), ["b_end"])[:, 0], wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("suffix", [".glb", ".bvh"])
+def test_saving_any_joints_computes_nothing_on_a_device(suffix, tmp_path):
+    kinds = "free", "planar", "swing", "prismatic", "ball", "continuous"
+    links = [
+        jk.Link(kind, ([None, *kinds])[i], jk.Joint(kind, kind, (1, 2, 3)), (0.1, 0.2, 0.3), (1, 2, 3, 4))
+        for i, kind in enumerate(kinds)
+    ]
+    model = jk.Model.from_links([*links, jk.Link("tip", kinds[-1], pos=(1, 0, 0))])
+    q = np.random.default_rng(0).uniform(0.1, 1, (3, model.nq))
+    wanted = jk.fk(model, model.clip(q), "tip", backend="vmap").pos
+    clip = jax.device_put(jk.Clip(model, [0, 1, 2], q))
+    with jax.transfer_guard_host_to_device("disallow_explicit"):
+        jk.save_clip(clip, path := tmp_path / f"a{suffix}", up="y")
+    np.testing.assert_allclose(places(jk.load_clip(path, up="y"), ["tip"])[:, 0], wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("suffix", [".glb", ".bvh"])
+@pytest.mark.parametrize("limit", ["MAX_MOTION_BYTES", "MAX_CLIP_VALUES", "MAX_LINKS"])
+def test_a_clip_too_large_to_load_is_not_saved(limit, suffix, tmp_path, monkeypatch):
+    clip = jk.load_clip(EXPORTS / "biped.bvh")
+    monkeypatch.setattr(files, limit, 5)
+    with pytest.raises(jk.FileError, match="more than 5"):
+        jk.save_clip(clip, tmp_path / f"a{suffix}")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_bvh_saved_again_reads_the_same(tmp_path):
     text = (EXPORTS / "biped.bvh").read_text().replace("\t", "  ").replace(" 0.", " +.").replace("Frames:", "frames :")
     (path := tmp_path / "BIPED.BVH").write_text(f"\n{text}\n\n", "utf-16", newline="\r")
@@ -199,13 +290,14 @@ def test_a_bvh_saved_again_reads_the_same(tmp_path):
 def test_a_gltf_reads_buffers_from_its_own_folder_only(tmp_path):
     shutil.copy(EXPORTS / "biped.bin", tmp_path)
     (tmp_path / "inner").mkdir()
-    (tmp_path / "inner/link.bin").symlink_to(tmp_path / "biped.bin")
+    (tmp_path / "inner/biped.bin").symlink_to(tmp_path / "biped.bin")  # as git-annex and download caches keep files
+    linked = jk.load_clip(shutil.copy(EXPORTS / "biped.gltf", tmp_path / "inner"))
+    assert np.array_equal(linked.q, jk.load_clip(EXPORTS / "biped.gltf").q)
     for uri in (
         "../biped.bin",
         "%2E%2E/biped.bin",
         f"{tmp_path}/biped.bin",
         (tmp_path / "biped.bin").as_uri(),
-        "link.bin",
     ):
         (path := tmp_path / "inner/a.gltf").write_text((EXPORTS / "biped.gltf").read_text().replace("biped.bin", uri))
         with pytest.raises(jk.FileError, match="outside the file's folder"):

@@ -1,6 +1,7 @@
 """Reading and writing BVH.
 
 Position channels replace a joint's offset. Rotations are degrees, and multiply in the order that they are listed.
+Scale channels apply before the rotation, and are folded into the offsets of the joints below.
 """
 
 import contextlib
@@ -8,21 +9,23 @@ import dataclasses
 import io
 import re
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from jaxik._core.errors import FileError, JaxikError, unknown
-from jaxik.io import files, skeleton
+from jaxik.io import files, scales, skeleton
 from jaxik.io.skeleton import Bone, Space
 from jaxik.model.clip import Clip
 from jaxik.model.source import Source
 from jaxik.model.topology import children_of
 from jaxik.spatial import Pose, rotations
 
-CHANNELS = tuple(axis + kind for kind in ("position", "rotation") for axis in "XYZ")
+CHANNELS = tuple(axis + kind for kind in ("position", "rotation", "scale") for axis in "XYZ")
 POSITIONS = (0, 1, 2)
-USUAL_ROTATIONS = (5, 3, 4)
+SCALES = (6, 7, 8)
+USUAL_ROTATIONS = (5, 3, 4)  # Z, X, Y, as Biovision's own files have them
+_LONGEST_NAME = 2000  # so that a missing brace is found near its place, and a message stays short
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +89,7 @@ class _Words:
 
     def name(self) -> str:
         """The text up to the next brace, since names may hold spaces and colons."""
-        end = self.text.find("{", self.position, self.position + 2000)
+        end = self.text.find("{", self.position, self.position + _LONGEST_NAME)
         name = self.text[self.position : end].strip()
         if end < 0 or "\n" in name:
             self.refuse('expected "{" after the name of a joint')
@@ -107,26 +110,48 @@ def read(path: files.PathLike, space: Space) -> Clip:
         words.refuse(f"the frame time must be a positive number of seconds, not {interval:g}")
     skeleton.check_size(len(values), len(entries))
 
-    rest = Pose([entry.offset for entry in entries], np.tile(rotations.IDENTITY, (len(entries), 1)))
-    pos, quat = (np.tile(x, (max(1, len(values)), 1, 1)) for x in (rest.pos, rest.quat))
+    names = skeleton.distinct([entry.name for entry in entries])
+    parents = [entry.parent for entry in entries]
+    offsets = np.array([entry.offset for entry in entries])
+    pos, quat, scale = _transforms(entries, offsets, values)
+    uneven: tuple[str, ...] = ()
+    if (scale != 1).any():
+        signs = scales.mirror_signs(parents, scale[0])
+        quat *= signs["rotation"]
+        scale *= signs["scale"]
+        pos = np.einsum("tbij,tbj->tbi", scales.stretches(parents, quat, scale), pos * signs["translation"])
+        at_rest = scales.stretches(parents, np.tile(rotations.IDENTITY, (len(entries), 1)), scale[0])
+        offsets = np.einsum("bij,bj->bi", at_rest, offsets * signs["translation"])
+        uneven = scales.uneven(names, scale[0])
+
+    bones = [Bone(name, entry.parent, bool(entry.channels)) for name, entry in zip(names, entries, strict=True)]
+    channels = [tuple(channel for channel in entry.channels if channel not in SCALES) for entry in entries]
+    source = BvhSource(tuple(zip(names, channels, strict=True)), space, skeleton_up=space.customary_up, uneven=uneven)
+    rest = space.entered(Pose(offsets, np.tile(rotations.IDENTITY, (len(entries), 1))), parents)
+    local = space.entered(Pose(pos, skeleton.continuous(quat)), parents)
+    model, q = skeleton.build(bones, rest, local, 0.0, source)
+    return Clip(model, np.arange(len(q)) * interval, q, Path(path).stem)
+
+
+def _transforms(
+    entries: list[_Entry], offsets: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The joints' positions, quaternions and scales (frames, joints, 3 or 4). Without `values`, one frame at rest."""
+    shape = max(1, len(values)), len(entries), 1
+    pos = np.tile(offsets, (shape[0], 1, 1))
+    quat = np.tile(rotations.IDENTITY, shape)
+    scale = np.tile(np.ones(3), shape)
     columns = iter(values.T)
     for i, entry in enumerate(entries if len(values) else ()):
         for channel in entry.channels:
             if channel in POSITIONS:
                 pos[:, i, channel] = next(columns)
+            elif channel in SCALES:
+                scale[:, i, channel % 3] = next(columns)
             else:
                 turn = rotations.about(np.eye(3)[channel % 3], np.radians(next(columns)))
                 quat[:, i] = rotations.multiply(quat[:, i], turn)
-
-    names = skeleton.distinct([entry.name for entry in entries])
-    parents = [entry.parent for entry in entries]
-    bones = [Bone(name, entry.parent, bool(entry.channels)) for name, entry in zip(names, entries, strict=True)]
-    source = BvhSource(
-        tuple(zip(names, (entry.channels for entry in entries), strict=True)), space, skeleton_up=space.customary_up
-    )
-    local = space.entered(Pose(pos, skeleton.continuous(quat)), parents)
-    model, q = skeleton.build(bones, space.entered(rest, parents), local, 0.0, source)
-    return Clip(model, np.arange(len(q)) * interval, q, Path(path).stem)
+    return pos, quat, scale
 
 
 def _hierarchy(words: _Words) -> list[_Entry]:
@@ -140,7 +165,9 @@ def _hierarchy(words: _Words) -> list[_Entry]:
                 return entries
             case "ROOT" | "JOINT" | "END" as keyword:
                 name = words.name() or f"joint_{len(entries)}"
-                entries.append(_Entry(f"{entries[current].name:.2000}_end" if keyword == "END" else name, current))
+                entries.append(
+                    _Entry(f"{entries[current].name[:_LONGEST_NAME]}_end" if keyword == "END" else name, current)
+                )
                 current = len(entries) - 1
                 files.check_count(len(entries), files.MAX_LINKS, "joints")
             case "OFFSET":
@@ -155,8 +182,8 @@ def _hierarchy(words: _Words) -> list[_Entry]:
 
 def _channels(words: _Words) -> tuple[int, ...]:
     count = words.number("the number of channels")
-    if count not in range(7):
-        words.refuse(f"a joint has at most 6 channels, of position and rotation, not {count:g}")
+    if count not in range(len(CHANNELS) + 1):
+        words.refuse(f"a joint has at most 9 channels, of position, rotation and scale, not {count:g}")
     names = [words.next("a channel").capitalize() for _ in range(int(count))]
     for name in names:
         if name not in CHANNELS:
@@ -200,7 +227,8 @@ def _rows_by_line(text: str, path: files.PathLike, first: int, width: int, decla
 def write(clip: Clip, path: files.PathLike, space: Space) -> None:
     """Write any clip. BVH has one frame time, so uneven keys are resampled at their usual spacing."""
     tree = clip.model.topology
-    clip = _even(clip)
+    clip = skeleton.finely_keyed(_even(clip), evenly=True)
+    skeleton.check_size(len(clip.times), len(tree.frames) + sum(not own for own in tree.children))  # with end sites
     parents = tree.parents.tolist()
     rest, local = (space.left(poses, parents) for poses in skeleton.local_poses(clip.model, clip.q))
     # BVH has no rotations at rest, so each bone's axes become those that the world has while the rig rests.
@@ -214,10 +242,10 @@ def write(clip: Clip, path: files.PathLike, space: Space) -> None:
 
     lines = ["HIERARCHY"]
     columns = []
-    stack: list[Any] = [(root, 0) for root in children[-1][::-1]]
+    stack: list[tuple[int | None, int]] = [(root, 0) for root in children[-1][::-1]]
     while stack:
         i, depth = stack.pop()
-        indent = "\t" * min(depth, 40)
+        indent = "\t" * min(depth, 40)  # or a long chain's file would grow with the square of its length
         if i is None:
             lines.append(indent + "}")
             continue
@@ -241,9 +269,11 @@ def write(clip: Clip, path: files.PathLike, space: Space) -> None:
     with files.replacing(path) as file:
         file.write("\n".join(lines).encode(errors="replace"))
         np.savetxt(file, np.round(np.transpose(columns), 7) + 0.0, "%.7f")
+        files.check_count(file.tell() if file.seekable() else 0, files.MAX_MOTION_BYTES, "bytes")
 
 
 def _even(clip: Clip) -> Clip:
+    """The clip with steps equal to within 1%, which covers rounded times. Resampling is at film's 24 Hz or more."""
     steps = np.diff(np.asarray(clip.times, float))
     if len(steps) == 0 or np.ptp(steps) < 0.01 * steps.mean():
         return clip

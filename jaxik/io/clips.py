@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from jaxik._core.errors import JaxikError
@@ -44,6 +45,7 @@ def save_clip(clip: Clip, path: files.PathLike, *, scale: float | None = None, u
     """
     if not isinstance(clip, Clip):
         raise JaxikError("save_clip takes the clip first, then the path; jk.Clip(model, times, q) makes one")
+    clip = jax.device_get(clip)  # all that follows is NumPy's, in float64, which not every device has
     source = clip.model.topology.source
     loaded = source.space if isinstance(source, bvh.BvhSource | gltf.GltfSource) else None
     with files.blame(path):

@@ -50,7 +50,7 @@ def warn_of(path: PathLike, remarks: Sequence[str]) -> None:
         warn(path, "; ".join(remarks))
 
 
-def check_count(count: int, limit: int, what: str) -> None:
+def check_count(count: float, limit: int, what: str) -> None:
     """Refuse input past one of the limits above."""
     if count > limit:
         raise JaxikError(f"there are more than {limit:,} {what}, which is the most that jaxik reads")

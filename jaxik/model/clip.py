@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from jaxik._core.arguments import as_array, library
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike, OptionalField
 from jaxik.model.model import Model
 from jaxik.spatial import rotations
 
@@ -26,8 +26,8 @@ class Curves:
             cubic. The one at the key is not zero where a quaternion's curve leaves the unit sphere.
     """
 
-    kinds: Array = data(None, whole=True)
-    handles: Array = data(None, 3, None, default=None)
+    kinds: ArrayField = data(None, whole=True)
+    handles: OptionalField = data(None, 3, None, default=None)
 
 
 @pytree
@@ -42,8 +42,8 @@ class Clip:
     """
 
     model: Model
-    times: Array = data(None)
-    q: Array = data(None, None)
+    times: ArrayField = data(None)
+    q: ArrayField = data(None, None)
     name: str = static(default="clip")
     _curves: Curves | None = None
 
@@ -65,7 +65,7 @@ class Clip:
         """The time [s] from the first key to the last."""
         return self.times[..., -1] - self.times[..., 0]
 
-    def with_motion(self, q: Array, times: Array = None) -> Clip:
+    def with_motion(self, q: ArrayLike, times: ArrayLike | None = None) -> Clip:
         """The clip with other configurations, and other `times` if given, joined by straight lines and short arcs."""
         return Clip(self.model, self.times if times is None else times, q, self.name)
 
@@ -73,7 +73,8 @@ class Clip:
         """The clip at `rate` keys a second, from its first key up to its last."""
         if not 0 < rate < np.inf:
             raise JaxikError(f"the rate must be a positive number of keys a second, not {rate}")
-        times = float(self.times[0]) + np.arange(1 + int(float(self.duration) * rate + 0.01)) / rate
+        steps = int(float(self.duration) * rate + 0.01)  # a file's rounded times must not cost it its last key
+        times = float(self.times[0]) + np.arange(1 + steps) / rate
         return self.with_motion(self.sample(times), times)
 
     def __getitem__(self, keys: slice) -> Clip:
@@ -82,10 +83,13 @@ class Clip:
             raise JaxikError("index a clip with a slice of its keys; clip.q[k] is one configuration")
         return self.with_motion(self.q[..., keys, :], self.times[..., keys])
 
-    def sample(self, time: Array, *, loop: bool = False) -> Array:
+    def sample(self, time: ArrayLike, *, loop: bool = False) -> Array:
         """The configuration (..., nq) at `time` (...) [s], interpolated as the clip's file says.
 
         Outside its times the clip holds its first or last key, or with `loop` repeats. `time` may be traced.
+
+        At the share u of the way from key a to key b, a line is a + u (b - a), or the short arc for a quaternion.
+        A cubic is Bezier's, (1 - u)^3 a + 3 (1 - u)^2 u a' + 3 (1 - u) u^2 b' + u^3 b, normalised for a quaternion.
         """
         if self.q.ndim > 2 or self.times.ndim > 1:
             raise JaxikError("this is a batch of clips; sample it under jax.vmap")
@@ -120,7 +124,7 @@ class Clip:
             result = self._with_quats(xp, cubic, rotations.normalize(cubic[..., quats]))
         return xp.where(kinds == STEP, xp.where(u < 1, start, end), result)
 
-    def _with_quats(self, xp: Any, q: Array, quats: Array) -> Array:
+    def _with_quats(self, xp: ModuleType, q: Array, quats: AnyArray) -> Array:
         """`q` (..., nq) with its quaternions taken from `quats` (..., k, 4)."""
         index = self.model.topology.quaternions[0].ravel()
         order = np.arange(self.model.nq)

@@ -37,7 +37,7 @@ def locked(tree: Topology, links: Sequence[Link], values: Mapping[str, np.ndarra
     result = list(links)
     for frame, link in enumerate(links):
         if link.joint and link.joint.name in values:
-            moved = Pose(link.pos, link.quat) @ _motion(link.joint.kind, tree.axes[frame], values[link.joint.name])
+            moved = Pose(link.pos, link.quat) @ motion(link.joint.kind, tree.axes[frame], values[link.joint.name])
             result[frame] = replace(placed(link, moved), joint=Joint(link.joint.name, "fixed"))
     return result
 
@@ -54,20 +54,23 @@ def shortened(tendons: Sequence[Tendon], values: Mapping[str, np.ndarray]) -> tu
     return tuple(result)
 
 
-def _motion(kind: str, axes: np.ndarray, value: np.ndarray) -> Pose:
-    """The pose that a joint with these `axes` (3, 3) adds to its link's origin at `value`; see `Joint`."""
+def motion(kind: str, axes: np.ndarray, value: np.ndarray) -> Pose:
+    """The pose (...) that a joint with these `axes` (3, 3) adds to its link's origin at `value` (..., n); see `Joint`.
+
+    It is computed with NumPy, in float64 whatever JAX's device has.
+    """
     match kind:
         case "prismatic":
             return Pose(value * axes[2])
         case "planar":
-            return Pose(value[:2] @ axes[:2], rotations.about(axes[2], value[2]))
+            return Pose(value[..., :2] @ axes[:2], rotations.about(axes[2], value[..., 2]))
         case "swing":
             return Pose(quat=rotations.exp(value @ axes[:2]))
         case "ball":
             return Pose(quat=rotations.normalize(value))
         case "free":
-            return Pose(value[:3], rotations.normalize(value[3:]))
-    return Pose(quat=rotations.about(axes[2], value[0]))
+            return Pose(value[..., :3], rotations.normalize(value[..., 3:]))
+    return Pose(quat=rotations.about(axes[2], value[..., 0]))
 
 
 def floating(links: Sequence[Link], joint: str) -> list[Link]:

@@ -23,7 +23,7 @@ class Source:
         folder: Where the file is; empty for the working folder.
         packages: The folders that were given for ROS packages, by name.
         skeleton_up: For a rig from an animation file, the axis that is up by that format's custom; else None.
-        uneven: The bones whose scale at rest is not uniform, or mirrors.
+        uneven: The bones whose scale at rest differs in size between axes.
     """
 
     folder: str = ""

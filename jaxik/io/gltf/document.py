@@ -90,7 +90,7 @@ class Document:
         return [pick(self.json, kind, i) for i in range(len(field(self.json, kind, list, [])))]
 
     def resource(self, uri: str) -> bytes:
-        """The content of a data URI, or of a file in or below the document's own folder."""
+        """The content of a data URI, or of a file in or below the document's own folder, which may be a link."""
         if uri.startswith("data:"):
             try:
                 return base64.b64decode(uri.partition(",")[2])
@@ -98,9 +98,12 @@ class Document:
                 raise JaxikError("an embedded buffer is not valid base64") from None
         name = urllib.parse.unquote(uri).replace("\\", "/")
         local = name.isprintable() and not re.match(r"[\w+.-]+:|//", name)
-        if not local or not Path(os.path.realpath(self.folder / name)).is_relative_to(self.folder):
+        path = Path(os.path.normpath(self.folder / name))
+        if not local or not path.is_relative_to(self.folder):
             raise JaxikError(f"{uri!r:.80} is outside the file's folder; put it there, or export a GLB")
-        return files.read_bytes(self.folder / name, files.MAX_MOTION_BYTES)
+        if files.is_stream(path):
+            raise JaxikError(f"{uri!r:.80} is a pipe or a device; put a file in its place")
+        return files.read_bytes(path, files.MAX_MOTION_BYTES)
 
     def array(self, index: int, width: int) -> np.ndarray:
         """An accessor's values (count, width), as floats."""
@@ -117,7 +120,8 @@ class Document:
         if field(accessor, "type", str) != TYPES[width] or count == 0:
             raise JaxikError(f"it must hold at least one {TYPES[width]}, not {count} {accessor['type']:.20}")
         stored = self._view(accessor, count, width, dtype) if "bufferView" in accessor else 0.0
-        # Accessors may overlap or have no data at all, so a small file could otherwise fill the memory.
+        # Accessors may overlap or have no data at all, so a small file could otherwise fill the memory. One
+        # without data costs the file nothing, so it counts twentyfold.
         self._budget -= count * width * (1 if "bufferView" in accessor else 20)
         if self._budget < 0:
             raise JaxikError(f"its {count:,} entries are more than jaxik reads")

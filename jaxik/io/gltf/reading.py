@@ -1,12 +1,13 @@
 """A clip from a glTF."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 import numpy as np
 
-from jaxik._core.errors import JaxikError, unknown
-from jaxik.io import files, skeleton
+from jaxik._core.errors import JaxikError, quoted, unknown
+from jaxik.io import files, scales, skeleton
 from jaxik.io.gltf import channels
 from jaxik.io.gltf.document import Document, field
 from jaxik.io.gltf.rig import Rig
@@ -41,27 +42,32 @@ def read(path: files.PathLike, space: Space, animation: str | int | None) -> Cli
     index = names.index(animation) if isinstance(animation, str) else animation or 0
     if animation is not None and index not in range(len(names)):
         raise JaxikError(f"there is no animation {index}; the file has {len(names)}, counted from 0")
-    keyed = channels.read(document, document.all("animations")[index]) if names else {}
+    chosen = document.all("animations")[index] if names else {}
+    keyed = rig.keyed(chosen)
+    others = [channels.pointer(each) for each in field(chosen, "channels", list, []) if not channels.target(each)]
+    if moving := [x for x in others if re.match(r"/nodes/\w+/(translation|rotation|scale|(global)?[mM]atrix)", x)]:
+        files.warn(
+            path, f"the channels for {quoted(moving)} are not used; animate a whole translation, rotation or scale"
+        )
     times = np.unique(np.concatenate([channel.times for channel in keyed.values()] or [np.zeros(1)]))
     skeleton.check_size(3 * len(times), len(rig.nodes))
 
     # Each key has three Bezier points if any channel is cubic. What follows is linear, and treats them alike.
     cubic = {aim: channel for aim, channel in keyed.items() if channel.kind == CUBIC and aim[1] != "scale"}
     pos, quat, scale = (rig.tracks(keyed, part, times) for part in channels.WIDTHS)
-    stretches = rig.stretches(quat, scale)
+    stretches = scales.stretches(rig.parents, quat, scale)
     points = {"translation": pos, "rotation": skeleton.continuous(quat)}
     points = {part: x[:, None].repeat(3 if cubic else 1, 1) for part, x in points.items()}
     for (node, part), channel in cubic.items():
         points[part][:, :, rig.nodes.index(node)] = channel.control_points(times)
     local = Pose(np.einsum("tbij,tpbj->tpbi", stretches, points["translation"]), points["rotation"])
 
-    at_rest = rig.stretches(rig.rest["rotation"], rig.rest["scale"])
+    at_rest = scales.stretches(rig.parents, rig.rest["rotation"], rig.rest["scale"])
     rest = Pose(np.einsum("bij,bj->bi", at_rest, rig.rest["translation"]), rig.rest["rotation"])
     travel = _travel(document, rig) * abs(at_rest).max((1, 2)) * space.scale
     rest = space.entered(rest, rig.parents)
     local = space.entered(local, rig.parents)
-    scales = zip(rig.bones, rig.rest["scale"], strict=True)
-    uneven = tuple(bone.name for bone, s in scales if s.min() < 0.999 * s.max())
+    uneven = scales.uneven([bone.name for bone in rig.bones], rig.rest["scale"])
     source = GltfSource(document, space, skeleton_up=space.customary_up, uneven=uneven)
     model, controls = skeleton.build(rig.bones, rest, local, travel, source)
 
@@ -78,7 +84,7 @@ def _travel(document: Document, rig: Rig) -> np.ndarray:
     lowest, highest = np.full((2, len(rig.nodes), 3), [[[np.inf]], [[-np.inf]]])
     files.check_count(len(document.all("animations")), files.MAX_INCLUDES, "animations")
     for animation in document.all("animations") or [{}]:
-        keyed = channels.read(document, animation, "translation")
+        keyed = rig.keyed(animation, "translation")
         low, high = np.array([rig.rest["translation"]] * 2)
         for i, node in enumerate(rig.nodes if keyed else ()):
             if channel := keyed.get((node, "translation")):

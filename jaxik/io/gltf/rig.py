@@ -1,11 +1,11 @@
-"""The nodes that make up a skeleton, and how their scales fold into rigid poses."""
+"""The nodes that make up a skeleton."""
 
 from typing import Any
 
 import numpy as np
 
 from jaxik._core.errors import JaxikError
-from jaxik.io import files, skeleton
+from jaxik.io import files, scales, skeleton
 from jaxik.io.gltf import channels
 from jaxik.io.gltf.document import Document, field, pick, vector
 from jaxik.io.skeleton import Bone
@@ -18,7 +18,8 @@ class Rig:
 
     Attributes:
         nodes: The index of each bone's node.
-        rest: Their own transforms (bones, width), by the name of each part.
+        rest: Their own transforms (bones, width), by the name of each part, with the mirrors taken out.
+        signs: The factors (bones, width) that take the mirrors out of each part, or put them back.
     """
 
     def __init__(self, document: Document) -> None:
@@ -46,7 +47,18 @@ class Rig:
         names = skeleton.distinct([field(nodes[node], "name", str, "") or f"node_{node}" for node in self.nodes])
         self.bones = [Bone(*bone) for bone in zip(names, self.parents, [n in movable for n in self.nodes], strict=True)]
         transforms = [_transform(nodes[node], name) for node, name in zip(self.nodes, names, strict=True)]
-        self.rest = dict(zip(channels.WIDTHS, map(np.array, zip(*transforms, strict=True)), strict=True))
+        given = dict(zip(channels.WIDTHS, map(np.array, zip(*transforms, strict=True)), strict=True))
+        self.signs = scales.mirror_signs(self.parents, given["scale"])
+        self.rest = {part: values * self.signs[part] for part, values in given.items()}
+        self._document = document
+        self._position = position
+
+    def keyed(self, animation: dict[str, Any], path: str | None = None) -> dict[tuple[int, str], channels.Channel]:
+        """An animation's channels, or those on one part of the transform, with the mirrors taken out."""
+        return {
+            (node, part): channel.scaled(self.signs[part][self._position[node]])
+            for (node, part), channel in channels.read(self._document, animation, path).items()
+        }
 
     def tracks(self, animation: dict[tuple[int, str], channels.Channel], path: str, times: np.ndarray) -> np.ndarray:
         """One part of the bones' transforms (times, bones, width)."""
@@ -55,18 +67,6 @@ class Rig:
             if channel := animation.get((node, path)):
                 result[:, i] = channel.at(times)[0]
         return result
-
-    def stretches(self, quat: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        """The matrices (..., bones, 3, 3) by which its ancestors' scales stretch each bone's translation.
-
-        A node's world matrix is then a rigid pose times a stretch, so joints land exactly under any scales.
-        """
-        turns = rotations.to_matrix(rotations.normalize(quat))
-        own = np.broadcast_to(np.eye(3), (*turns.shape[:-3], len(self.parents) + 1, 3, 3)).copy()
-        for i, parent in enumerate(self.parents):
-            turn = turns[..., i, :, :]
-            own[..., i, :, :] = (turn.mT @ own[..., parent, :, :] @ turn) * scale[..., i, None, :]
-        return own[..., self.parents, :, :]
 
 
 def _hierarchy(document: Document) -> tuple[list[int], list[int]]:
@@ -90,7 +90,7 @@ def _hierarchy(document: Document) -> tuple[list[int], list[int]]:
 
 
 def _transform(node: dict[str, Any], name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A node's translation, wxyz quaternion and scale."""
+    """A node's translation, wxyz quaternion and scale. A matrix is T R S, with all of S negative if it mirrors."""
     try:
         if "matrix" not in node:
             quat = np.roll(vector(node, "rotation", [0, 0, 0, 1]), 1)
