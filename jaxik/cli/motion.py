@@ -48,7 +48,7 @@ def load(arguments: argparse.Namespace, settings: FootSettings | None = None) ->
         options.say("skipped key 0, which is a separate pose (--first 0 keeps it)")
     clip = clip[first:] if first else clip
     if arguments.seconds:
-        times = np.arange(0, arguments.seconds + 1e-9, 1 / (arguments.rate or 60)) + clip.times[0]
+        times = np.arange(0, arguments.seconds + 1e-9, 1 / (arguments.rate or 60)) + clip.times[0]  # with the end
         clip = clip.with_motion(clip.sample(times, loop=True), times)
     elif arguments.rate:
         clip = clip.resample(arguments.rate)
@@ -87,13 +87,18 @@ def _leg(text: str) -> Leg:
 
 
 def _starts_with_a_pose(clip: Clip) -> bool:
-    """Whether the rotations jump after the first key by far more than they ever do again."""
+    """Whether the rotations jump after the first key by far more than they ever do again.
+
+    A step's size is the sum over the bones of acos |q[k] . q[k + 1]|. Motion seldom changes its speed eightfold within
+    a key, and the 0.1 rad keeps the noise of a still clip from counting. Ten steps are the least for a ninth decile.
+    """
     quats = np.asarray(clip.q)[:, clip.model.topology.quaternions[0]]
     changes = np.arccos(abs((quats[1:] * quats[:-1]).sum(-1)).clip(0, 1)).sum(-1)
     return len(changes) > 10 and changes[0] > 8 * np.percentile(changes[1:], 90) + 0.1
 
 
 def _unit(length: float, legs: int) -> str:
-    """The unit in which a leg of this length is most like a person's, or an animal's."""
-    usual = LEG_LENGTH if legs <= 2 else 0.4
+    """The unit in which a leg of this length is most like a person's or an animal's, by |log(length / usual)|."""
+    usual = LEG_LENGTH if legs <= 2 else 0.4  # [m], a large dog's
+    # From a cat's leg to a giraffe's, a file in metres is the likeliest.
     return "metres" if 0.15 < length < 2 else min(UNITS, key=lambda name: abs(math.log(length * UNITS[name] / usual)))

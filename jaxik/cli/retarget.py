@@ -17,6 +17,7 @@ from jaxik.io import clips, files, results
 from jaxik.model import Clip
 
 SUFFIXES = (".csv", ".npy", *clips.SUFFIXES)
+_SLIP = 0.005  # [m] that a planted foot may be off its footprint: about what a sole gives, and what shows on screen
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output:
         _save(result.clip, arguments.output)
         options.say(f"wrote {arguments.output}")
-    return int(worst > 0.005)
+    return int(worst > _SLIP)
 
 
 def _save(clip: Clip, path: str) -> None:

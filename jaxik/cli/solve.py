@@ -30,6 +30,9 @@ from jaxik.solver.status import counts_in_words
 from jaxik.solver.streaming import solve_in_chunks
 from jaxik.tasks import Reach, Task, protocol
 
+_CHUNK = 65_536  # goals: enough to hide the cost of a call and of a write to disk, in a few megabytes
+_HEEDING = 0.2  # [s] between looks for Ctrl-C, which then seems to act at once
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
@@ -50,7 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     solving.add_argument("--seed", type=int, metavar="N", help="chooses those starts")
     solving.add_argument("--tolerance", nargs=2, type=float, metavar=("M", "RAD"), help="default: 0.0001 0.001")
     solving.add_argument("--float64", action="store_true", help="work in double precision")
-    solving.add_argument("--chunk", type=options.count, default=65_536, metavar="N", help="goals to solve at a time")
+    solving.add_argument("--chunk", type=options.count, default=_CHUNK, metavar="N", help="goals to solve at a time")
     parser.add_argument("-o", "--output", metavar="FILE", help="a CSV, TSV or NPY file, in place of standard output")
 
 
@@ -60,21 +63,21 @@ def run(arguments: argparse.Namespace) -> int:
         targets = _targets(arguments)
         tasks = _with_goals(model, named, targets, arguments)
         settings |= {key: value for key in ("restarts", "seed") if (value := getattr(arguments, key)) is not None}
-        q0 = _vector(arguments.start, model.nq, "--start")
+        settings["q0"] = _vector(arguments.start, model.nq, "--start")
         output = arguments.output if arguments.output != "-" else None
         layout = _layout(model, targets, output, [arguments.file, arguments.targets])
 
         def chunks(start: int) -> Iterator[Solution]:
             if arguments.targets:
-                yield from solve_in_chunks(model, tasks, q0, chunk=arguments.chunk, skip=start, **settings)
+                yield from solve_in_chunks(model, tasks, chunk=arguments.chunk, skip=start, **settings)
             elif start == 0:
-                result = jax.device_get(solve(model, tasks, q0, **settings))
+                result = jax.device_get(solve(model, tasks, **settings))
                 if not result.success:
                     options.say(result.report(model, tasks))
                 yield result[None]
 
         if output and not files.is_stream(output):
-            fingerprint = _fingerprint(model, tasks, q0, settings, "\0".join(targets.names or ()))
+            fingerprint = _fingerprint(model, tasks, settings, "\0".join(targets.names or ()))
             with results.drafting(output, layout, fingerprint) as draft:
                 counts = _to_draft(draft, chunks)
         else:
@@ -168,8 +171,8 @@ def _fingerprint(model: Model, *problem: object) -> str:
     setting = importlib.metadata.version("jaxik"), jax.numpy.result_type(float), structure
     digest = hashlib.sha256(model.topology.digest + repr(setting).encode())
     for leaf in leaves:
-        for first in range(0, len(leaf), 65_536) if np.ndim(leaf) else ():
-            digest.update(leaf[first : first + 65_536].tobytes())
+        for first in range(0, len(leaf), _CHUNK) if np.ndim(leaf) else ():
+            digest.update(leaf[first : first + _CHUNK].tobytes())
         digest.update(repr(np.shape(leaf) or leaf).encode())
     return digest.hexdigest()[:12]
 
@@ -209,7 +212,7 @@ def _interruptible(chunks: Iterator[Solution]) -> Iterator[Solution]:
     try:
         while True:
             coming = pool.submit(advance)
-            while not wait([coming], 0.2).done:  # the signal may reach another thread, which wakes no wait
+            while not wait([coming], _HEEDING).done:  # the signal may reach another thread, which wakes no wait
                 pass
             if (result := coming.result()) is None:
                 return

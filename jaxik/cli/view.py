@@ -7,13 +7,13 @@ import argparse
 import contextlib
 import os
 from pathlib import Path
-from typing import Any
 
 from jaxik import io
 from jaxik.character import walk
 from jaxik.character.feet import sample_terrains
 from jaxik.cli import options
 from jaxik.io import clips
+from jaxik.model import Clip, Model
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
             viewer.run()
 
 
-def _subject(arguments: argparse.Namespace) -> Any:
+def _subject(arguments: argparse.Namespace) -> io.Reloader | Model | Clip:
     suffix = Path(arguments.file).suffix.lower()
     if suffix == ".toml":
         return io.Reloader(arguments.file)

@@ -14,6 +14,7 @@ from jaxik._core.errors import FileError, JaxikError, JaxikWarning
 
 PathLike = str | os.PathLike[str]
 
+# The limits lie far above any real robot or clip, and keep what a file can demand to seconds and a few gigabytes.
 MAX_DESCRIPTION_BYTES = 32 * 2**20
 MAX_MOTION_BYTES = 2**30
 MAX_LINE = 2**20
@@ -76,8 +77,9 @@ def encoding_of(content: bytes) -> str:
     """Which of `ENCODINGS` some text was saved in."""
     import charset_normalizer
 
-    # Names and numbers are not the prose that the library ranks by. So the threshold passes all but text of which half
-    # is null bytes, which scores 4, and among the encodings that are left the usual ones come first.
+    # Names and numbers are not the prose that the library ranks by: its `best()` takes a table with a "€" in UTF-8 for
+    # Windows-1252. So the threshold passes all but text of which half is null bytes, which scores 4, and among the
+    # encodings that are left the usual ones come first.
     matches = charset_normalizer.from_bytes(content, threshold=3.0, cp_isolation=ENCODINGS)
     if not matches:
         raise JaxikError("this is no text in UTF-8, UTF-16, UTF-32 or Windows-1252; save it as UTF-8")

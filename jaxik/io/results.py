@@ -16,7 +16,7 @@ from jaxik.model import Model
 from jaxik.solver import Solution, Status
 
 _PARTS = {"planar": "a b angle", "swing": "a b", "ball": "qw qx qy qz", "free": "x y z qw qx qy qz"}
-_NPY_HEADER_BYTES = 128
+_NPY_HEADER_BYTES = 128  # a multiple of 64, as the format asks, with room for any count of rows
 
 
 class Csv:

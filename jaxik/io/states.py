@@ -7,7 +7,7 @@ import zlib
 
 import numpy as np
 
-from jaxik._core.arguments import expect
+from jaxik._core.arguments import as_array, expect
 from jaxik._core.errors import JaxikError
 from jaxik.io import files
 from jaxik.tracking import TrackerState
@@ -39,7 +39,7 @@ def load_state(path: files.PathLike) -> TrackerState:
                 f"this state has format version {arrays[_MARK]}, not {_VERSION}; use the jaxik that wrote it"
             )
         _check(fields := [arrays[name] for name in _FIELDS], "save it again with save_state")
-        return TrackerState(*fields)
+        return TrackerState(*(as_array(x, (None,), name) for x, name in zip(fields, _FIELDS, strict=True)))
 
 
 def _check(fields: list[np.ndarray], cure: str) -> None:

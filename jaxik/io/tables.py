@@ -14,9 +14,9 @@ from jaxik._core.errors import FileError, JaxikError, quoted, unknown
 from jaxik.io import csv, files, headings
 from jaxik.spatial import rotations
 
-MAX_TITLE_LINES = 100
-BLOCK_ROWS = 10_000
-MOST_BYTES_IN_MEMORY = 2**26
+MAX_TITLE_LINES = 100  # to look for the header in: more than any instrument's preamble
+BLOCK_ROWS = 10_000  # read at a time: enough for NumPy to do the work, in a few megabytes of text
+MOST_BYTES_IN_MEMORY = 2**26  # about a million full poses; more go to a temporary file
 
 
 class Targets(NamedTuple):
@@ -76,7 +76,8 @@ def _from_array(array: np.ndarray, quat_order: str | None) -> Targets:
 
 
 def _turns(matrices: np.ndarray) -> np.ndarray:
-    if (abs(matrices[:, 3] - [0, 0, 0, 1]) > 1e-5).any():
+    """The quaternions of homogeneous matrices (n, 4, 4)."""
+    if (abs(matrices[:, 3] - [0, 0, 0, 1]) > 1e-5).any():  # beyond float32's rounding
         raise JaxikError("a pose's matrix must end in the row 0 0 0 1; are these transposed?")
     return rotations.from_matrix(matrices[:, :3, :3])
 

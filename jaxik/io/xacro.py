@@ -29,7 +29,9 @@ def expand(path: files.PathLike, source: XmlSource, args: Mapping[str, object]) 
         if not os.path.isfile(filename):
             xacro.filestack.pop()  # as xacro itself does; an optional include goes on from this error
             raise xacro.XacroException(f'"{filename}" was not found', exc=OSError(errno.ENOENT, "include"))
-        if sum(os.path.samefile(filename, above) for above in xacro.filestack if above) > 20:
+        if (
+            sum(os.path.samefile(filename, above) for above in xacro.filestack if above) > 20
+        ):  # it may, under a condition
             raise FileError("it includes itself without end; break the cycle", filename)
         texts.append(files.read_text(filename))
         files.check_count(len(texts), files.MAX_INCLUDES, "includes")

@@ -109,7 +109,10 @@ def within(xp: ModuleType, tree: Topology, lower: AnyArray, upper: AnyArray, q: 
 
 
 def inward(lower: Array, upper: Array) -> tuple[Array, Array]:
-    """Bounds moved inward by more than their rounding, so that what respects them does so in float64 too."""
+    """Bounds moved inward by more than their rounding, so that what respects them does so in float64 too.
+
+    Each moves by 2 eps |bound|, unless they would cross.
+    """
     margin = 2 * jnp.finfo(lower.dtype).eps
     low = lower * (1 + margin * jnp.sign(lower))
     high = upper * (1 - margin * jnp.sign(upper))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
 
@@ -374,7 +375,7 @@ class Model:
             return NotImplemented
         mine, structure = jax.tree.flatten(self)
         theirs, their_structure = jax.tree.flatten(other)
-        return bool(structure == their_structure) and all(map(np.array_equal, mine, theirs))
+        return operator.eq(structure, their_structure) and all(map(np.array_equal, mine, theirs))
 
     def __hash__(self) -> int:
         return hash(self.topology)

@@ -3,6 +3,7 @@
 The solver holds them as inequalities. Here a configuration is brought inside them without a solve.
 """
 
+import functools
 from collections.abc import Sequence
 from types import ModuleType
 from typing import TypeVar
@@ -26,8 +27,10 @@ _ROUNDS = 64
 
 def length(span: Span, q: A) -> A:
     """A tendon's length (...) at `q` (..., nq): the sum of its polynomials, each of one coordinate."""
-    first, *rest = (polynomial(law, q[..., index]) for index, law in span.laws)
-    return sum(rest, first)
+    total, *rest = (polynomial(law, q[..., index]) for index, law in span.laws)
+    for term in rest:
+        total = total + term
+    return total
 
 
 def holds(span: Span, q: A, slack: float = 0.0) -> A:
@@ -48,12 +51,7 @@ def restrict(xp: ModuleType, tree: Topology, lower: AnyArray, upper: AnyArray, q
         capped = rotations.exp(turn * limit / xp.where(size > limit, size, 1))
         q = put(xp, q, index, xp.where(size > limit, capped, q[..., index]))
     for group in tree.tendon_groups:
-
-        def sweep(count: int | Array, q: A, group: Sequence[Span] = group) -> A:
-            for span in group:
-                q = _onto(xp, span, lower, upper, q, reflect=count >= _ROUNDS)
-            return q
-
+        sweep = functools.partial(_sweep, xp, group, lower, upper)
         rounds = 1 if len(group) == 1 and all(len(law) == 2 for _, law in group[0].laws) else 2 * _ROUNDS
         if xp is jnp:
             q = jax.lax.fori_loop(0, rounds, sweep, q)
@@ -125,6 +123,13 @@ def put(xp: ModuleType, array: A, index: np.ndarray, values: AnyArray) -> A:
     return result
 
 
+def _sweep(xp: ModuleType, group: Sequence[Span], lower: AnyArray, upper: AnyArray, count: int | Array, q: A) -> A:
+    """Round number `count`, in which each tendon of a group takes its turn."""
+    for span in group:
+        q = _onto(xp, span, lower, upper, q, reflect=count >= _ROUNDS)
+    return q
+
+
 def _onto(xp: ModuleType, span: Span, lower: AnyArray, upper: AnyArray, q: A, reflect: bool | Array) -> A:
     """The point of the box nearest to `q` at which a linear tendon holds; with `reflect`, as far inside as it was out.
 
@@ -134,10 +139,10 @@ def _onto(xp: ModuleType, span: Span, lower: AnyArray, upper: AnyArray, q: A, re
     index = coordinates([span])
     low = lower[..., index]
     high = upper[..., index]
-    bounds = [bound for bound in (span.lower, span.upper) if np.isfinite(bound)]
+    size: float = max(1.0, *(abs(bound) for bound in (span.lower, span.upper) if np.isfinite(bound)))
     before = length(span, q)
     depth = xp.where(reflect, abs(before - xp.clip(before, span.lower, span.upper)), 0)
-    margin = xp.minimum(depth + _margin(xp, q) * max([1, *map(abs, bounds)]), (span.upper - span.lower) / 2)
+    margin = xp.minimum(depth + _margin(xp, q) * size, (span.upper - span.lower) / 2)
     for _ in index:
         x = q[..., index]
         now = length(span, q)

@@ -9,7 +9,7 @@ from jaxik.spatial import rotations
 
 
 def capsule(start: Sequence[float], end: Sequence[float], radius: float) -> Shape:
-    """The capsule around the segment between two different points (3,) [m]."""
+    """The capsule around the segment between two different points (3,) [m]: z turned onto end - start."""
     span = np.subtract(end, start)
     length = float(np.linalg.norm(span))
     return Shape("capsule", (radius, length), np.add(start, end) / 2, rotations.between([0, 0, 1], span / length))

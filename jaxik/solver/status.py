@@ -4,7 +4,7 @@ import enum
 
 import numpy as np
 
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array
 
 
 class Status(enum.IntEnum):
@@ -58,6 +58,6 @@ def tally(statuses: Array) -> str:
     return counts_in_words(np.bincount(np.ravel(statuses), minlength=len(Status)))
 
 
-def counts_in_words(counts: Array) -> str:
+def counts_in_words(counts: AnyArray) -> str:
     """The tally of `counts`, which are indexed by status."""
     return ", ".join(f"{counts[status]:,} {in_words(status)}" for status in Status if counts[status])

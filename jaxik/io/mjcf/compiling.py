@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -63,7 +64,7 @@ def compiled(robot: Element, path: files.PathLike) -> Compiled:
         raise FileError(f"MuJoCo refuses it: {cause}", *place) from None
 
 
-def _compiled(mujoco: Any, texts: Texts, folder: Path) -> Compiled:
+def _compiled(mujoco: ModuleType, texts: Texts, folder: Path) -> Compiled:
     """MuJoCo reads only the meshes that give a body its mass, or a geom a shape that no `MeshFile` can."""
     spec = _specification(mujoco, texts, folder)
     meshes = {mesh.name: mesh for mesh in spec.meshes}
@@ -102,7 +103,7 @@ def _compiled(mujoco: Any, texts: Texts, folder: Path) -> Compiled:
     return Compiled(texts.main.lstrip(), model, found, shapeless, disabled, remarks)
 
 
-def _specification(mujoco: Any, texts: Texts, folder: Path) -> MjSpec:
+def _specification(mujoco: ModuleType, texts: Texts, folder: Path) -> MjSpec:
     """The specification, less what only rendering and simulation need."""
     spec = mujoco.MjSpec.from_string(texts.main, include=texts.attached)
     spec.modelfiledir = f"{folder}{os.sep}"
@@ -135,7 +136,7 @@ def _from(folder: Path, file: str) -> str:
     return file.removeprefix(f"{folder.as_posix()}/")
 
 
-def _adds_mass(mujoco: Any, spec: MjSpec, geom: MjSpec) -> bool:
+def _adds_mass(mujoco: ModuleType, spec: MjSpec, geom: MjSpec) -> bool:
     compiler = getattr(geom, "compiler", spec.compiler)  # an attached model's own, where MuJoCo shows it
     rule = compiler.inertiafromgeom
     first, last = compiler.inertiagrouprange
@@ -149,7 +150,7 @@ def _aligns(spec: MjSpec, joint: MjSpec) -> bool:
     return bool(spec.compiler.alignfree if int(joint.align) == 2 else int(joint.align))
 
 
-def _make_point(mujoco: Any, geom: MjSpec) -> None:
+def _make_point(mujoco: ModuleType, geom: MjSpec) -> None:
     """Make `geom` a point, with its mass if that is stated."""
     geom.type = mujoco.mjtGeom.mjGEOM_SPHERE
     geom.size = [_POINT, 0, 0]

@@ -39,8 +39,8 @@ def to_qpos(model: Model, q: ArrayLike) -> AnyArray:
     """
     tree = model.topology
     source = _source(model)
-    x = as_configuration(model, q)
-    xp = library(x)
+    xp = library(q)
+    x = xp.asarray(as_configuration(model, q))
     locked = dict(source.locked)
     drives = {joint.name: drive for frame, drive in tree.drives.items() if (joint := tree.links[frame].joint)}
     columns = [x[..., :0]]

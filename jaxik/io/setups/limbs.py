@@ -17,7 +17,14 @@ if TYPE_CHECKING:
 # The keys that go to `BoneChain.of` with a method.
 SETTINGS = ("limits", "point", "iterations", "restarts", "damping", "radius", "tolerance", "relaxed")
 # The shapes that each field of a `Hinge` or a `Ball` may have.
-_LIMIT_SHAPES = {"axis": [(3,)], "lower": [()], "upper": [()], "mobility": [()], "cone": [(), (2, 2)], "twist": [(2,)]}
+_LIMIT_SHAPES: dict[str, list[tuple[int, ...]]] = {
+    "axis": [(3,)],
+    "lower": [()],
+    "upper": [()],
+    "mobility": [()],
+    "cone": [(), (2, 2)],
+    "twist": [(2,)],
+}
 
 
 class Limb(NamedTuple):
