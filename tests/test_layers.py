@@ -120,7 +120,7 @@ def foreign_private_names(modules):
 
 
 def test_no_package_reads_the_private_names_of_another():
-    assert set(foreign_private_names(MODULES)) <= {("jaxik.tracking.correction", "_step")}
+    assert not set(foreign_private_names(MODULES))
 
 
 @pytest.mark.parametrize(

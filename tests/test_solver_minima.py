@@ -6,6 +6,7 @@ import pytest
 from scipy.optimize import least_squares, minimize
 
 import jaxik as jk
+from jaxik.kinematics import hessian
 from judges.trees import random_tree
 
 PANDA, TOOL = jk.robots.panda(), "panda_hand_tcp"
@@ -158,3 +159,36 @@ def test_itasc_dampings_reach_the_same_minima(damping):
     result, default = (jk.solve(arm, tasks, np.zeros(3), damping=method) for method in (damping, None))
     assert result.status.tolist() == [jk.Status.SUCCESS, jk.Status.OUT_OF_REACH, jk.Status.SUCCESS]
     np.testing.assert_allclose(result.q[1], default.q[1], atol=1e-3)
+
+
+def test_dls_meets_reachable_goals_with_its_defaults():
+    goals = jk.Reach(TOOL, pose=jk.fk(PANDA, jk.sample(PANDA, 5, 1000), TOOL))
+    assert jk.solve(PANDA, goals, damping=jk.DLS()).success.mean() >= 0.99
+
+
+def test_a_humanoid_with_three_levels_settles():
+    body, rng = jk.robots.humanoid(), np.random.default_rng(0)
+    feet, hands = (jk.fk(body, body.home, [f"left_{part}", f"right_{part}"]) for part in ("foot", "hand"))
+    tasks = [
+        jk.Reach("left_foot", pose=feet[0]),
+        jk.Reach("right_foot", pose=feet[1]),
+        jk.Reach("left_hand", hands.pos[:1] + rng.uniform(-1.5, 1.5, (2000, 3)), priority=1),
+        jk.Reach("right_hand", hands.pos[1:] + rng.uniform(-0.6, 0.6, (2000, 3)), priority=2),
+    ]
+    result = jk.solve(body, tasks, body.home)
+    assert (result.errors[:, 2, 0] > 0.01).mean() > 0.3 and result.errors[:, :2, 0].max() < 1e-4
+    assert (result.status == jk.Status.NOT_CONVERGED).mean() < 0.005
+
+
+@pytest.mark.parametrize("kinds", [("revolute", "prismatic", "ball", "continuous"), ("free", "planar", "revolute")])
+def test_the_kinematic_hessian_is_that_of_autodiff(kinds, x64):
+    model = random_tree(0, kinds, chain=True)
+    q, wrench = jk.sample(model, 0), np.random.default_rng(0).normal(size=6)
+
+    def work(v):
+        pose = jk.fk(model, jk.integrate(model, q, v), "tip", backend="vmap")
+        turn = jk.rotations.multiply(pose.quat, jk.rotations.inverse(jk.fk(model, q, "tip").quat))
+        return wrench[:3] @ pose.pos + wrench[3:] @ jk.rotations.log(turn)
+
+    ours = hessian.under_wrench(model.topology, jk.jacobian(model, q, "tip"), wrench)
+    np.testing.assert_allclose(ours, jax.jit(jax.hessian(work))(np.zeros(model.nv)), atol=1e-10)

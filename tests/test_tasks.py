@@ -44,7 +44,7 @@ def test_jacobians_equal_autodiff(x64):
     def analytic(q, tasks):
         problem = Problem(model, tasks, q)
         assert len(problem.active) == model.nv
-        return problem.at(q).jacobian
+        return problem.linearise(q).jacobian
 
     expected = jax.jacfwd(lambda v: jk.residuals(model, jk.integrate(model, q, v), tasks))(np.zeros(model.nv))
     np.testing.assert_allclose(lanes.apply(analytic, q, prepared(model, tasks, q.dtype)), expected, atol=1e-11)

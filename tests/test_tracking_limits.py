@@ -58,10 +58,7 @@ def test_no_step_breaks_a_limit(kinds):
     assert (abs(velocity) <= speed + slack).all() and (abs(velocity) > 0.99 * speed).any()
     change = abs(np.diff(velocity, axis=0, prepend=0))
     broken = change > acceleration * dt + 2e-6 / 0.002
-    # Only a swing that slides along the rim of its cone may have to turn faster than its acceleration allows.
-    swings = np.isin(range(model.nv), model.topology.swings[1])
-    assert not broken[..., ~swings].any() and (change > 0.99 * acceleration * dt).any()
-    assert not swings.any() or broken[..., swings].mean() < 0.02
+    assert not broken.any() and (change > 0.99 * acceleration * dt).any()
 
 
 @cases
@@ -96,3 +93,17 @@ def test_brakes_for_its_target_at_any_gain():
     tracker = jk.Tracker(model, feedback=np.array([20, 1e3, 1e6]), max_acceleration=10.0, reiterate="never")
     q = tracker.run(tracker.init([0.0], task), task, np.full(300, 0.01))[0].q[..., 0]
     assert q.max() < 1.001 and q[-1].min() > 0.999
+
+
+def test_a_swing_follows_a_goal_round_its_rim_within_its_acceleration():
+    swing = jk.Joint("cone", "swing", (0, 0, 1), lower=-0.5, upper=0.5)
+    bone = jk.Model.from_links([jk.Link("bone", joint=swing), jk.Link("tail", "bone", pos=(0, 0, 1))])
+    rates, dt = np.array([0.2, 8.0]), 0.01  # [rad/s]; the second needs 32 rad/s^2 on the rim
+    angles = np.arange(400)[:, None] * dt * rates
+    goals = np.stack([np.cos(angles), np.sin(angles), np.ones_like(angles)], -1)
+    tracker = jk.Tracker(bone, max_acceleration=10.0, reiterate="never")
+    states, _ = tracker.run(tracker.init(np.zeros(2), jk.Reach("tail", goals[0])), jk.Reach("tail", goals), dt)
+    assert abs(np.diff(states.velocity, axis=0, prepend=0)).max() <= 10 * dt + 1e-4
+    assert np.linalg.norm(states.q, axis=-1).max() <= 0.5 + 1e-6
+    tail = np.asarray(jk.fk(bone, states.q[200:, 0], "tail").pos)
+    np.testing.assert_allclose(tail[:, :2], np.sin(0.5) * goals[200:, 0, :2], atol=0.005)

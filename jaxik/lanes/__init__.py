@@ -10,7 +10,7 @@ from jaxik.lanes.adjoint import linear_map
 from jaxik.lanes.choice import BACKENDS
 from jaxik.lanes.dealing import Deal, Lanes
 from jaxik.lanes.dependence import dependence
-from jaxik.lanes.linalg import dot, solve_positive, svd
+from jaxik.lanes.linalg import dot, is_positive, solve_positive, svd
 from jaxik.lanes.mapping import apply
 from jaxik.lanes.variants import by_backend
 from jaxik.lanes.wrappers import batched, kernel
@@ -24,6 +24,7 @@ __all__ = [
     "by_backend",
     "dependence",
     "dot",
+    "is_positive",
     "kernel",
     "linear_map",
     "solve_positive",

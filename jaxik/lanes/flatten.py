@@ -217,6 +217,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "cond": _cond,
     "platform_index": _platform_index,
     "custom_linear_solve": _linear_solve,
+    "is_positive": linalg.flatten_is_positive,
     "solve_positive": linalg.flatten_solve,
     "lanes": _lanes,
     "linear_map": _linear_map,

@@ -29,6 +29,13 @@ def solve_positive(matrix: Array, b: Array) -> Array:
     return solve_positive_p.bind(matrix, b.astype(matrix.dtype))
 
 
+def is_positive(matrix: Array) -> Array:
+    """Whether a symmetric `matrix` (..., n, n) is positive definite. In a kernel it shares a solve's factors."""
+    if not matrix.shape[-1]:
+        return jnp.ones(matrix.shape[:-2], bool)
+    return is_positive_p.bind(jax.lax.stop_gradient(matrix))
+
+
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
     """`left` (m, k), `values` (k,) in no order, and `right` (k, n) with `matrix = left @ diag(values) @ right`.
 
@@ -101,6 +108,29 @@ ad.primitive_transposes[solve_positive_p] = lambda cotangent, matrix, b: [
     None,
     solve_positive(matrix, ad.instantiate_zeros(cotangent)),
 ]
+
+
+@jax.jit
+def _has_cholesky(matrix: Array) -> Array:
+    return jnp.isfinite(jax.lax.linalg.cholesky(matrix, symmetrize_input=False)).all((-1, -2))
+
+
+is_positive_p = Primitive("is_positive")
+is_positive_p.def_impl(_has_cholesky)
+is_positive_p.def_abstract_eval(lambda x: x.update(shape=x.shape[:-2], dtype=np.dtype(bool), weak_type=False))
+mlir.register_lowering(is_positive_p, mlir.lower_fun(_has_cholesky, multiple_results=False))
+batching.primitive_batchers[is_positive_p] = lambda args, axes: (is_positive(jnp.moveaxis(args[0], axes[0], 0)), 0)
+
+
+def flatten_is_positive(graph: Graph, out: Any, matrix: arrays.Value) -> np.ndarray:
+    """`is_positive` on nodes: whether every pivot of L D Lt is."""
+    matrix = arrays.nodes(graph, matrix)
+    found = []
+    for position in np.ndindex(matrix.shape[:-2]):
+        inverses = [inverse for _, inverse, _ in _factor(graph, tuple(map(tuple, matrix[position])))]
+        tests = [graph.apply("less", graph.const(0, x.dtype), x) for x in inverses]
+        found.append(functools.reduce(functools.partial(graph.apply, "bitwise_and"), tests, graph.const(True, "bool")))
+    return arrays.pack(found, matrix.shape[:-2])
 
 
 def flatten_solve(graph: Graph, out: Any, matrix: arrays.Value, b: arrays.Value) -> np.ndarray:

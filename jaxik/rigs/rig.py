@@ -144,7 +144,7 @@ class Rig:
         names = self.chain(bone, length).bones
         first = max((i for i, name in enumerate(names) if i and not self._connected(self.bones[name])), default=0)
         chain = RigChain(self, names[first:])
-        return solve(self.model, chain.reach(pos), q, joints=chain.joints, **options)  # type: ignore[arg-type]
+        return solve(self.model, chain.reach(pos), q, joints=chain.joints, **options)
 
     def _connected(self, bone: Bone) -> bool:
         parent = self._bone(str(bone.parent))

@@ -1,238 +1,215 @@
 """Descent to a true minimum of the weighted cost, one priority level after another.
 
-Each level takes Gauss-Newton steps. Their damping stands in for the curvature that Gauss-Newton leaves out, measured
-along the last step, so that a compromise settles where plain Gauss-Newton would swing about it.
-
-Higher levels are held by an augmented Lagrangian: their rows join the step with a heavy weight, shifted by their
-multipliers, and are thus met exactly in the end. A point counts only if it leaves the higher errors as they were.
-
-A higher level that was missed often sits at a singular pose, such as a stretched arm. No finite multiplier holds it
-there, and progress is slow. So the level below first settles with that level's joints frozen, and only then tries what
-moving them can add.
+It is sequential quadratic programming (Nocedal and Wright, 18) with one pass of `qp` to a step, so that the active set
+and the multipliers converge together with `q`. There is no line search: a step is always taken, the damping answers to
+what it did, and the best feasible point is kept. `_iterate` has the stages.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxik import lanes
+from jaxik import lanes, qp
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
-from jaxik.solver.damping import damped_step
+from jaxik.solver.convergence import Outcome, Progress
+from jaxik.solver.damping import least_squares
+from jaxik.solver.level import Descent, Level, Merit
+from jaxik.solver.limits import JointLimits
 from jaxik.solver.options import Options
-from jaxik.solver.problem import Point, Problem
-from jaxik.solver.walls import Walls
+from jaxik.solver.problem import Evaluation, Linearisation
 
-_LONGEST_STEP = 0.5  # [rad]
-_STALL = 12  # steps without a lower cost, after which only rounding is left
-_CLOSING = 30  # steps allowed at the end for restoring the higher levels alone
+_TINY = 1e-30  # keeps a divisor above zero
+_DENSE = 16  # coordinates, beyond which a long chain with few rows is too costly to solve by its columns
+_GAUSS_NEWTON_STEPS = 5  # before the Hessian is used. Far from a minimum it is seldom positive, and would waste steps
 
 
-class Descent(NamedTuple):
-    """The best `q`, its rows' `value`, its terms' `errors` and their `rounding`; whether it `settled`; the `steps`."""
+class _Iterate(NamedTuple):
+    """A point `q`, and what is remembered of the `step` that led there.
+
+    Attributes:
+        predicted: Its change of the rows (m,) by the Jacobian, `J dq`.
+        curvature: The part of the curvature along it that the Hessian knew of, `dq^T H dq`.
+        lagrangian: That at the point before, with the present multipliers.
+        weak: Whether its penalty was too weak.
+    """
 
     q: Array
-    value: Array
-    errors: Array
-    rounding: Array
-    settled: Array
-    steps: Array
-
-    def point(self) -> Point:
-        """The rows at `q`, without their Jacobian."""
-        return Point(self.value, None, self.errors, self.rounding)
-
-
-class _State(NamedTuple):
-    q: Array
-    step: Array  # the last one, in units
-    predicted: Array  # the change of the rows that it should have made
-    multipliers: Array
-    pinned: Array
+    step: qp.Step
+    predicted: Array
+    curvature: Array
+    lagrangian: Array
     damping: Array
-    penalty: Array  # the square of the held rows' weight
-    merit: Array  # at the last point, with the present multipliers
-    lowest: Array
-    shortest: Array  # of the steps so far
-    stalled: Array
-    closing: Array
-    age: Array
-    best: Descent
-    running: Array
+    penalty: Array
+    weak: Array
 
 
-def descend(problem: Problem, walls: Walls, q: Array, options: Options, reserve: Array = False) -> Descent:
+def descend(limits: JointLimits, q: Array, options: Options, reserve: Array) -> Descent:
     """Descend from `q`, which is within the limits. With `reserve`, levels that have a tolerance move those joints."""
-    rows = jnp.zeros(len(problem.term), q.dtype)
+    problem = limits.problem
     terms = jnp.full(len(problem.task), jnp.nan, q.dtype)
-    begun = Descent(q, rows + jnp.nan, terms, terms, jnp.bool_(True), jnp.int32(0))
+    unknown = Evaluation(jnp.full(len(problem.term), jnp.nan, q.dtype), terms, terms)
+    first = (jnp.int32(0), jnp.bool_(False), Descent(q, unknown, jnp.bool_(True), jnp.int32(0)))
+
+    def next_level(state: tuple[Array, Array, Descent]) -> tuple[Array, Array, Descent]:
+        rank, released, above = state
+        level = Level(limits, rank, above, reserve, released)
+        again = level.frozen.any()
+        return rank + ~again, again, _minimum(level, options)
+
     if problem.levels <= 1:
-        return _Level(problem, walls, options, np.int32(0), begun, reserve, released=False).run()
-
-    def next_pass(state: tuple[Array, Array, Descent]) -> tuple[Array, Array, Descent]:
-        level, released, above = state
-        descent = _Level(problem, walls, options, level, above, reserve, released)
-        again = descent.frozen.any()
-        return level + ~again, again, descent.run()
-
-    state = (jnp.int32(0), jnp.bool_(False), begun)
-    return jax.lax.while_loop(lambda state: state[0] < problem.levels, next_pass, state)[2]
+        return next_level(first)[2]
+    return jax.lax.while_loop(lambda state: state[0] < problem.levels, next_level, first)[2]
 
 
-class _Level:
-    """The descent of one level, from what has been reached `above`. Once `released`, it freezes no joint."""
+def _minimum(level: Level, options: Options) -> Descent:
+    """One level's descent, from where those above it ended."""
+    q = level.above.q
+    nothing = qp.Step.zero(jax.tree.map(jnp.zeros_like, level.limits.touched(q, level.mobility)))
+    unknown = jnp.asarray(jnp.inf, q.dtype)
+    zero = jnp.zeros_like(unknown)
+    start = _Iterate(q, nothing, jnp.zeros_like(level.weight), zero, unknown, unknown, zero, jnp.bool_(False))
+    iterate = functools.partial(_iterate, level, options)
+    return jax.lax.while_loop(lambda state: state[1].running, iterate, (start, Progress.at_start(level)))[1].best
 
-    def __init__(
-        self,
-        problem: Problem,
-        walls: Walls,
-        options: Options,
-        level: Array,
-        above: Descent,
-        reserve: Array,
-        released: Array,
-    ) -> None:
-        self.problem = problem
-        self.walls = walls
-        self.options = options
-        self.level = level
-        self.above = above
-        self.released = released
-        self.eps = float(jnp.finfo(problem.dtype).eps)
-        self.weight = jnp.where(problem.level == level, abs(problem.weight), 0)
-        self.held = problem.level < level
-        self.scale = jnp.where(problem.angular, 0.3, 1 / problem.size)[problem.term]
 
-        # A level that was met is held at zero, and any other at its compromise.
-        unmet = jnp.where(problem.preferences, above.errors > 4 * above.rounding, ~problem.nearly_within(above.point()))
-        same = problem.term_level[:, None] == problem.term_level[None]
-        missed = (same & unmet[None]).any(1) & (problem.term_level < level) & problem.used
-        self.goal = jnp.where(missed[problem.term], problem.violation(above.value), 0)
-        self.frozen = (problem.depends & missed[:, None]).any(0) & jnp.logical_not(released)
+def _iterate(level: Level, options: Options, state: tuple[_Iterate, Progress]) -> tuple[_Iterate, Progress]:
+    now, progress = state
+    limits = level.limits
 
-        bounded = ((problem.term_level == level) & (problem.tolerance < jnp.inf)).any()
-        self.unit = jnp.where(self.frozen, 0, jnp.where(reserve & bounded, walls.reserve_unit, walls.unit))
+    # Linearise.
+    here = level.problem.linearise(now.q)
+    bounds = limits.bounds(now.q, level.mobility)
+    merit = level.merit(here.rows, now.step.multipliers.rows)
 
-    def run(self) -> Descent:
-        rows = jnp.zeros_like(self.weight)
-        zero = jnp.int32(0)
-        big = jnp.asarray(jnp.inf, self.problem.dtype)
-        step = jnp.zeros_like(self.unit)
-        pinned = jnp.zeros(self.walls.count, bool)
-        scalars = big, big, big, big, big, zero, zero, zero
-        state = _State(self.above.q, step, rows, rows, pinned, *scalars, self.above, jnp.bool_(True))
-        return jax.lax.while_loop(lambda state: state.running, self._advance, state).best
+    # Adapt the damping and the penalty to what the last step did.
+    stiffness = (((level.weight[:, None] * here.jacobian) ** 2).sum(0) * level.mobility**2).max(initial=0)
+    damping = _damping(now, progress, merit, _secant_curvature(now, here, bounds, merit), stiffness)
+    penalty = _penalty(level, now, merit, stiffness + damping)
 
-    def _advance(self, state: _State) -> _State:
-        problem = self.problem
-        walls = self.walls
-        q = state.q
-        closing = state.closing > 0
-        point = problem.at(q)
-        jacobian = point.jacobian * self.unit[None]
-        sliding = walls.along_cones(q, jacobian, state.pinned, self.unit)
-        own = self.weight * problem.violation(point.value)
-        drift = jnp.where(self.held, point.value - self.goal, 0)
-        cost = (own * own).sum()
-        pull = self.weight * own + state.multipliers
-        merit = cost + 2 * (state.multipliers * drift).sum()  # to first order, the cost once the drift is undone
-        noise = (abs(pull) * point.rounding[problem.term]).sum() / 3
+    # Take one pass of the quadratic program. If that has no minimum, stay, and damp more.
+    program = _program(level, options, progress, here, bounds, merit, damping, penalty)
+    # A step along a curved boundary leaves it, so an inequality stays active for as long as it has a multiplier.
+    active = now.step.active._replace(rows=(program.residual > 0) | (now.step.multipliers.rows > 0))
+    start = now.step.next()._replace(active=active)
+    step = qp.solve(program, start, clips=True)
+    convex = jnp.isfinite(step.dq).all()
+    step = choose(convex, step, start)
+    change = jnp.where(level.held, step.multipliers.rows - start.multipliers.rows, 0)
 
-        stiffness = (self.weight[:, None] ** 2 * jacobian**2).sum(0).max(initial=0)
-        damping = self._damping(state, cost, merit - state.merit > noise, stiffness, pull, sliding)
-        # Near a singular pose the held rows answer weakly, so a descent that drags on weights them more.
-        holds = self._holds(point)
-        penalty = (stiffness + damping) * (1e4 if self.eps > 1e-10 else 1e6)
-        growth = jnp.where(~holds & (state.age >= 20) & (state.age < 40), 1.25, 1)
-        penalty = jnp.where(state.age == 0, penalty, state.penalty * growth)
-        heavy = self.scale * jnp.sqrt(penalty)
-        shifted = jnp.where(self.held, drift + state.multipliers / heavy**2, point.value)
-        weight = jnp.where(self.held, heavy, jnp.where(closing, 0, self.weight))
-        # A step along a curved boundary leaves it, so an inequality stays in for as long as it pushes.
-        slack = problem.inequality & (shifted <= 0) & (state.multipliers == 0)
-        weight = jnp.where(slack, 0, weight)
-        residual = jnp.where(slack, 0, weight * shifted)
-        step = self._step(weight[:, None] * walls.along_box(sliding, state.pinned), residual, damping)
-        after = residual + weight * lanes.dot(sliding, step)
-        longest = jnp.where(problem.tree.sliding[problem.active], 0, abs(step)).max(initial=0)
-        step = step * (_LONGEST_STEP / jnp.maximum(longest, _LONGEST_STEP))
-        moved = walls.project(problem.moved(q, self.unit * step))
-        taken = self._taken(q, moved, step)
+    # Keep the point if it is the best, and decide whether to go on.
+    length = jnp.where(convex, abs(step.dq * bounds.inverse_mobility).max(initial=0), jnp.inf)
+    outcome = Outcome(
+        length=length,
+        stationary=_stationary(options, program, start, step, length),
+        gain=now.lagrangian - merit.lagrangian,
+        uncertainty=_uncertainty(level, progress, here.rows, merit, change),
+    )
+    progress = progress.after(level, options, now.q, here.rows, merit, outcome)
 
-        # A joint that runs into a wall is pinned there, until the rows would rather have it back.
-        wish = -lanes.dot(weight * after, jacobian)
-        pinned = jnp.where(state.pinned, walls.pressed(moved, wish, self.unit), walls.pressed(moved, step, self.unit))
-        stride = abs(step).max(initial=0)
-        still = (stride <= self.options.least_step(q.dtype)) & (pinned == state.pinned).all()
-        if self.options.precision is not None:  # a step that removes most of the cost is no sign of a compromise
-            still &= (after * after).sum() >= (residual * residual).sum() / 2
+    multipliers = jnp.where(level.held & (progress.restoring == 0), step.multipliers.rows, 0)
+    hessian = jnp.zeros((len(step.dq),) * 2, damping.dtype) if program.hessian is None else program.hessian
+    return _Iterate(
+        q=limits.project(limits.onto(level.problem.moved(now.q, step.dq), step.active)),
+        step=step._replace(multipliers=step.multipliers._replace(rows=multipliers)),
+        predicted=lanes.dot(here.jacobian, step.dq),
+        curvature=lanes.dot(step.dq, lanes.dot(hessian, step.dq)),
+        lagrangian=merit.cost + 2 * (multipliers * level.constraints(here.rows)).sum(),
+        damping=jnp.where(convex, damping, _damping_for_saddle(damping, hessian, bounds)),
+        penalty=penalty,
+        weak=~convex | _too_weak(level, merit, change, penalty),
+    ), progress
 
-        met = holds & ((problem.term_level != self.level) | (problem.within(point) & ~problem.preferences)).all()
-        met = met & (not self.options.thorough)
-        worth = cost + 2 * (state.multipliers * problem.violation(drift)).sum()  # room to spare earns nothing yet
-        better = (state.age == 0) | met | (holds & (worth <= state.lowest + noise))
-        slight = jnp.maximum(noise, jnp.where(self.released, 1e-4, 1e-11) * cost)
-        idle = jnp.where(holds, worth >= state.lowest - noise / 16, abs(state.merit - merit) < slight)
-        shrinks = holds & (stride < 0.7 * state.shortest)  # steps keep converging after the cost can no longer tell
-        idle &= ~shrinks
-        stalled = jnp.where(idle, state.stalled + 1, jnp.where(holds | self.released, 0, state.stalled))
-        settled = met | still | (stalled >= _STALL)
-        ending = closing | settled | (state.age >= self.options.most_steps) | ~(cost < jnp.inf)
-        settled = jnp.where(closing | self.released, state.best.settled, self.above.settled & settled)
-        best = choose(better, (q, point.value, *point[2:]), state.best[:4])
 
-        multipliers = jnp.where(problem.inequality, jnp.maximum(weight * after, 0), weight * after)
-        multipliers = jnp.where(self.held & ~ending, multipliers, 0)
-        # While the multipliers change, a drift may have bought more than `worth` shows; at the start, any amount more.
-        doubt = 4 * abs((multipliers - state.multipliers) * problem.violation(drift)).sum()
-        adrift = (abs(problem.violation(drift)) > point.rounding[problem.term]).any()
-        doubt = jnp.where((state.age == 0) & adrift & jnp.logical_not(self.released), jnp.inf, doubt)
-        return _State(
-            q=moved,
-            step=taken,
-            predicted=lanes.dot(sliding, taken),
-            multipliers=multipliers,
-            pinned=pinned,
-            damping=damping,
-            penalty=penalty,
-            merit=cost + 2 * (multipliers * drift).sum(),
-            lowest=jnp.where(better, jnp.minimum(worth + doubt, state.lowest), state.lowest),
-            shortest=jnp.where(idle, state.shortest, stride),
-            stalled=stalled,
-            closing=state.closing + ending,
-            age=state.age + 1,
-            best=Descent(*best, settled, state.best.steps + ~ending),  # type: ignore[call-arg]
-            running=~ending | (~holds & (state.closing < _CLOSING)),
-        )
+def _program(
+    level: Level,
+    options: Options,
+    progress: Progress,
+    here: Linearisation,
+    bounds: qp.Bounds,
+    merit: Merit,
+    damping: Array,
+    penalty: Array,
+) -> qp.Program:
+    """The level's quadratic model. While it restores its constraints, its own rows have no weight."""
+    problem = level.problem
+    restoring = progress.restoring > 0
+    residual = jnp.where(level.held, level.constraints(here.rows), here.rows.residual)
+    weight = jnp.where(level.held, problem.scale * jnp.sqrt(penalty), jnp.where(restoring, 0, level.weight))
+    program = qp.Program(here.jacobian, residual, weight, damping, bounds, problem.inequality, level.held)
+    if options.damping is not None:
+        return program._replace(method=least_squares(options.damping, problem, most=merit.cost))
+    if len(problem.active) > max(_DENSE, 3 * len(problem.term)):
+        return program._replace(method=qp.by_rows)
+    newton = (progress.age >= _GAUSS_NEWTON_STEPS) & ~restoring
+    return program._replace(hessian=here.hessian(jnp.where(newton, merit.forces, 0)))
 
-    def _holds(self, point: Point) -> Array:
-        """Whether the higher levels' errors are as they were, and those that were within tolerance still are."""
-        problem = self.problem
-        before = self.above.errors
-        allowed = before + jnp.maximum(point.rounding, 1e-12)
-        still_within = jnp.maximum(before, jnp.minimum(allowed, problem.tolerance - point.rounding))
-        allowed = jnp.where(problem.within(self.above.point()), still_within, allowed)
-        return ((problem.term_level >= self.level) | (point.errors <= allowed)).all()
 
-    def _damping(
-        self, state: _State, cost: Array, rose: Array, stiffness: Array, pull: Array, jacobian: Array
-    ) -> Array:
-        """The curvature met along the last step, kept from falling quickly, and raised if the cost rose."""
-        length = (state.step * state.step).sum()
-        bend = (pull * (lanes.dot(jacobian, state.step) - state.predicted)).sum()
-        change = jnp.where(rose & (state.closing == 0), 3, jnp.clip(cost / (abs(state.merit) + 1e-30), 0.01, 0.4))
-        damping = jnp.maximum(bend / jnp.where(length > 0, length, 1), state.damping * change)
-        return jnp.maximum(jnp.where(state.age == 0, cost / 4, damping), self.eps * stiffness + 1e-30)
+def _secant_curvature(now: _Iterate, here: Linearisation, bounds: qp.Bounds, merit: Merit) -> Array:
+    """The curvature along the last step `s` that the model lacked, with `v` for the multipliers of the cones:
 
-    def _step(self, matrix: Array, residual: Array, damping: Array) -> Array:
-        if self.options.damping is not None:
-            return self.options.damping._step(self.problem, matrix, residual, damping)
-        rows, columns = matrix.shape
-        return damped_step(matrix, residual, damping, by_rows=columns > max(16, 3 * rows))
+    (forces . (J - J_before) s + v normal . s - s^T H s) / |s / mobility|^2
+    """
+    last = now.step
+    of_rows = (merit.forces * (lanes.dot(here.jacobian, last.dq) - now.predicted)).sum()
+    of_cones = (jnp.where(last.active.cones, last.multipliers.cones, 0) * bounds.outward(last.dq)).sum()
+    squared_length = ((last.dq * bounds.inverse_mobility) ** 2).sum()
+    return (of_rows + of_cones - now.curvature) / jnp.where(squared_length > 0, squared_length, 1)
 
-    def _taken(self, q: Array, moved: Array, step: Array) -> Array:
-        """The part of `step` that the walls let through."""
-        plain = np.isin(self.problem.active, self.problem.tree.plain[1])
-        return jnp.where(plain, (moved - q)[self.walls.places] / jnp.where(self.unit > 0, self.unit, 1), step)
+
+def _damping(now: _Iterate, progress: Progress, merit: Merit, curvature: Array, stiffness: Array) -> Array:
+    """At least the `curvature` that the model lacks, so that a compromise settles where it would swing.
+
+    It starts at a quarter of the cost. It triples if the Lagrangian rose, and otherwise falls as the cost does, but to
+    between 0.01 and 0.4 of what it was: one step's curvature says little of other directions.
+    """
+    rose = (merit.lagrangian - now.lagrangian > merit.noise) & (progress.restoring == 0)
+    factor = jnp.where(rose, 3, jnp.clip(merit.cost / (abs(now.lagrangian) + _TINY), 0.01, 0.4))
+    damping = jnp.where(progress.age == 0, merit.cost / 4, jnp.maximum(curvature, now.damping * factor))
+    return jnp.maximum(damping, jnp.finfo(damping.dtype).eps * stiffness + _TINY)
+
+
+def _damping_for_saddle(damping: Array, hessian: Array, bounds: qp.Bounds) -> Array:
+    """Ten times more, and at least a twentieth of the Hessian's diagonal, so that few tries make the model convex."""
+    return jnp.maximum(10 * damping, abs(jnp.diagonal(hessian) * bounds.mobility**2).max(initial=0) / 20)
+
+
+def _penalty(level: Level, now: _Iterate, merit: Merit, stiffness: Array) -> Array:
+    """The least that holds the constraints, since its rounding error acts as a damping on every joint that they use.
+
+    It grows by half while it is too weak, as near a singular pose, and shrinks again when it is not. It stays between
+    a tenth of `qp.penalty` and 300 times that; for a released level, which holds a singular pose, above 10 times.
+    """
+    usual = qp.penalty(stiffness)
+    factor = jnp.where(now.weak, jnp.where(merit.feasible, 1, 1.5), 0.7)
+    return jnp.clip(now.penalty * factor, usual * jnp.where(level.released, 10, 0.1), usual * 300)
+
+
+def _too_weak(level: Level, merit: Merit, change: Array, penalty: Array) -> Array:
+    """Whether the step leaves over a quarter of the violation. It leaves the multipliers' `change / W^2`."""
+    scale = level.problem.scale
+    return ((change / scale) ** 2).sum() > (penalty / 4) ** 2 * ((scale * merit.violation) ** 2).sum()
+
+
+def _stationary(options: Options, program: qp.Program, start: qp.Step, step: qp.Step, length: Array) -> Array:
+    """Whether the step is below the precision, and keeps the same limits active."""
+    same = step.active._replace(rows=start.active.rows).same_as(start.active)
+    stationary = same & (length <= options.least_step(length.dtype))
+    if options.precision is None:
+        return stationary
+    # A user's precision may be coarse, and a step that removes most of the cost is no sign of a compromise.
+    weight = jnp.where(start.active.rows | ~program.inequality, program.weight, 0)
+    after = program.residual + lanes.dot(program.jacobian, step.dq)
+    return stationary & (((weight * after) ** 2).sum() >= ((weight * program.residual) ** 2).sum() / 2)
+
+
+def _uncertainty(level: Level, progress: Progress, rows: Evaluation, merit: Merit, change: Array) -> Array:
+    """How much more a violation may have bought than the merit shows: twice `2 |change . violation|`.
+
+    At the start nothing is known of the multipliers, and it may be any amount.
+    """
+    violated = (abs(merit.violation) > rows.rounding[level.problem.term]).any()
+    unknown = (progress.age == 0) & violated & ~level.released
+    return jnp.where(unknown, jnp.inf, 4 * abs(change * merit.violation).sum())

@@ -14,17 +14,17 @@ from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, float_dtype, replace
 from jaxik._core.random import as_seed
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayLike
 from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
 from jaxik.solver import starts
+from jaxik.solver.limits import JointLimits
 from jaxik.solver.options import Options
 from jaxik.solver.problem import Problem, checked, prepared
 from jaxik.solver.solution import Solution
 from jaxik.solver.solve import _solve
 from jaxik.solver.status import Status
-from jaxik.solver.walls import Walls
 from jaxik.tasks import Posture, Task
 
 
@@ -33,11 +33,11 @@ def solve_many(
     tasks: Task | Iterable[Task],
     k: int,
     *,
-    near: Array = None,
+    near: ArrayLike | None = None,
     attempts: int = 256,
-    separation: Array = 0.05,
+    separation: ArrayLike = 0.05,
     joints: Sequence[str] | None = None,
-    seed: Array = 0,
+    seed: ArrayLike = 0,
     backend: str = "auto",
 ) -> Solution:
     """Up to `k` distinct solutions, as a `Solution` of shape (..., k), from `attempts` starts spread over the limits.
@@ -60,7 +60,7 @@ def solve_many(
 
 
 def solve_nearest(
-    model: Model, tasks: Task | Iterable[Task], q: Array, *, attempts: int = 64, **options: Any
+    model: Model, tasks: Task | Iterable[Task], q: ArrayLike, *, attempts: int = 64, **options: Any
 ) -> Solution:
     """The solution nearest to `q` (..., nq), on whichever branch. It takes the `options` of `solve_many`."""
     many = solve_many(model, tasks, 1, near=q, attempts=attempts, **options)
@@ -75,7 +75,7 @@ def _many(
     backend: str,
     model: Model,
     tasks: Any,
-    near: Array,
+    near: Array | None,
     separation: Array,
     seed: Array,
 ) -> Solution:
@@ -117,8 +117,8 @@ def _many(
 
 
 def _start(joints: Any, model: Model, tasks: Sequence[Task], start: Array, seed: Array, number: Array) -> Array:
-    walls = Walls(Problem(model, tasks, start, joints))
-    return jnp.where(number == 0, start, starts.restart(walls, start, seed, number))
+    limits = JointLimits(Problem(model, tasks, start, joints))
+    return jnp.where(number == 0, start, starts.restart(limits, start, seed, number))
 
 
 def _distinct(k: int, model: Model, *arrays: Array) -> Solution:

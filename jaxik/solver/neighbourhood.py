@@ -7,23 +7,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import lanes
+from jaxik import lanes, qp
 from jaxik._core.typing import Array
 from jaxik.kinematics import space
+from jaxik.solver.limits import JointLimits
 from jaxik.solver.problem import Problem
-from jaxik.solver.walls import Walls
 
 
 class Rows(NamedTuple):
-    """A configuration `q` (nq,), and the rows' `value` (m,) and squared weight, or `stiffness` (m,), there."""
+    """A configuration `q` (nq,), and the rows' `residual` (m,) and squared weight, or `stiffness` (m,), there."""
 
     q: Array
-    value: Array
+    residual: Array
     stiffness: Array
 
 
 class Neighbourhood:
-    """The rows as a function of a step (n,) from the solution `q`, in the walls' units, and of the problem's inputs.
+    """The rows as a function of a step (n,) from the solution `q`, in units of mobility, and of the problem's inputs.
 
     Joints that touch a limit follow it. The others follow the start, so a step of zero is the least motion. A level
     that was met counts as met exactly: what its tolerance left over is no force.
@@ -36,8 +36,8 @@ class Neighbourhood:
         here: The `Rows` at the solution.
         jacobian: Their derivative (m, n) by the step.
         binding, missed: Which rows (m,) count, and which belong to a level that was not met.
-        blur: The angle [rad] that was left over in each row's term (m,), where that is a rotation.
-        freedom: Columns (n, n) that span the steps along the limits.
+        angle_left: The angle [rad] that was left over in each row's term (m,), where that is a rotation.
+        free: Columns (n, n) that span the steps along the limits.
     """
 
     def __init__(
@@ -47,25 +47,24 @@ class Neighbourhood:
         self.inputs = inputs
         self._q = q
         self.problem, self._start = problem, start = build(inputs)
-        self.walls = walls = Walls(problem)
-        point = problem.at(q)
+        self.limits = limits = JointLimits(problem)
+        rows, jacobian, _ = problem.linearise(q)
 
-        stretched = (walls.reserve & (q != start)[walls.places]).any()
-        self._unit = jnp.where(stretched, walls.reserve_unit, walls.unit)
-        self._pinned = walls.touched(q, self._unit)
-        identity = jnp.eye(len(problem.active), dtype=q.dtype)
-        self.freedom = walls.along_box(walls.along_cones(q, identity, self._pinned, self._unit), self._pinned)
+        stretched = (limits.reserve & (q != start)[limits.places]).any()
+        self._mobility = jnp.where(stretched, limits.full_mobility, limits.mobility)
+        self._active = limits.touched(q, self._mobility)
+        self.free = qp.null_space.of_bounds(limits.bounds(q, self._mobility), self._active)
 
-        unmet = problem.preferences | (point.errors > problem.tolerance + 2 * point.rounding)
+        unmet = problem.preferences | (rows.errors > problem.tolerance + 2 * rows.rounding)
         self.missed = ((problem.level[:, None] == problem.term_level[None]) & unmet[None]).any(1)
-        slack = 16 * point.rounding[problem.term] + 16 * precision
-        self.binding = (problem.weight != 0) & (~problem.inequality | (point.value > -slack))
-        self.blur = jnp.where(problem.angular, jnp.minimum(point.errors, 0.02), 0)[problem.term]
-        value = jnp.where(self.binding, point.value, 0)
+        slack = 16 * rows.rounding[problem.term] + 16 * precision
+        self.binding = (problem.weight != 0) & (~problem.inequality | (rows.residual > -slack))
+        self.angle_left = jnp.where(problem.angular, jnp.minimum(rows.errors, 0.02), 0)[problem.term]
+        value = jnp.where(self.binding, rows.residual, 0)
         # Only the amount is taken away. Second derivatives still see how it would change.
         self._left_over = jax.lax.stop_gradient(value - jnp.where(self.missed, problem.violation(value), 0))
         self.here = Rows(q, value - self._left_over, problem.weight**2)
-        self.jacobian = jnp.where(self.binding[:, None], point.jacobian * self._unit[None], 0)
+        self.jacobian = jnp.where(self.binding[:, None], jacobian * self._mobility[None], 0)
         self.zero = jnp.zeros(len(problem.active), q.dtype)
         self.rows: Callable[[Array, Any], Rows] = jax.jit(self._rows)
         self._at = at = (self.zero, inputs)
@@ -84,8 +83,8 @@ class Neighbourhood:
 
     def _rows(self, step: Array, inputs: list[Array]) -> Rows:
         problem, start = self._build(inputs)
-        velocity = space.difference(problem.tree, self._start, start).at[problem.active].add(self._unit * step)
-        q = Walls(problem).follow(space.integrate(problem.tree, self._q, velocity), self._pinned)
+        velocity = space.difference(problem.tree, self._start, start).at[problem.active].add(self._mobility * step)
+        q = JointLimits(problem).onto(space.integrate(problem.tree, self._q, velocity), self._active)
         return Rows(q, jnp.where(self.binding, problem.values(q), 0) - self._left_over, problem.weight**2)
 
     def level(self, rank: int) -> np.ndarray:

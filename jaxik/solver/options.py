@@ -1,14 +1,15 @@
 """The settings of a solve."""
 
-from typing import Any
-
 import jax.numpy as jnp
+import numpy as np
 
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, OptionalField, ToleranceField
 from jaxik.solver.damping import DLS, SDLS
 
+_RESTARTS = 128  # which meet all but one in 100,000 of a Panda's reachable goals
+_STEPS = 300  # of which under one in 200 descents of a humanoid with three priorities needs more
 _MOST_RESTARTS = 2**30  # so that the numbers of attempts fit in 32 bits
 
 
@@ -19,11 +20,11 @@ class Options:
     warm: bool = static(default=False)  # whether the start is the user's own
     thorough: bool = static(default=False)  # for `solve_many`: wrap angles, and go on past the tolerances
     joints: tuple[str, ...] | None = static(default=None)
-    restarts: Array = data(default=None)
-    seed: Array = data(default=None)
-    iterations: Array = data(default=None)
-    precision: Array = data(default=None)
-    relaxed: Any = data(default=None, tuples=True)
+    restarts: OptionalField = data(default=None)
+    seed: OptionalField = data(default=None)
+    iterations: OptionalField = data(default=None)
+    precision: OptionalField = data(default=None)
+    relaxed: ToleranceField = data(default=None, tuples=True)
     damping: DLS | SDLS | None = None
 
     def _check(self) -> None:
@@ -36,15 +37,15 @@ class Options:
     @property
     def most_restarts(self) -> Array:
         """How many attempts may follow the first."""
-        restarts = (0 if self.warm else 128) if self.restarts is None else self.restarts
+        restarts = (0 if self.warm else _RESTARTS) if self.restarts is None else self.restarts
         return jnp.clip(jnp.asarray(restarts).astype("int32"), 0, _MOST_RESTARTS)
 
     @property
     def most_steps(self) -> Array:
         """How many steps one descent may take."""
-        return jnp.asarray(300 if self.iterations is None else self.iterations).astype("int32")
+        return jnp.asarray(_STEPS if self.iterations is None else self.iterations).astype("int32")
 
-    def least_step(self, dtype: Any) -> Array:
+    def least_step(self, dtype: np.dtype) -> Array:
         """The step [rad] below which a descent has settled."""
-        default = 2e-6 if dtype == "float32" else 1e-12
+        default = 2e-6 if dtype == "float32" else 1e-12  # safely above the rounding of an angle
         return jnp.asarray(default if self.precision is None else self.precision, dtype)

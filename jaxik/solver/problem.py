@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -17,9 +17,11 @@ from jaxik.kinematics import extent, space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.model.model import topology_of
-from jaxik.solver.reader import Reader
+from jaxik.solver.task_jacobian import TaskJacobian
 from jaxik.tasks import Reach, Task, protocol
 from jaxik.tasks.ranges import range_tasks
+
+_RADIAN = 0.3  # of the rig's size, that an angle counts as: the lever of a typical joint
 
 
 def checked(model: Model, tasks: Task | Iterable[Task]) -> tuple[Task, ...]:
@@ -37,20 +39,29 @@ def prepared(model: Model, tasks: Sequence[Task], dtype: np.dtype) -> tuple[Task
     return cast(tuple(protocol.for_model(task, model) for task in tasks), dtype)
 
 
-class Point(NamedTuple):
+class Evaluation(NamedTuple):
     """The rows at one configuration.
 
     Attributes:
-        value: The unweighted rows (m,). An inequality's is negative while it holds; a removed one is zero.
-        jacobian: Their derivative (m, n) by the active coordinates.
+        residual: The unweighted rows (m,). An inequality's is negative while it holds; a removed one is zero.
         errors: The length of each term (terms,), less what inequalities have to spare.
         rounding: How far each error (terms,) may be from what exact arithmetic would give.
     """
 
-    value: Array
-    jacobian: Array
+    residual: Array
     errors: Array
     rounding: Array
+
+
+class Linearisation(NamedTuple):
+    """The `rows` at one configuration, with their `jacobian` (m, n) by the active coordinates.
+
+    `hessian(y)` is the kinematic part (n, n) of the second derivative of `y . residual`.
+    """
+
+    rows: Evaluation
+    jacobian: Array
+    hessian: Callable[[Array], Array]
 
 
 class Problem:
@@ -63,7 +74,8 @@ class Problem:
         weight, inequality, level, term: For each row (m,): its weight, its kind, its rank among the priorities, and
             the term that it belongs to.
         tolerance, angular, task: For each term: its tolerance, infinite if it has none; its unit; and its task.
-        size: The length [m] that stands for a radian.
+        size: The longest lever [m] of the tasks' frames.
+        scale: A weight for each row (m,) that makes lengths and angles comparable, whatever the user's weights.
     """
 
     def __init__(self, model: Model, tasks: Sequence[Task], q: Array, joints: Sequence[str] | None = None) -> None:
@@ -78,11 +90,11 @@ class Problem:
             for loop in model.loops
         ]
         self.tasks = (*tasks, *cast([*closing, *range_tasks(model)], q.dtype))
-        self.readers = [Reader(model, task, q) for task in self.tasks]
-        self.frames = sorted({frame for reader in self.readers for frame in (*reader.frames, *reader.massive)})
+        self.task_jacobians = [TaskJacobian(model, task, q) for task in self.tasks]
+        self.frames = sorted({frame for task in self.task_jacobians for frame in (*task.frames, *task.massive)})
         self.size = extent.size(model, self.frames, q.dtype)
 
-        terms = [(i, term) for i, reader in enumerate(self.readers) for term in reader.terms]
+        terms = [(i, term) for i, task in enumerate(self.task_jacobians) for term in task.terms]
         priorities = sorted({self.tasks[i].priority for i, _ in terms})
         self.levels = len(priorities)
         self.task = np.array([i for i, _ in terms], int)
@@ -96,31 +108,39 @@ class Problem:
         self.bounded = np.array([bound is not None for bound in bounds], bool)
         self.tolerance = self._rows(jnp.full(1, np.inf if bound is None else bound, q.dtype) for bound in bounds)
 
-        depends = np.array([reader.coordinates for reader in self.readers], bool).reshape(len(self.tasks), model.nv)
+        depends = np.array([task.coordinates for task in self.task_jacobians], bool).reshape(len(self.tasks), model.nv)
         allowed = self.tree.coordinates(
             self.tree.slot(name).frame for name in (model.joints if joints is None else joints)
         )
         self.active = np.flatnonzero(allowed & depends.any(0))
+        self.scale = jnp.where(self.angular, _RADIAN, 1 / self.size)[self.term]
         self.used = self._any_by(self.term, self.weight != 0, len(terms))
         self.depends = depends[self.task][:, self.active]
         self.live = (self.depends & self.used[:, None]).any(0)
 
-    def at(self, q: Array) -> Point:
-        """The rows at `q` (nq,). What the caller does not read costs nothing."""
+    def linearise(self, q: Array) -> Linearisation:
+        """The rows and their derivatives at `q` (nq,). What the caller does not read costs nothing."""
         chain = Chain(self.model, q, self.frames)
-        linear = [reader.linearize(chain) for reader in self.readers]
-        jacobian = jnp.concatenate([jnp.zeros((0, self.tree.nv), self.dtype), *(jacobian for _, jacobian in linear)])
+        parts = [task.linearise(chain) for task in self.task_jacobians]
+        jacobian = jnp.concatenate([jnp.zeros((0, self.tree.nv), self.dtype), *(part.jacobian for part in parts)])
         # A removed row may hold anything, even NaN.
-        value = jnp.where(self.weight != 0, self._rows(value for value, _ in linear), 0)
+        residual = jnp.where(self.weight != 0, self._rows(part.residual for part in parts), 0)
         jacobian = jnp.where(self.weight[:, None] != 0, jacobian[:, self.active], 0)
-        errors = jnp.sqrt(self.sum_by_term(self.violation(value) ** 2))
+        errors = jnp.sqrt(self.sum_by_term(self.violation(residual) ** 2))
         linear, angular = extent.rounding(chain, self.frames, self.size)
-        return Point(value, jacobian, errors, jnp.where(self.angular, angular, linear))
+
+        def hessian(multipliers: Array) -> Array:
+            total = jnp.zeros((len(self.active),) * 2, self.dtype)
+            for task, part in enumerate(parts):
+                total += part.hessian(multipliers[self.task[self.term] == task])[np.ix_(self.active, self.active)]
+            return total
+
+        return Linearisation(Evaluation(residual, errors, jnp.where(self.angular, angular, linear)), jacobian, hessian)
 
     def values(self, q: Array) -> Array:
         """The unweighted rows (m,) at `q`, the removed ones too."""
         chain = Chain(self.model, q, self.frames)
-        return self._rows(reader.value(chain) for reader in self.readers)
+        return self._rows(task.residual(chain) for task in self.task_jacobians)
 
     def kept(self, q: Array) -> Array:
         """The unweighted rows (m,) at `q`, with zero for the removed ones."""
@@ -135,15 +155,13 @@ class Problem:
         """The rows, with zero for the inequalities that hold."""
         return jnp.where(self.inequality & (value < 0), 0, value)
 
-    def within(self, point: Point) -> Array:
+    def within(self, rows: Evaluation) -> Array:
         """Which terms are within their tolerance, with enough to spare for a check in higher precision."""
-        return (point.errors <= self.tolerance - point.rounding) | (point.errors == 0) & (
-            self.inequalities | ~self.used
-        )
+        return (rows.errors <= self.tolerance - rows.rounding) | (rows.errors == 0) & (self.inequalities | ~self.used)
 
-    def nearly_within(self, point: Point) -> Array:
+    def nearly_within(self, rows: Evaluation) -> Array:
         """Which terms are within their tolerance, or as near as rounding lets them come."""
-        return point.errors <= jnp.maximum(self.tolerance - point.rounding, point.rounding)
+        return rows.errors <= jnp.maximum(self.tolerance - rows.rounding, rows.rounding)
 
     @functools.cached_property
     def inequalities(self) -> np.ndarray:
@@ -171,7 +189,7 @@ class Problem:
         chain = Chain(self.model, q, self.frames)
         moving = np.isin(range(self.tree.nv), self.active)
 
-        def outside(margin: Array, frame: str, point: Array, goal: Array) -> Array:
+        def outside(margin: Array, frame: str, point: Array | None, goal: Array) -> Array:
             pose = chain.pose(index := self.tree.index(frame))
             return extent.outside_shell(
                 chain, index, pose.pos if point is None else pose.apply(point), goal, moving, margin

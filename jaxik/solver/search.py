@@ -10,21 +10,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import lanes
+from jaxik import lanes, qp
 from jaxik._core.typing import Array
 from jaxik.solver import starts
-from jaxik.solver.damping import damped_step
+from jaxik.solver.limits import JointLimits
 from jaxik.solver.options import Options
-from jaxik.solver.problem import Problem
-from jaxik.solver.walls import Walls
+from jaxik.solver.problem import Linearisation, Problem
 
-_RADIAN = 0.3  # of the rig's size
+# The damping is `factor min(cost, 4) + least`, after Sugihara (2011). A low factor leaps between branches, and takes
+# the fewest steps. From the user's own start the search must stay on its branch, so it damps more and waits longer.
 _DAMPING = 0.03
 _WARM_DAMPING = 0.5
-_LEAST_DAMPING = 2e-6  # the first two are factors on the cost
-_PROGRESS = 0.85  # a step is slow if it leaves more than this share of the cost
+_HIGHEST_COST = 4  # that of a goal on the far side of the rig, beyond which more damping would only slow the way there
+_LEAST_DAMPING = 2e-6  # just above the rounding of J J^T in float32
+# An attempt ends after so many steps that each leave this share of the cost: by then a new start is the quicker way.
+_SLOW = 0.85
 _PATIENCE = 3
-_WARM_PATIENCE = 10  # slow steps that end an attempt
+_WARM_PATIENCE = 10
 
 
 class Found(NamedTuple):
@@ -53,8 +55,8 @@ class Found(NamedTuple):
         return Found(start, jnp.bool_(False), errors, jnp.int32(0), first + 1, cost, ~problem.valid)
 
 
-class Progress(NamedTuple):
-    """The search between two steps."""
+class _Attempt(NamedTuple):
+    """The search between two steps: the last `cost`, how many steps were `slow`, and the attempt's `age` in steps."""
 
     q: Array
     cost: Array
@@ -69,48 +71,38 @@ def search(problem: Problem, start: Array, options: Options, first: Array, last:
 
     Each attempt is a pure function of the problem, the seed and its number, so they can be shared out in any way.
     """
-    walls = Walls(problem)
-    rows = np.flatnonzero(problem.bounded[problem.term])
-    scale = jnp.where(problem.angular, _RADIAN, 1 / problem.size)
-    scale = jnp.where(problem.tolerance < jnp.inf, scale, 0)[problem.term[rows]]
+    limits = JointLimits(problem)
+    weight = jnp.where(problem.bounded[problem.term] & (problem.tolerance < jnp.inf)[problem.term], problem.scale, 0)
 
-    def advance(state: Progress) -> Progress:
+    def iterate(state: _Attempt) -> _Attempt:
         found = state.found
         restarts = (state.age == 0) & (found.attempts > 1)
-        q = jnp.where(restarts, starts.restart(walls, start, options.seed, found.attempts - 1), state.q)
-        point = problem.at(q)
-        residual = scale * problem.violation(point.value)[rows]
-        cost = (residual * residual).sum()
-        met = problem.nearly_within(point).all()
-        met = met & (cost >= _PROGRESS * state.cost) if options.thorough else met
-        # From the user's own start, go gently and persist, so as to stay on its branch.
+        q = jnp.where(restarts, starts.restart(limits, start, options.seed, found.attempts - 1), state.q)
+        here = problem.linearise(q)
+        cost = ((weight * problem.violation(here.rows.residual)) ** 2).sum()
+        gained = cost < _SLOW * state.cost
+        met = problem.nearly_within(here.rows).all() & ~(gained & options.thorough)
+
         warm = options.warm & (found.attempts == 1)
+        factor = jnp.where(warm, _WARM_DAMPING, _DAMPING).astype(q.dtype)
+        damping = factor * jnp.minimum(cost, _HIGHEST_COST) + _LEAST_DAMPING
+        moved = problem.moved(q, _step(limits, q, here, weight, damping))
+        moved = limits.project(jnp.where(warm & (not options.thorough), moved, _wrapped(limits, moved)))
 
-        matrix = scale[:, None] * jnp.where(
-            (problem.inequality & (point.value <= 0))[rows, None], 0, point.jacobian[rows]
-        )
-        pinned = walls.pressed(q, -lanes.dot(residual, matrix) * walls.unit, walls.unit)
-        matrix = matrix * walls.along_box(walls.unit[None], pinned)
-        matrix = walls.along_cones(q, matrix, pinned, walls.unit)
-        damping = jnp.where(warm, _WARM_DAMPING, _DAMPING).astype(q.dtype) * jnp.minimum(cost, 4) + _LEAST_DAMPING
-        step = damped_step(matrix, residual, damping, by_rows=len(rows) < len(problem.active))
-        moved = problem.moved(q, walls.unit * step)
-        moved = walls.project(jnp.where(warm & (not options.thorough), moved, _wrapped(walls, moved)))
-
-        slow = state.slow + ~(cost < _PROGRESS * state.cost)
+        slow = state.slow + ~gained
         spent = (slow >= jnp.where(warm, _WARM_PATIENCE, _PATIENCE)) | (state.age >= options.most_steps)
         hopeless = ~(cost < jnp.inf) & (state.age == 0) & (found.attempts == 1)
         running = ~(met | hopeless | (spent & (found.attempts > last)))
         best = met | (cost < found.cost)
-        return Progress(
+        return _Attempt(
             q=moved,
             cost=jnp.where(spent, jnp.inf, cost),
             slow=jnp.where(spent, 0, slow),
             age=jnp.where(spent, 0, state.age + 1),
             found=Found(
                 q=jnp.where(best, q, found.q),
-                met=problem.within(point).all(),
-                errors=point.errors,
+                met=problem.within(here.rows).all(),
+                errors=here.rows.errors,
                 steps=found.steps + running,
                 attempts=found.attempts + (spent & running),
                 cost=jnp.where(best, cost, found.cost),
@@ -120,12 +112,24 @@ def search(problem: Problem, start: Array, options: Options, first: Array, last:
         )
 
     found = Found.nothing(problem, start, first)
-    state = Progress(start, found.cost, jnp.int32(0), jnp.int32(0), found, problem.valid & (first <= last))
-    return jax.lax.while_loop(lambda state: state.running, advance, state).found
+    state = _Attempt(start, found.cost, jnp.int32(0), jnp.int32(0), found, problem.valid & (first <= last))
+    return jax.lax.while_loop(lambda state: state.running, iterate, state).found
 
 
-def _wrapped(walls: Walls, q: Array) -> Array:
+def _step(limits: JointLimits, q: Array, here: Linearisation, weight: Array, damping: Array) -> Array:
+    """The minimum (n,) on the limits that the gradient `J^T W^2 r` presses against. It may cross the others."""
+    problem = limits.problem
+    residual = here.rows.residual
+    bounds = limits.bounds(q, limits.mobility)
+    gradient = lanes.dot(weight * problem.violation(residual), weight[:, None] * here.jacobian)
+    active = bounds.pressed(-gradient * limits.mobility**2, residual > 0)
+    method = qp.by_rows if problem.bounded[problem.term].sum() < len(problem.active) else qp.by_columns
+    program = qp.Program(here.jacobian, residual, weight, damping, bounds, problem.inequality, method=method)
+    return qp.minimise(program, qp.Step.zero(active)).dq
+
+
+def _wrapped(limits: JointLimits, q: Array) -> Array:
     """`q` with the angles that left their range turned once round, where that brings them back inside."""
-    other = q + jnp.where(q > walls.upper, -2 * np.pi, 2 * np.pi).astype(q.dtype)
-    outside = (q > walls.upper) | (q < walls.lower)
-    return jnp.where(walls.tree.circular & outside & (other >= walls.lower) & (other <= walls.upper), other, q)
+    other = q + jnp.where(q > limits.upper, -2 * np.pi, 2 * np.pi).astype(q.dtype)
+    outside = (q > limits.upper) | (q < limits.lower)
+    return jnp.where(limits.tree.circular & outside & (other >= limits.lower) & (other <= limits.upper), other, q)

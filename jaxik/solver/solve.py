@@ -14,7 +14,7 @@ from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, float_dtype
 from jaxik._core.random import as_seed
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayLike
 from jaxik.kinematics import space
 from jaxik.model import Model, limits
 from jaxik.model.model import as_configuration
@@ -33,15 +33,15 @@ from jaxik.tasks import Task
 def solve(
     model: Model,
     tasks: Task | Iterable[Task],
-    q0: Array = None,
+    q0: ArrayLike | None = None,
     joints: str | Sequence[str] | None = None,
-    restarts: Any = "auto",
-    seed: Array = 0,
+    restarts: ArrayLike | str = "auto",
+    seed: ArrayLike = 0,
     *,
     damping: DLS | SDLS | None = None,
-    iterations: Array = None,
-    precision: Array = None,
-    relaxed: Any = None,
+    iterations: ArrayLike | None = None,
+    precision: ArrayLike | None = None,
+    relaxed: ArrayLike | None = None,
     backend: str = "auto",
 ) -> Solution:
     """Find joint values, within the limits, that meet `tasks`, or else their best compromise.
@@ -84,7 +84,7 @@ def solve(
 
 
 @jit(static_argnums=4)
-def _solve(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options, backend: str) -> Solution:
+def _solve(model: Model, tasks: tuple[Task, ...], q0: Array | None, options: Options, backend: str) -> Solution:
     dtype = float_dtype(tasks, q0)
     model = cast(model, dtype)
     tasks = tuple(hoisted(task, model, dtype) for task in prepared(model, tasks, dtype))
@@ -101,10 +101,10 @@ def _solve(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options, b
     ]
 
 
-def _begin(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options) -> tuple[Problem, Array, Array]:
+def _begin(model: Model, tasks: tuple[Task, ...], q0: Array | None, options: Options) -> tuple[Problem, Array, Array]:
     """The problem, a start within its limits, and whether `q0` was one that could be used."""
-    home = model.home
-    bounds = space.bounds(model, model.home.dtype)
+    home = jnp.asarray(model.home)
+    bounds = space.bounds(model, home.dtype)
     start = home
     valid = jnp.bool_(True)
     if q0 is not None:
@@ -114,7 +114,9 @@ def _begin(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options) -
     return Problem(model, tasks, start, options.joints), start, valid
 
 
-def _search(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options, first: Array, last: Array) -> Found:
+def _search(
+    model: Model, tasks: tuple[Task, ...], q0: Array | None, options: Options, first: Array, last: Array
+) -> Found:
     problem, start, _ = _begin(model, tasks, q0, options)
     if options.damping is not None:  # the method that was asked for takes every step
         return Found.nothing(problem, start, first)
@@ -122,7 +124,7 @@ def _search(model: Model, tasks: tuple[Task, ...], q0: Array, options: Options, 
 
 
 def _finish(
-    model: Model, tasks: tuple[Task, ...], q0: Array, options: Options, *found: Array
+    model: Model, tasks: tuple[Task, ...], q0: Array | None, options: Options, *found: Array
 ) -> tuple[Solution, Array]:
     problem, start, valid = _begin(model, tasks, q0, options)
     return finish(problem, start, Found(*found), options, valid)

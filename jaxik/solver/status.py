@@ -4,7 +4,7 @@ import enum
 
 import numpy as np
 
-from jaxik._core.typing import AnyArray, Array
+from jaxik._core.typing import AnyArray
 
 
 class Status(enum.IntEnum):
@@ -44,12 +44,12 @@ class Status(enum.IntEnum):
     """No collision was seen, but a path grazes something for too long to prove that there is none."""
 
 
-def in_words(status: Array) -> str:
+def in_words(status: AnyArray | int) -> str:
     """The name of one status, for a sentence."""
     return Status(int(status)).name.lower().replace("_", " ")
 
 
-def tally(statuses: Array) -> str:
+def tally(statuses: AnyArray) -> str:
     """How many there are of each status.
 
     >>> tally([0, 3, 0])

@@ -9,7 +9,7 @@ import numpy as np
 from jaxik._core import progress as bars
 from jaxik._core.batches import core_ranks, leading
 from jaxik._core.errors import JaxikError
-from jaxik._core.typing import Array
+from jaxik._core.typing import ArrayLike
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
 from jaxik.solver.problem import checked
@@ -21,7 +21,7 @@ from jaxik.tasks import Task
 def solve_in_chunks(
     model: Model,
     tasks: Task | Iterable[Task],
-    q0: Array = None,
+    q0: ArrayLike | None = None,
     *,
     chunk: int = 65_536,
     skip: int = 0,

@@ -10,13 +10,14 @@ from jaxik._core.arguments import as_pair
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
 from jaxik.solver import starts
-from jaxik.solver.descent import Descent, descend
+from jaxik.solver.descent import descend
+from jaxik.solver.level import Descent
+from jaxik.solver.limits import JointLimits
 from jaxik.solver.options import Options
-from jaxik.solver.problem import Problem
+from jaxik.solver.problem import Evaluation, Problem
 from jaxik.solver.search import Found
 from jaxik.solver.solution import Solution
 from jaxik.solver.status import Status
-from jaxik.solver.walls import Walls
 
 _PATIENT_RESTARTS = 8
 _NEAR_TIE = 1e-4  # a later attempt must lower a level's error by this share to count as better
@@ -37,21 +38,21 @@ class _State(NamedTuple):
 
 def finish(problem: Problem, start: Array, found: Found, options: Options, valid: Array) -> tuple[Solution, Array]:
     """The solution, and whether it is a settled minimum."""
-    walls = Walls(problem)
-    closing, last = (_SQUASH, _RESERVE) if walls.reserve.any() else (_NUDGE, _NUDGE)
+    limits = JointLimits(problem)
+    closing, last = (_SQUASH, _RESERVE) if limits.reserve.any() else (_NUDGE, _NUDGE)
     patient = jnp.minimum(options.most_restarts, _PATIENT_RESTARTS)
 
     def attempt(state: _State) -> _State:
         turn = state.turn
         old = state.best
         q = jnp.where((turn == 0) == found.met, found.q, start)
-        q = jnp.where(turn >= _RESTARTS, walls.project(starts.restart(walls, start, options.seed, turn - 1)), q)
-        q = jnp.where(turn == _NUDGE, starts.nudged(walls, old.q), jnp.where(turn >= _SQUASH, old.q, q))
-        new = descend(problem, walls, q, options, (turn >= _SQUASH) & (turn != _NUDGE) & walls.reserve.any())
-        takes = (turn == 0) | _better(problem, new, old) & ((turn != _SQUASH) | problem.within(new.point()).all())
+        q = jnp.where(turn >= _RESTARTS, limits.project(starts.restart(limits, start, options.seed, turn - 1)), q)
+        q = jnp.where(turn == _NUDGE, starts.nudged(limits, old.q), jnp.where(turn >= _SQUASH, old.q, q))
+        new = descend(limits, q, options, (turn >= _SQUASH) & (turn != _NUDGE) & limits.reserve.any())
+        takes = (turn == 0) | _better(problem, new, old) & ((turn != _SQUASH) | problem.within(new.rows).all())
         best = choose(takes, new, old)
-        status = _status(problem, walls, best, options)
-        enough = (problem.nearly_within(best.point()).all() & best.settled) | (status == Status.INVALID)
+        status = _status(problem, limits, best, options)
+        enough = (problem.nearly_within(best.rows).all() & best.settled) | (status == Status.INVALID)
         # A search that failed may have left the start's branch, so its best point counts as a restart.
         following = jnp.where(
             turn + 1 >= jnp.where((patient > 0) | found.met, _RESTARTS + patient, 1),
@@ -65,17 +66,11 @@ def finish(problem: Problem, start: Array, found: Found, options: Options, valid
     valid = valid & problem.valid
     status = jnp.where(valid, Status.SUCCESS, Status.INVALID).astype(jnp.int32)
     errors = jnp.where(valid, found.errors, jnp.nan)
-    best = Descent(
-        jnp.where(valid, found.q, start),
-        jnp.zeros_like(problem.weight),
-        errors,
-        jnp.zeros_like(errors),
-        valid,
-        jnp.int32(0),
-    )
+    rows = Evaluation(jnp.zeros_like(problem.weight), errors, jnp.zeros_like(errors))
+    best = Descent(jnp.where(valid, found.q, start), rows, valid, jnp.int32(0))
     state = _State(jnp.int32(0), best, status, found.steps, valid & (~found.met | problem.preferences.any()))
     _, best, status, steps, _ = jax.lax.while_loop(lambda state: state.running, attempt, state)
-    solution = Solution(best.q, status, problem.errors_by_task(best.errors), steps, found.attempts)
+    solution = Solution(best.q, status, problem.errors_by_task(best.rows.errors), steps, found.attempts)
     return solution, best.settled & (status != Status.INVALID)
 
 
@@ -87,35 +82,34 @@ def _better(problem: Problem, new: Descent, old: Descent) -> Array:
         return jnp.sqrt(jnp.where(problem.level[None] == levels, (problem.weight * rows)[None] ** 2, 0).sum(1))
 
     def met(descent: Descent) -> Array:
-        within = problem.within(descent.point()) & ~problem.preferences
+        within = problem.within(descent.rows) & ~problem.preferences
         return ((problem.term_level[None] != levels) | within[None]).all(1)
 
-    ours, theirs = (jnp.where(met(x), 0, by_level(problem.violation(x.value))) for x in (new, old))
-    gap = jnp.where(met(new) | met(old), 0, _NEAR_TIE * theirs + by_level(old.rounding[problem.term]))
+    ours, theirs = (jnp.where(met(x), 0, by_level(problem.violation(x.rows.residual))) for x in (new, old))
+    gap = jnp.where(met(new) | met(old), 0, _NEAR_TIE * theirs + by_level(old.rows.rounding[problem.term]))
     better = new.settled & ~old.settled
     for level in reversed(range(problem.levels)):
         better = (ours[level] < theirs[level] - gap[level]) | (better & (ours[level] <= theirs[level] + gap[level]))
     return better
 
 
-def _status(problem: Problem, walls: Walls, best: Descent, options: Options) -> Array:
-    point = best.point()
-    within = problem.within(point)
-    x = best.q[walls.places]
+def _status(problem: Problem, limits: JointLimits, best: Descent, options: Options) -> Array:
+    within = problem.within(best.rows)
+    x = best.q[limits.places]
     relaxed = as_pair(options.relaxed)
     near = (
         False
         if options.relaxed is None
-        else (within | (best.errors <= jnp.where(problem.angular, *relaxed[::-1]))).all()
+        else (within | (best.rows.errors <= jnp.where(problem.angular, *relaxed[::-1]))).all()
     )
     # A missed term has a rival if another task is at least as important.
     others = (problem.task[:, None] != problem.task[None]) & (problem.term_level[:, None] >= problem.term_level[None])
     contested = (others & ~within[:, None] & problem.used[None]).any()
-    limited = ((x <= walls.lower[walls.places]) | (x >= walls.upper[walls.places])).any()
+    limited = ((x <= limits.lower[limits.places]) | (x >= limits.upper[limits.places])).any()
     verdicts = {
-        Status.INVALID: ~((best.errors * best.errors).sum() < jnp.inf),
+        Status.INVALID: ~((best.rows.errors * best.rows.errors).sum() < jnp.inf),
         Status.SUCCESS: within.all() & (best.settled | ~problem.preferences.any()),
-        Status.IMPRECISE: ~within.all() & (within | (best.errors <= 2 * best.rounding)).all(),
+        Status.IMPRECISE: ~within.all() & (within | (best.rows.errors <= 2 * best.rows.rounding)).all(),
         Status.RELAXED: ~within.all() & near,
         Status.OUT_OF_REACH: problem.beyond_reach(best.q),
         Status.NOT_CONVERGED: ~best.settled,

@@ -28,7 +28,7 @@ def repeat(body: Callable[[State], State], state: State) -> State:
     count = len(leaves)
     varying = floating[: len(leaves)]
 
-    def run(start: Arrays, most: Array = None) -> tuple[Array, Arrays]:
+    def run(start: Arrays, most: Array | None = None) -> tuple[Array, Arrays]:
         def more(carry: tuple[Array, Arrays]) -> Array:
             return structure.unflatten(carry[1]).running if most is None else carry[0] < most
 

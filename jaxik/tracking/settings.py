@@ -11,7 +11,7 @@ import numpy as np
 from jaxik._core.arguments import as_array, as_names
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, ArrayField
 from jaxik.model import Model
 from jaxik.model.model import topology_of
 from jaxik.solver.damping import DLS, SDLS
@@ -26,7 +26,7 @@ class Settings:
     """The fields of a `Tracker`, which describes them."""
 
     model: Model
-    feedback: Array = data(default=20.0, kw_only=True)
+    feedback: ArrayField = data(default=20.0, kw_only=True)
     max_velocity: Any = dataclasses.field(default=50.0, kw_only=True)
     max_acceleration: Any = dataclasses.field(default=None, kw_only=True)
     feedforward: bool = static(default=True, kw_only=True)
@@ -81,7 +81,7 @@ def _within(value: Any, kind: Any, least: float, most: float = np.inf) -> bool:
     return isinstance(value, kind) and least <= value <= most
 
 
-def _rates(model: Model, value: Any, name: str) -> Array:
+def _rates(model: Model, value: Any, name: str) -> AnyArray | None:
     """A rate limit as one number, or an array that ends in an axis of nv or 1."""
     if isinstance(value, Mapping):
         return model.with_limits(max_velocity=np.inf).with_limits(max_velocity=value).max_velocity

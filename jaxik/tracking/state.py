@@ -50,9 +50,11 @@ class TrackerInfo(Record):
     _flags: Array = data()
 
     @staticmethod
-    def _packed(errors: Array, *fields: Array) -> TrackerInfo:
+    def _packed(errors: Array, *fields: Array | bool) -> TrackerInfo:
         """From `held`, `on_target`, `reiterated`, `exceeded`, `limited` and `substeps`."""
-        return TrackerInfo(errors, sum(jnp.asarray(x, jnp.int32) * 2**place for place, x in enumerate(fields)))
+        return TrackerInfo(
+            errors, jnp.asarray(sum(jnp.asarray(x, jnp.int32) << place for place, x in enumerate(fields)))
+        )
 
     @property
     def held(self) -> Array:

@@ -12,22 +12,24 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxik import qp
 from jaxik._core.pytrees import choose
-from jaxik._core.typing import Array
+from jaxik._core.typing import AnyArray, Array
 from jaxik.solver.problem import Problem
 from jaxik.spatial import rotations
-from jaxik.tracking.correction import Correction, Level, lengths
+from jaxik.tracking.bounds import HUGE, StepBounds
+from jaxik.tracking.correction import MET, Correction, lengths
 from jaxik.tracking.loop import repeat
-from jaxik.tracking.room import HUGE, Room
 from jaxik.tracking.settings import MOST_SUBSTEPS, Settings
 from jaxik.tracking.state import Memory, TrackerInfo, TrackerState
 from jaxik.tracking.targets import Targets, motion, pose_problem
 
-_CORRECTIONS = 10  # the most in a substep, for the lowest level; each level above has two more to recover in
+_CORRECTIONS = 10  # the most in a substep, for the lowest level: enough for the active set of a humanoid to settle
+_RECOVERY = 2  # further corrections for each level above, which square its miss twice
+_GAINING = 0.98  # of a miss: a small correction that leaves less was only damped, and is not the last
 _SETTLED = 0.03  # a correction below this share of the substep's travel is the last: the next would be its square
 _CONVERGING = 0.1  # of a miss: a correction that leaves less has the linear model on its side
-_HELD = 1e-4  # of the rig's size: how far lower levels may push the highest from its goal in a substep
-_STRIDE = 0.1  # [rad] of motion in an automatic substep
+_STRIDE = 0.1  # [rad] of motion in an automatic substep, over which one correction is right to 5%
 
 
 def begin(tracker: Settings, q: Array, velocity: Array, targets: Targets) -> TrackerState:
@@ -39,7 +41,7 @@ def begin(tracker: Settings, q: Array, velocity: Array, targets: Targets) -> Tra
 
 
 def advance(
-    tracker: Settings, state: TrackerState, targets: Targets, dt: Array, reset: Array
+    tracker: Settings, state: TrackerState, targets: Targets, dt: Array, reset: Array | None
 ) -> tuple[TrackerState, TrackerInfo]:
     """The next state, or the same pose if the input is no good."""
     reset = jnp.bool_(False) if reset is None else reset
@@ -76,9 +78,9 @@ class _Trial(NamedTuple):
 class _Substep(NamedTuple):
     """What the corrections of one substep have learnt."""
 
-    levels: tuple[Level, ...]
-    step: Array  # the last correction (nv,) that did more than release a pin
-    caution: Array  # a factor on the damping
+    active: tuple[qp.ActiveSet, ...]  # of each level
+    step: Array  # the last correction (nv,) that did more than release a bound
+    damping_factor: Array
     age: Array
 
 
@@ -107,13 +109,13 @@ class _Step:
         reiterate = {"never": jnp.bool_(False), "initial": self.memory.fresh[0] > 0, "always": jnp.bool_(True)}
         self.reiterating = reiterate[tracker.reiterate]
 
-        def bound(*given: Array) -> Array:
-            rows = [jnp.broadcast_to(x, model.nv) for x in (*given, HUGE) if x is not None]
-            return jnp.stack(rows).min(0).astype(q.dtype)
+        def bound(*given: AnyArray | None) -> Array:
+            rows = [jnp.broadcast_to(x, model.nv) for x in given if x is not None]
+            return jnp.stack(rows).min(0, initial=HUGE).astype(q.dtype)
 
         speed = bound(model.max_velocity, tracker.max_velocity)
         acceleration = None if tracker.max_acceleration is None else bound(tracker.max_acceleration)
-        self.room = Room(problem, q, state.velocity, dt, speed, acceleration, self.reiterating)
+        self.bounds = StepBounds(problem, q, state.velocity, dt, speed, acceleration, self.reiterating)
 
         self.value = problem.kept(q)
         self.moved = motion(model, problem, targets, self.memory, q, self.value, dt, tracker.feedforward, reset)
@@ -123,44 +125,50 @@ class _Step:
             self._brake_for_targets(acceleration)
         self.substeps = jnp.where(self.reiterating, 1, self._substeps()).astype(jnp.int32)
 
-    def goal(self, fraction: Array) -> Array:
+    def goal(self, fraction: Array | float) -> Array:
         """The rows (m,) wanted after this `fraction` of the step."""
         decay = jnp.exp(-self.feedback * fraction * self.dt)[self.problem.level]
         return jnp.where(self.reiterating, 0, decay * self.error + (1 - fraction) * self.moved)
 
-    def _pace(self, duration: Array) -> Array:
+    def _gain(self, duration: Array) -> Array:
         """The share of an error that feedback removes in this time."""
         return jnp.where(self.reiterating, 1, jnp.maximum(-jnp.expm1(-self.feedback.min() * duration), 1e-3))
 
     def _brake_for_targets(self, acceleration: Array) -> None:
-        """Approach no faster than the joints can stop, since they would overshoot and swing at a high gain."""
+        """Approach no faster than the joints can stop, since they would overshoot and swing at a high gain.
+
+        A travel `d` at the acceleration `a` takes about `t = sqrt(d / a)`, and the feedback is held to `1 / 2t`.
+        """
         problem = self.problem
-        walls = self.room.walls
-        q = self.room.start
-        point = problem.at(q)
-        far = jnp.full_like(walls.unit, HUGE)
+        limits = self.bounds.limits
+        q = self.bounds.start
+        here = problem.linearise(q)
+        far = jnp.full_like(limits.full_mobility, HUGE)
+        unbounded = limits.bounds(q, limits.full_mobility)._replace(lower=-far, upper=far)
+        cones = limits.touched(q, limits.full_mobility)._replace(sides=jnp.zeros_like(far))
 
         def totals(rows: Array, shortfall: Array) -> Array:
             """The travel (levels, n) that would remove `rows`, for each level with those above it."""
             miss = jnp.where(problem.inequality & (self.value <= 0), self.value, rows)
-            correction = Correction(walls, None, q, point, point.value - miss, 1, -far, far)
+            correction = Correction(limits, None, q, here, here.rows.residual - miss, 1, unbounded)
             found = []
             for index in range(problem.levels):
-                correction.add(index, Level.first(walls, q)._replace(sides=0 * far), shortfall)
+                correction.add(index, cones, shortfall)
                 found.append(correction.total)
             return abs(jnp.stack(found))
 
         braking = jnp.maximum(acceleration[problem.active], 1 / HUGE)
         time = jnp.sqrt(
-            (totals(self.error, self.memory.shortfall / self._pace(self.dt)) / braking[None]).max(1) + 1 / HUGE
+            (totals(self.error, self.memory.shortfall / self._gain(self.dt)) / braking[None]).max(1) + 1 / HUGE
         )
         self.feedback = jnp.minimum(self.feedback, 1 / (2 * time))
         # Near a singular pose, little gain already asks for much speed.
         following = totals(self.moved, self.memory.shortfall).max(0) / self.dt
         speed = 2 * following + braking * (time.max() + self.dt)
-        self.room.slow_to(jnp.full_like(acceleration, HUGE).at[problem.active].set(speed))
+        self.bounds.slow_to(jnp.full_like(acceleration, HUGE).at[problem.active].set(speed))
 
     def _substeps(self) -> Array:
+        """The user's number, or one for each `_STRIDE` of the way, within the bounds on their duration."""
         tracker = self.tracker
         problem = self.problem
         if tracker.substeps != "auto":
@@ -174,16 +182,22 @@ class _Step:
 
     def run(self) -> tuple[TrackerState, TrackerInfo]:
         problem = self.problem
-        room = self.room
-        still = _Trial(jnp.zeros_like(room.low), self.value)
+        bounds = self.bounds
+        still = _Trial(bounds.swings.sliding() / self.substeps, self.value)
         shortfall = self.memory.shortfall
         start = _Progress(
-            still.travel, shortfall, still, self._begun(room.start), jnp.int32(1), jnp.bool_(False), self.valid
+            still.travel,
+            shortfall,
+            still,
+            self._begun(bounds.swings.at_stop(bounds.swings.sliding())),
+            jnp.int32(1),
+            jnp.bool_(False),
+            self.valid,
         )
         end = repeat(self._correct, start)
-        q = room.configuration(end.travel)
+        q = bounds.configuration(end.travel)
         errors = lengths(problem, problem.violation(end.best.value))
-        exceeded = self.reiterating & room.exceeded_by(end.travel)
+        exceeded = self.reiterating & bounds.exceeded_by(end.travel)
         memory = Memory.of(problem, q, self.targets.base, end.best.value, end.shortfall, fresh=False)
         velocity = jnp.where(exceeded, 0, end.travel / self.dt)
         flags = False, (errors <= problem.tolerance).all(), self.reiterating, exceeded, end.limited, self.substeps
@@ -191,71 +205,90 @@ class _Step:
         return TrackerState(q, velocity, jnp.concatenate(memory)), info
 
     def _begun(self, q: Array) -> _Substep:
-        levels = (Level.first(self.room.walls, q),) * self.problem.levels
-        return _Substep(levels, jnp.zeros_like(self.room.low), jnp.ones((), q.dtype), jnp.int32(0))
+        """The joints that are at a position limit start active, so that a pose that has settled there stays still."""
+        limits = self.bounds.limits
+        levels = (limits.touched(q, limits.full_mobility),) * self.problem.levels
+        return _Substep(levels, jnp.zeros_like(self.bounds.low), jnp.ones((), q.dtype), jnp.int32(0))
 
     def _correct(self, now: _Progress) -> _Progress:
+        """One correction, which may end its substep."""
         problem = self.problem
-        room = self.room
-        tracker = self.tracker
+        bounds = self.bounds
         learnt = now.learnt
         count = now.substep.astype(problem.dtype)
         fraction = count / self.substeps.astype(problem.dtype)
         goal = self.goal(fraction)
-        travel = room.confined(now.travel, fraction)
-        point = problem.at(q := room.configuration(travel))
-        start = _Trial(travel, point.value)
 
-        def moved(trial: _Trial, step: Array) -> _Trial:
-            whole = jnp.zeros_like(trial.travel).at[problem.active].set(step)
-            travel = room.confined(room.extended(trial.travel, whole), fraction)
-            return _Trial(travel, problem.kept(room.configuration(travel)))
-
-        gaps = ((fraction * bound - travel)[problem.active] for bound in (room.low, room.high))
-        correction = Correction(room.walls, tracker.damping, q, point, goal, self._pace(self.dt / self.substeps), *gaps)
-        left = jnp.where(self.reiterating, tracker.iterations, _CORRECTIONS) + 2 * (problem.levels - 1) - learnt.age
-        levels = tuple(
-            correction.add(i, level, now.shortfall, learnt.caution, (left > 2 * i).astype(q.dtype) if i else 1)
-            for i, level in enumerate(learnt.levels)
+        # Linearise, and add up the steps of the levels. The lower ones stop early, to leave the higher ones exact.
+        travel = bounds.confined(now.travel, fraction)
+        q = bounds.configuration(travel)
+        here = problem.linearise(q)
+        gain = self._gain(self.dt / self.substeps)
+        allowed = bounds.of_correction(travel, fraction)
+        correction = Correction(bounds.limits, self.tracker.damping, q, here, goal, gain, allowed)
+        most = jnp.where(self.reiterating, self.tracker.iterations, _CORRECTIONS) + _RECOVERY * (problem.levels - 1)
+        left = most - learnt.age
+        active = tuple(
+            correction.add(rank, old, now.shortfall, learnt.damping_factor, (rank == 0) | (left > _RECOVERY * rank))
+            for rank, old in enumerate(learnt.active)
         )
-        end = last = moved(start, correction.total)
-        if problem.levels == 1 and tracker.damping is None:
-            # Where the step removed nearly all of the miss, its factors will do for the rest, at far less cost.
-            converging = self._miss(end, goal) < _CONVERGING * self._miss(start, goal)
-            end = moved(last, jnp.where(converging, correction.again(last.value - goal), 0))
-            last = choose(converging, last, start)
-        else:
-            last = start
-        shortfall = lengths(problem, problem.violation(end.value - goal))
+        start = _Trial(travel, here.rows.residual)
+        last, end = self._taken(correction, start, goal, fraction)
 
         # Limits can turn a correction uphill. The next may still lead further down, but a substep ends at its best.
         best = choose(learnt.age == 0, start, now.best)
-        noise = rotations.norm(self._top * point.rounding[problem.term])
-        slack = noise if problem.levels == 1 else jnp.maximum(noise, _HELD * problem.size * self._top.max())
-        better = ~(self._miss(end, goal) > jnp.maximum(self._miss(best, goal) + noise, slack))
-        best = choose(better, end, best)
+        best = choose(self._worse(end, best, goal, here.rows.rounding), best, end)
 
-        least = jnp.where(self.reiterating, tracker.precision, _SETTLED * self._longest(end.travel) / count)
+        # The substep is done when its goal is met, when corrections no longer matter, or when they run out.
+        before, shortfall = (lengths(problem, problem.violation(trial.value - goal)) for trial in (start, end))
+        least = jnp.where(self.reiterating, self.tracker.precision, _SETTLED * self._longest(end.travel) / count)
         small = self._longest(end.travel - last.travel) <= least + 16 * jnp.finfo(q.dtype).eps
-        same = jnp.stack([new.same_pins(old) for new, old in zip(levels, learnt.levels, strict=True)]).all()
-        before = lengths(problem, problem.violation(start.value - goal))
-        # A small correction that still gains on a goal, though slowly, was only damped.
-        gaining = ((shortfall < 0.98 * before - point.rounding) & (shortfall > _CONVERGING * before)).any()
-        done = (shortfall <= point.rounding / 4).all() | (small & same & ~gaining) | (left <= 1)
-        done |= ~(shortfall.sum() < jnp.inf)
+        same = jnp.stack([new.same_as(old) for new, old in zip(active, learnt.active, strict=True)]).all()
+        gaining = ((shortfall < _GAINING * before - here.rows.rounding) & (shortfall > _CONVERGING * before)).any()
+        met = (shortfall <= here.rows.rounding / 4).all()
+        done = met | (small & same & ~gaining) | (left <= 1) | ~(shortfall.sum() < jnp.inf)
+
         step = end.travel - start.travel
-        caution = learnt.caution * _adapted(learnt.step, step, gaining | self.reiterating)
-        learnt = _Substep(levels, jnp.where(small, learnt.step, step), caution, learnt.age + 1)
-        pinned = jnp.concatenate([x for level in levels for x in (level.sides != 0, level.cones)]).any()
+        factor = learnt.damping_factor * _adapted(learnt.step, step, gaining | self.reiterating)
+        learnt = _Substep(active, jnp.where(small, learnt.step, step), factor, learnt.age + 1)
+        limited = jnp.concatenate([x for level in active for x in (level.sides != 0, level.cones)]).any()
         return _Progress(
             travel=jnp.where(done, best.travel, end.travel),
             shortfall=shortfall,
             best=best,
-            learnt=choose(done, self._begun(room.configuration(best.travel)), learnt),
+            learnt=choose(done, self._begun(bounds.configuration(best.travel)), learnt),
             substep=now.substep + done,
-            limited=now.limited | (done & pinned),
+            limited=now.limited | (done & limited),
             running=~done | (now.substep < self.substeps),
         )
+
+    def _taken(self, correction: Correction, start: _Trial, goal: Array, fraction: Array) -> tuple[_Trial, _Trial]:
+        """The points before and after the correction's last move.
+
+        Where its step removed nearly all of the miss, its factors will do for the rest, at far less cost: that is the
+        chord method.
+        """
+        problem = self.problem
+        bounds = self.bounds
+
+        def moved(trial: _Trial, step: Array) -> _Trial:
+            whole = jnp.zeros_like(trial.travel).at[problem.active].set(step)
+            travel = bounds.confined(bounds.extended(trial.travel, whole), fraction)
+            return _Trial(travel, problem.kept(bounds.configuration(travel)))
+
+        first = moved(start, correction.total)
+        if problem.levels != 1 or self.tracker.damping is not None:
+            return start, first
+        converging = self._miss(first, goal) < _CONVERGING * self._miss(start, goal)
+        second = moved(first, jnp.where(converging, correction.again(first.value - goal), 0))
+        return choose(converging, first, start), second
+
+    def _worse(self, new: _Trial, old: _Trial, goal: Array, rounding: Array) -> Array:
+        """Whether the highest level misses by more than it did, and by more than the lower ones may push it."""
+        problem = self.problem
+        noise = rotations.norm(self._top * rounding[problem.term])
+        slack = noise if problem.levels == 1 else jnp.maximum(noise, MET * problem.size * self._top.max())
+        return self._miss(new, goal) > jnp.maximum(self._miss(old, goal) + noise, slack)
 
     @property
     def _top(self) -> Array:
@@ -263,6 +296,7 @@ class _Step:
         return jnp.where(self.problem.level == 0, abs(self.problem.weight), 0)
 
     def _miss(self, trial: _Trial, goal: Array) -> Array:
+        """`|W (r - goal)|` of the highest level."""
         return rotations.norm(self._top * self.problem.violation(trial.value - goal))
 
     def _longest(self, travel: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -28,14 +28,14 @@ class Targets:
     """The arguments of `Tracker.step` that say where things are."""
 
     tasks: tuple[Task, ...]
-    velocities: tuple[Array, ...] = data(None, tuples=True)
+    velocities: tuple[Array | None, ...] = data(None, tuples=True)
     base: Pose | None = None
 
-    def __init__(self, tasks: tuple[Task, ...], velocities: tuple[Array, ...], base: Pose | None) -> None:
+    def __init__(self, tasks: tuple[Task, ...], velocities: tuple[Array | None, ...], base: Pose | None) -> None:
         self.__dict__.update(tasks=tasks, velocities=velocities, base=base)
 
 
-def pose_problem(model: Model, targets: Targets, q: Array, dt: Array, joints: Any) -> Problem:
+def pose_problem(model: Model, targets: Targets, q: Array, dt: Array | float, joints: Sequence[str] | None) -> Problem:
     """The problem at the step's end, in which each velocity command has become the goal that it leads to from `q`."""
     model = _mounted(model, targets.base, q.dtype)
     tasks = targets.tasks
@@ -43,8 +43,10 @@ def pose_problem(model: Model, targets: Targets, q: Array, dt: Array, joints: An
         named = {getattr(task, field, None) for task in tasks for field in ("frame", "relative_to")}
         frames = sorted(model.topology.index(name) for name in named if name is not None)
         poses = chain.Chain(model, q, frames)
-        kin = Kin(model, q, {frame: poses.pose(frame) for frame in frames}, None)
-        tasks = tuple(protocol.after(task, kin, dt) if isinstance(task, Command) else task for task in tasks)
+        kin = Kin(model, q, {frame: poses.pose(frame) for frame in frames}, jnp.zeros(3, q.dtype))
+        tasks = tuple(
+            protocol.after(task, kin, jnp.asarray(dt, q.dtype)) if isinstance(task, Command) else task for task in tasks
+        )
     return Problem(model, (*tasks, *_reserve(model)), q, joints)
 
 
@@ -89,17 +91,19 @@ def motion(
         now = jax.lax.cond(undisturbed, lambda: value, lambda: problem.violation(problem.kept(memory.q)))
         moved = jnp.where(known & (problem.weight != 0), _change(problem, before, now), 0)
 
-    given = [i for i, velocity in enumerate(targets.velocities) if velocity is not None]
+    given = {i: velocity for i, velocity in enumerate(targets.velocities) if velocity is not None}
     if given:
         tasks = list(problem.tasks[: problem.count])
-        for i in given:
-            tasks[i] = _shifted(model, tasks[i], -dt * targets.velocities[i])
+        for i, velocity in given.items():
+            tasks[i] = _shifted(model, tasks[i], -dt * velocity)
         base = targets.base
         if base is not None and estimate:
             placed = jnp.where(reset, jnp.concatenate([base.pos, base.quat]), memory.base)
             base = Pose(placed[:3], placed[3:])
         earlier = Problem(_mounted(model, base, q.dtype), tasks, q)
-        moved = jnp.where(np.isin(owner, given), _change(problem, earlier.violation(earlier.kept(q)), value), moved)
+        moved = jnp.where(
+            np.isin(owner, list(given)), _change(problem, earlier.violation(earlier.kept(q)), value), moved
+        )
 
     commands = [i for i, task in enumerate(targets.tasks) if isinstance(task, Command)]
     # A loop is closed at once, like a command, since it is no target that could lag.

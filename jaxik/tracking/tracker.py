@@ -15,7 +15,7 @@ from jaxik._core.batches import batch_shape, core_ranks
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import float_dtype, pytree
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, ArrayLike
 from jaxik.lanes.program import merge, select
 from jaxik.model.model import as_configuration
 from jaxik.solver.problem import checked, prepared
@@ -62,7 +62,9 @@ class Tracker(Settings):
     True
     """
 
-    def init(self, q0: Array, tasks: Tasks, *, velocity: Array = None, base: Pose | None = None) -> TrackerState:
+    def init(
+        self, q0: ArrayLike | None, tasks: Tasks, *, velocity: ArrayLike | None = None, base: Pose | None = None
+    ) -> TrackerState:
         """The state at `q0` (..., nq), moving at `velocity` (..., nv), with the targets and base where they now are.
 
         Nothing moves yet. `q0` may be None for `model.home`, or outside the limits, to which the steps then return as
@@ -77,11 +79,11 @@ class Tracker(Settings):
         self,
         state: TrackerState,
         tasks: Tasks,
-        dt: Array,
+        dt: ArrayLike,
         *,
-        velocities: Sequence[Array] | None = None,
+        velocities: Sequence[ArrayLike | None] | None = None,
         base: Pose | None = None,
-        reset: Array = None,
+        reset: ArrayLike | None = None,
     ) -> tuple[TrackerState, TrackerInfo]:
         """The state after `dt` (...) [s], at the end of which the targets are those of `tasks`.
 
@@ -101,11 +103,11 @@ class Tracker(Settings):
         self,
         state: TrackerState,
         tasks: Tasks,
-        dt: Array,
+        dt: ArrayLike,
         *,
-        velocities: Sequence[Array] | None = None,
+        velocities: Sequence[ArrayLike | None] | None = None,
         base: Pose | None = None,
-        reset: Array = None,
+        reset: ArrayLike | None = None,
     ) -> tuple[TrackerState, TrackerInfo]:
         """`step` through a sequence, as one scan: the state and the info after each frame, along a new first axis.
 
@@ -139,7 +141,7 @@ class Tracker(Settings):
         return Targets(listed, given, base)
 
 
-def _timing(dt: Array, reset: Array) -> tuple[Array, Array]:
+def _timing(dt: ArrayLike | None, reset: ArrayLike | None) -> tuple[Array, Array | None]:
     if dt is None:
         raise JaxikError("dt must be the step's duration in seconds, not None")
     return as_array(dt, (), "dt"), None if reset is None else as_array(reset, (), "reset")
@@ -155,20 +157,20 @@ def _prepared(tracker: Tracker, targets: Targets, dtype: np.dtype) -> tuple[Trac
 
 
 @jit
-def _init(tracker: Tracker, q: Array, velocity: Array, targets: Targets) -> TrackerState:
+def _init(tracker: Tracker, q: Array, velocity: Array | None, targets: Targets) -> TrackerState:
     dtype = float_dtype(q)
     tracker, targets = _prepared(tracker, targets, dtype)
     q, velocity = _floats((q, np.zeros(tracker.model.nv) if velocity is None else velocity), dtype)
     return lanes.apply(begin, tracker, q, velocity, targets, rank=(None, 1, 1, None), backend=tracker.backend)
 
 
-def _advanced(tracker: Tracker, state: TrackerState, targets: Targets, dt: Array, reset: Array) -> Any:
+def _advanced(tracker: Tracker, state: TrackerState, targets: Targets, dt: Array, reset: Array | None) -> Any:
     return lanes.apply(
         advance, tracker, state, targets, dt, reset, rank=(None, None, None, 0, 0), backend=tracker.backend
     )
 
 
-def _inputs(tracker: Tracker, state: TrackerState, targets: Targets, dt: Array, reset: Array) -> tuple[Any, ...]:
+def _inputs(tracker: Tracker, state: TrackerState, targets: Targets, dt: Array, reset: Array | None) -> tuple[Any, ...]:
     dtype = float_dtype(state.memory)
     tracker, targets = _prepared(tracker, targets, dtype)
     reset = None if reset is None else jnp.asarray(reset) != 0

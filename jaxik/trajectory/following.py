@@ -132,7 +132,7 @@ def _track(rules: Rules, tasks: tuple[Task, ...], count: int, per_leg: int, firs
             task if protocol.is_preference(task) else replace(task, tolerance=_TIGHT)
             for task in _between(tasks, count, place)
         ]
-        found = solve(rules.model, here + avoid, q, iterations=_KNOT_STEPS)  # type: ignore[arg-type]
+        found = solve(rules.model, here + avoid, q, iterations=_KNOT_STEPS)
         return found.q, (found.q, found.iterations)
 
     places = np.arange(1, (count - 1) * per_leg + 1, dtype=firsts.dtype) / per_leg

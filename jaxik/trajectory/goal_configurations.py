@@ -41,7 +41,7 @@ def goal_configurations(
     if rules.body is not None:
         tasks += (Avoid(rules.body, rules.scene, rules.margin + 2 * ROUNDING + shares * comfort, priority=0),)
     seeds = random.mixed(seed, np.arange(len(shares)))
-    found = solve(model, tasks, starts, restarts=_RESTARTS, seed=seeds, iterations=_STEPS)  # type: ignore[arg-type]
+    found = solve(model, tasks, starts, restarts=_RESTARTS, seed=seeds, iterations=_STEPS)
 
     q = jax.vmap(space.turned_towards, (None, 0, None))(model, found.q, near)
     rank = jnp.linalg.norm(q - near[None], axis=-1) - _CLEARANCE_WEIGHT * shares

@@ -4,15 +4,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import lanes
+from jaxik import lanes, qp
 from jaxik._core.compiled import jit
 from jaxik._core.typing import Array, ArrayLike
-from jaxik.kinematics import space
 from jaxik.model import Model
+from jaxik.solver.limits import JointLimits
 from jaxik.solver.problem import Problem, prepared
 from jaxik.tasks import Task
 
-_PROJECTIONS = 4  # Gauss-Newton steps
+_PROJECTIONS = 4  # Gauss-Newton steps, which bring a sample from a tenth of a radian away to rounding
+_DAMPING = 0.05  # times the squared error, as in the solver's search
+_LEAST_DAMPING = 1e-5  # below which float32 would take rounding for a direction that the tasks hold
+_BINDING = 0.99  # of its band, from which an error that was projected onto it still counts as there
 _INTERPOLATION = 2e-3  # [m or rad] of a tolerance that is left for what a spline does between samples
 
 
@@ -41,29 +44,31 @@ def driving(model: Model, tasks: tuple[Task, ...], q: Array) -> np.ndarray:
 
 def _excess(model: Model, q: Array, tasks: tuple[Task, ...], slack: Array) -> Array:
     problem = Problem(model, tasks, q)
-    by_term = problem.at(q).errors - problem.tolerance - slack[problem.angular.astype(int)]
+    by_term = problem.linearise(q).rows.errors - problem.tolerance - slack[problem.angular.astype(int)]
     return jnp.full(len(problem.tasks), -jnp.inf, q.dtype).at[problem.task].max(by_term)
 
 
 def _project(model: Model, q: Array, tasks: tuple[Task, ...]) -> tuple[Array, Array]:
+    """`q` with each error brought into a band of half its tolerance, and the projector `I - J^+ J` (nq, nq) there."""
     problem = Problem(model, tasks, q)
-    bounds = space.bounds(model, q.dtype)
-    # A loose tolerance is freedom that the path may use.
-    band = jnp.maximum(problem.tolerance / 2 - _INTERPOLATION, 0)
-    active = problem.active
+    limits = JointLimits(problem)
+    band = jnp.maximum(problem.tolerance / 2 - _INTERPOLATION, 0)  # a loose tolerance is freedom for the path
+    movable = (limits.lower < limits.upper)[limits.places].astype(q.dtype)
 
     def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         q = state[0]
-        point = problem.at(state[0])
-        share = jnp.where(point.errors > band, 1 - band / jnp.where(point.errors > band, point.errors, 1), 0)
-        residual = share[problem.term] * problem.violation(point.value)
-        binding = (point.errors >= 0.99 * band)[problem.term] & ~(problem.inequality & (point.value < 0))
-        J = jnp.where(binding[:, None] & (bounds[0] < bounds[1])[None, active], point.jacobian, 0)
-        damping = (0.05 * (residual**2).sum() + 1e-5) * np.eye(len(active), dtype=q.dtype)
-        normal = lanes.dot(J.T, J)
-        change = lanes.solve_positive(normal + damping, lanes.dot(residual, J))
-        held = jax.vmap(lambda column: lanes.solve_positive(normal + damping, column))(normal)
-        return jnp.clip(problem.moved(q, -change), *bounds), held
+        rows, jacobian, _hessian = problem.linearise(q)
+        outside = rows.errors > band
+        share = jnp.where(outside, 1 - band / jnp.where(outside, rows.errors, 1), 0)
+        residual = share[problem.term] * problem.violation(rows.residual)
+        weight = (rows.errors >= _BINDING * band)[problem.term].astype(q.dtype)
+        damping = _DAMPING * (residual**2).sum() + _LEAST_DAMPING
+        bounds = limits.bounds(q, movable)
+        program = qp.Program(jacobian, residual, weight, damping, bounds, problem.inequality)
+        start = qp.Step.zero(bounds.pressed(jnp.zeros_like(movable), rows.residual >= 0))
+        undone = jax.vmap(lambda column: qp.minimise(program._replace(residual=column), start).dq)(jacobian.T)
+        return limits.project(problem.moved(q, qp.solve(program, start, clips=True).dq)), undone
 
-    q, held = jax.lax.fori_loop(0, _PROJECTIONS, step, (q, jnp.zeros((len(active),) * 2, q.dtype)))
-    return q, jnp.eye(len(q), dtype=q.dtype).at[np.ix_(active, active)].add(-held)
+    active = problem.active
+    q, undone = jax.lax.fori_loop(0, _PROJECTIONS, step, (q, jnp.zeros((len(active),) * 2, q.dtype)))
+    return q, jnp.eye(len(q), dtype=q.dtype).at[np.ix_(active, active)].add(undone)

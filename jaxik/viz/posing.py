@@ -97,8 +97,8 @@ class Posing:
     def step(self, dt: float) -> None:
         """Follow the targets for `dt` [s]."""
         if self.tasks:
-            state = self._state or self.tracker.init(self.q, self.tasks)  # type: ignore[arg-type]
-            self._state, info = jax.device_get(self.tracker.step(state, self.tasks, dt))  # type: ignore[arg-type]
+            state = self._state or self.tracker.init(self.q, self.tasks)
+            self._state, info = jax.device_get(self.tracker.step(state, self.tasks, dt))
             self.q = np.array(self._state.q, float)
             resting = abs(self._state.velocity).max(initial=0) < _RESTING
             stopped = "stopped at a limit" if info.limited else "stopped short"
@@ -205,7 +205,7 @@ class Posing:
         """Leap to a solution on any branch, as a tracker never does."""
         options = {"joints": self.tracker.joints, **self.solver}
         options["restarts"] = _RESTARTS if options.get("restarts", "auto") == "auto" else options["restarts"]
-        result = solve(self.model, self.tasks, self.q, **options)  # type: ignore[arg-type]
+        result = solve(self.model, self.tasks, self.q, **options)
         if result.status != Status.INVALID:
             self.q = np.array(result.q, float)
             self._state = None

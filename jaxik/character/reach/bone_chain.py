@@ -223,7 +223,8 @@ def _measured(aim: Aim, q: Array) -> _Iterate:
 def _stationary(aim: Aim, q: Array) -> Array:
     """Whether the gradient vanishes, `|J^T e| < tiny length |e|`, as for a straight chain with its goal on its line."""
     error, jacobian = aim.linearised(q)
-    return rotations.norm(lanes.dot(error, jacobian)) < _STATIONARY * aim.length * rotations.norm(error)
+    gradient = lanes.dot(error, jacobian) * aim.model.mobility
+    return rotations.norm(gradient) < _STATIONARY * aim.length * rotations.norm(error)
 
 
 def _attempt(chain: BoneChain, aim: Aim, start: Array, within: Array) -> tuple[_Iterate, Array]:
@@ -276,7 +277,7 @@ def _restart(aim: Aim, start: Array, number: Array) -> Array:
     box = space.sampling_box(model, *space.bounds(model, start.dtype), start, aim.length / 2)
     drawn = space.from_unit_cube(tree, *box, random.low_discrepancy(0, number, tree.nv, start.dtype))
     _, jacobian = aim.linearised(drawn)
-    moves = rotations.norm(jacobian.T) > _NO_EFFECT * aim.length * model.mobility
+    moves = (rotations.norm(jacobian.T) > _NO_EFFECT * aim.length) & (model.mobility > 0)
     spread = jnp.minimum(_SPREAD * number.astype(start.dtype), 1)
     return aim.clipped(space.integrate(tree, start, spread * moves * space.difference(tree, start, drawn)))
 

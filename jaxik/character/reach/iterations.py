@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import lanes
+from jaxik import lanes, qp
 from jaxik._core.typing import Array
 from jaxik.character.reach.goals import Goal
 from jaxik.character.skeleton.legs import LEG_LENGTH
@@ -17,7 +17,6 @@ from jaxik.kinematics import joints, space
 from jaxik.kinematics.chain import Chain
 from jaxik.kinematics.joints import HINGES
 from jaxik.model import Model, limits
-from jaxik.solver.damping import damped_step
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.vectors import dot, reject, unit
 
@@ -59,40 +58,38 @@ class Aim(NamedTuple):
         return jnp.concatenate([row for wanted, row in rows if wanted is not None])
 
     def linearised(self, q: Array) -> tuple[Array, Array]:
-        """The error (m,), and the Jacobian (m, nv) with respect to steps divided by their mobility."""
+        """The error (m,), and the Jacobian (m, nv)."""
         chain = self.chain(q)
-        jacobian = chain.jacobian(len(self.model.frames) - 1, self.tip(chain).pos) * self.model.mobility[None]
+        jacobian = chain.jacobian(len(self.model.frames) - 1, self.tip(chain).pos)
         return self.weighted(*self.goal._errors(self.tip(chain))), self.weighted(jacobian[:3], jacobian[3:])
 
-    def free(self, q: Array, step: Array) -> Array:
-        """Which coordinates (nv,) this step does not press against a limit."""
-        index = space.position_index(self.model.topology)
-        lower, upper = space.bounds(self.model, q.dtype)
-        return ~(((q <= lower)[index] & (step < 0)) | ((q >= upper)[index] & (step > 0)))
-
-    def stepped(self, q: Array, step: Array) -> Array:
-        step = step * self.model.mobility
-        angles = jnp.where(self.model.topology.sliding, step / self.length, step)
-        return self.moved(q, step * _CAP / jnp.maximum(abs(angles).max(), _CAP))
+    def bounds(self, q: Array) -> qp.Bounds:
+        """What a step from `q` may do. For a slider, the chain's length counts as a radian."""
+        tree = self.model.topology
+        lower, upper = ((side - q)[space.position_index(tree)] for side in space.bounds(self.model, q.dtype))
+        radius = _CAP * jnp.where(tree.sliding, self.length, 1)
+        return qp.Bounds(lower, upper, jnp.asarray(self.model.mobility, q.dtype), radius)
 
 
 def dls(aim: Aim, q: Array) -> Array:
-    """Damped least squares, solved again without the joints that it presses against their limits."""
+    """Damped least squares within the limits, by two passes of `qp`. The damping is `least^2 + (|e| / 5)^2`."""
     error, jacobian = aim.linearised(q)
     damping = (aim.damping * aim.length / LEG_LENGTH) ** 2 + 0.04 * dot(error, error)
-    step = damped_step(jacobian, -error, damping, by_rows=True)
-    return aim.stepped(q, damped_step(jacobian * aim.free(q, step)[None], -error, damping, by_rows=True))
+    bounds = aim.bounds(q)
+    program = qp.Program(jacobian, -error, jnp.ones_like(error), damping, bounds, method=qp.by_rows)
+    none = bounds.pressed(jnp.zeros_like(bounds.lower), jnp.zeros(len(error), bool))
+    return aim.moved(q, qp.solve(program, qp.Step.zero(none), passes=2, clips=True).dq)
 
 
 def transpose(aim: Aim, q: Array) -> Array:
     """Along `J^T e`, as far as brings the linearised tip nearest: by `(e . J J^T e) / |J J^T e|^2`."""
     error, jacobian = aim.linearised(q)
-    step = lanes.dot(error, jacobian)
-    step = step * aim.free(q, step)
+    bounds = aim.bounds(q)
+    step = lanes.dot(error, jacobian) * bounds.mobility**2
+    step = jnp.where(bounds.pressed(step, error > 0).sides == 0, step, 0)
     motion = lanes.dot(jacobian, step)
-    return aim.stepped(
-        q, step * dot(error, motion) / (dot(motion, motion) + (_NO_MOTION * aim.length) ** 6 + _GUARD**2)
-    )
+    step *= dot(error, motion) / (dot(motion, motion) + (_NO_MOTION * aim.length) ** 6 + _GUARD**2)
+    return aim.moved(q, bounds.trusted(step))
 
 
 def ccd(aim: Aim, q: Array) -> Array:

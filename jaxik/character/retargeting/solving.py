@@ -106,7 +106,7 @@ def _play_block(
             tasks,
             last,
             iterations=jnp.where(first, _FIRST_STEPS, _LATER_STEPS),
-            precision=_PRECISION,  # type: ignore[arg-type]
+            precision=_PRECISION,
         )
         return solution.q, (solution.q, solution.errors[:2, 0])
 

@@ -1,6 +1,8 @@
 """Evaluating one task: what it reads, its rows, and their Jacobian."""
 
 import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ import numpy as np
 
 from jaxik import lanes
 from jaxik._core.typing import Array
-from jaxik.kinematics import space
+from jaxik.kinematics import hessian, space
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.model.model import has_variable_geometry
@@ -17,7 +19,15 @@ from jaxik.tasks import Kin, Task, protocol
 from jaxik.tasks.kin import Survey
 
 
-class Reader:
+class TaskLinearisation(NamedTuple):
+    """A task's `residual` (k,) and `jacobian` (k, nv), and `hessian(y)`, the kinematic part (nv, nv) of `(y . r)''`."""
+
+    residual: Array
+    jacobian: Array
+    hessian: Callable[[Array], Array]
+
+
+class TaskJacobian:
     """One task on one model.
 
     Attributes:
@@ -34,15 +44,16 @@ class Reader:
         self.frames = self._survey.frames
         self.massive = self._survey.massive
 
-    def value(self, chain: Chain) -> Array:
+    def residual(self, chain: Chain) -> Array:
         """The rows (k,) at the chain's configuration."""
         return self._rows(*self._inputs(chain))
 
-    def linearize(self, chain: Chain) -> tuple[Array, Array]:
-        """The rows (k,) and their Jacobian (k, nv).
+    def linearise(self, chain: Chain) -> TaskLinearisation:
+        """The rows and their derivatives, by the chain rule `J = sum over frames of (dr / dtwist) J_frame`.
 
-        Autodiff sees only the residual, as a function of the twists of its frames. Chaining that with the joints'
-        twists takes far fewer operations than differentiating through the tree.
+        Autodiff sees only the residual, as a function of the twists of its frames. That takes far fewer operations
+        than differentiating through the tree. The Hessian is that of the frames' poses under the wrenches
+        `y . dr / dtwist`, without the residual's own curvature.
         """
         q, pos, quat, center = self._inputs(chain)
         tree = chain.tree
@@ -62,14 +73,23 @@ class Reader:
 
         zero = jnp.zeros(len(moves), q.dtype)
         along = jax.vmap(lambda change: jax.jvp(rows, (zero,), (change,)), out_axes=(None, 1))
-        value, slopes = along(jnp.eye(len(moves), dtype=q.dtype))
-        return value, jnp.where(self.coordinates[None], lanes.dot(slopes, moves), 0)
+        residual, slopes = along(jnp.eye(len(moves), dtype=q.dtype))
+
+        def curvature(multipliers: Array) -> Array:
+            wrenches = lanes.dot(multipliers, slopes)[: 6 * len(pos)].reshape(-1, 6)
+            wrenches = jnp.where(jnp.isnan(wrenches), 0, wrenches)  # a removed row may hold anything
+            total = jnp.zeros((tree.nv, tree.nv), q.dtype)
+            for jacobian, wrench in zip(parts, wrenches, strict=False):
+                total += hessian.under_wrench(tree, jnp.where(self.coordinates[None], jacobian, 0), wrench)
+            return total
+
+        return TaskLinearisation(residual, jnp.where(self.coordinates[None], lanes.dot(slopes, moves), 0), curvature)
 
     @functools.cached_property
     def coordinates(self) -> np.ndarray:
         """A mask (nv,) of the velocity coordinates that the rows depend on."""
         tree = self.model.topology
-        mask = self._direct | self.model.topology.coordinates(self.model.topology.lineage(self.massive))
+        mask = self._direct | tree.coordinates(tree.lineage(self.massive))
         for frame, base in self._survey.asked:
             # Joints that carry both frames leave the one as it is seen from the other.
             joints = set(tree.lineage([frame])) ^ set(tree.lineage([] if base is None else [base]))
@@ -99,7 +119,7 @@ class Reader:
     def _reads(self) -> list[np.ndarray]:
         count = len(self.frames)
         dtype = self.q.dtype
-        return lanes.dependence(self._rows, self.q, *(np.zeros(shape, dtype) for shape in ((count, 3), (count, 4), 3)))
+        return lanes.dependence(self._rows, self.q, *(jnp.zeros(shape, dtype) for shape in ((count, 3), (count, 4), 3)))
 
     @functools.cached_property
     def _direct(self) -> np.ndarray:

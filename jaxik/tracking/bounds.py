@@ -3,19 +3,16 @@
 import jax
 import jax.numpy as jnp
 
+from jaxik import qp
 from jaxik._core.typing import Array
 from jaxik.kinematics import space
-from jaxik.model import limits
+from jaxik.qp import clip
+from jaxik.solver.limits import JointLimits
 from jaxik.solver.problem import Problem
-from jaxik.solver.walls import Walls
 from jaxik.spatial import rotations
+from jaxik.tracking.cones import Swings
 
 HUGE = 1e12  # stands for infinity, whose products have no derivatives
-
-
-def clip(x: Array, low: Array, high: Array) -> Array:
-    """`jnp.clip`, except that a value on a bound keeps its whole derivative."""
-    return jnp.where(x < low, low, jnp.where(x > high, high, x))
 
 
 def stopping_speed(distance: Array, acceleration: Array, dt: Array) -> Array:
@@ -26,29 +23,41 @@ def stopping_speed(distance: Array, acceleration: Array, dt: Array) -> Array:
     return 2 * distance / (dt + jnp.sqrt(dt * dt + 2 * distance / jnp.maximum(acceleration, 1 / HUGE)))
 
 
-class Room:
+def _braking(gap: Array, acceleration: Array, dt: Array) -> Array:
+    """The travel towards a limit `gap` away that still allows a stop there. From outside, both are negative."""
+    sign = jnp.where(gap < 0, -1, 1)
+    return sign * stopping_speed(sign * gap, acceleration, dt) * dt
+
+
+class StepBounds:
     """The travels (nv,) that a step of `dt` may make from `q`, where it arrived with `velocity`.
 
     Attributes:
-        walls: The limits of position. Its cones are drawn in where a swing has to brake.
+        limits: The limits of position.
         low, high: The box (nv,).
     """
 
     def __init__(
-        self, problem: Problem, q: Array, velocity: Array, dt: Array, speed: Array, acceleration: Array, free: Array
+        self,
+        problem: Problem,
+        q: Array,
+        velocity: Array,
+        dt: Array,
+        speed: Array,
+        acceleration: Array | None,
+        free: Array,
     ) -> None:
         """`speed` and `acceleration` (nv,) are the limits, of which the second may be None. `free` lifts both."""
-        self.walls = Walls(problem)
+        self.limits = JointLimits(problem)
         self.tree = problem.tree
         self.start = q
-        self.walls.unit = self.walls.reserve_unit  # a task of their own keeps those joints in reserve
         self.dt = dt
         self.velocity = velocity
         self.speed = speed
         self.acceleration = acceleration
         self.free = free
-        lower = self.walls.lower
-        upper = self.walls.upper
+        lower = self.limits.lower
+        upper = self.limits.upper
         places = space.position_index(self.tree)
         self.floor = jnp.minimum(lower, q)
         self.ceiling = jnp.maximum(upper, q)
@@ -57,15 +66,24 @@ class Room:
         farthest = jnp.maximum(speed * dt - jnp.finfo(q.dtype).eps * (abs(q[places]) + 4 * speed * dt), 0)
         self.farthest = jnp.where(free, HUGE, farthest)
         self.low, self.high = self._box(self.farthest)
-        if acceleration is not None and len(self.tree.swings[0]):
-            self._draw_in_cones()
+        change = None if acceleration is None else jnp.where(free, HUGE, jnp.maximum(acceleration * dt**2, 1 / HUGE))
+        self.swings = Swings(self.limits, q, self.farthest, velocity * dt, change)
 
     def slow_to(self, speed: Array) -> None:
         """Keep below `speed` (nv,) too, as far as the limits allow."""
         bound = jnp.where(self.free, HUGE, speed * self.dt)
         self.low, self.high = (clip(x, self.low, self.high) for x in (-bound, bound))
 
+    def of_correction(self, travel: Array, fraction: Array) -> qp.Bounds:
+        """What a correction may add to `travel`, once this `fraction` of the step has passed."""
+        active = self.limits.problem.active
+        mobility = self.limits.full_mobility  # a task of their own keeps joints in reserve
+        bounds = self.limits.bounds(self.swings.at_stop(travel / fraction), mobility)
+        lower, upper = ((fraction * side - travel)[active] for side in (self.low, self.high))
+        return bounds._replace(lower=lower, upper=upper)
+
     def _box(self, farthest: Array) -> tuple[Array, Array]:
+        """`v dt -+ a dt^2`, within the `farthest` that the speed allows, and braking for the limits of position."""
         down = self.below
         up = self.above
         low = -farthest
@@ -76,45 +94,17 @@ class Room:
             low, high = (
                 jnp.where(self.free, x, clip(coasting + s * change, low, high)) for x, s in [(low, -1), (high, 1)]
             )
-            down, up = (jnp.where(self.free, gap, self._braking(gap)) for gap in (down, up))
+            down, up = (jnp.where(self.free, gap, _braking(gap, self.acceleration, self.dt)) for gap in (down, up))
         # Each bound gives way to the next: braking, then the rates, then going no further than a position limit.
         low, high = (clip(x, low, high) for x in (-down, up))
         least = -jnp.maximum(self.below, 0)
         most = jnp.maximum(self.above, 0)
         return clip(low, least, most), clip(high, least, most)
 
-    def _braking(self, gap: Array) -> Array:
-        """The travel towards a limit `gap` away that still allows a stop there. From outside, both are negative."""
-        sign = jnp.where(gap < 0, -1, 1)
-        return sign * stopping_speed(sign * gap, self.acceleration, self.dt) * self.dt
-
-    def _draw_in_cones(self) -> None:
-        index, columns = self.tree.swings
-        walls = self.walls
-        inverse = limits.cone_axes(jnp, self.tree, walls.lower, walls.upper, self.start)
-        extent = jnp.minimum(rotations.norm(self.start[index] * inverse), 1)
-        # Half the acceleration is left for following the rim.
-        braking = jnp.where(inverse > 0, self.acceleration[columns] * inverse, HUGE).min(-1) / 2
-        share = jnp.where(self.free, 1, extent + stopping_speed(1 - extent, braking, self.dt) * self.dt)[:, None]
-        walls.lower, walls.upper = (
-            x.at[index].set(clip(x[index], -HUGE, HUGE) * share) for x in (walls.lower, walls.upper)
-        )
-
     def confined(self, travel: Array, fraction: Array) -> Array:
         """`travel` brought within what is allowed once this `fraction` of the step has passed."""
         travel = clip(travel, fraction * self.low, fraction * self.high)
-        index, columns = self.tree.swings
-        if not len(index):
-            return travel
-        wanted = self.start.at[index].add(travel[columns])
-        inverse = limits.cone_axes(jnp, self.tree, self.walls.lower, self.walls.upper, wanted)
-        extent = rotations.norm(wanted[index] * inverse)[:, None]
-        swung = jnp.where(extent > 1, self.walls.project(wanted)[index] - self.start[index], travel[columns])
-        # A cone is convex, so a shorter travel along the same line stays inside it.
-        most = fraction * self.farthest[columns]
-        fast = abs(swung) > most
-        share = jnp.where(fast, most / jnp.where(fast, abs(swung), 1), 1).min(-1, keepdims=True)
-        return travel.at[columns].set(swung * share)
+        return self.swings.confined(travel, fraction) if len(self.tree.swings[0]) else travel
 
     def extended(self, travel: Array, step: Array) -> Array:
         """The travel that `travel` and then `step` make together."""
