@@ -88,7 +88,7 @@ class Feet:
         legs = tuple(legs or legs_at(model, poses.pos, up))
         rig, samples, velocity = analyse(model, times, poses, legs, up, settings, contacts, velocity, loop)
         radius = pelvis.radius(times)
-        return Feet(Clip(model, times, clip.q, clip.name), settings, legs, velocity, rig, samples, loop, radius)  # type: ignore[arg-type]
+        return Feet(Clip(model, times, clip.q, clip.name), settings, legs, velocity, rig, samples, loop, radius)
 
     @property
     def up(self) -> Array:

@@ -96,7 +96,7 @@ def retarget(
     tracked, goals, centre, length = goals_for(source, robot, rest, pairs, corners)
     q, errors = play(tracked, robot, goals, centre, length, max_velocity)
     used = {clip.model.frames[bone]: robot.frames[frame] for bone, frame in pairs.values()}
-    motion = Clip(robot, source.times, np.asarray(q), clip.name)  # type: ignore[arg-type]
+    motion = Clip(robot, source.times, np.asarray(q), clip.name)
     scale = length / source.leg_length
     return Retargeted(motion, used, float(scale), tracked.feet, source.contacts, np.asarray(errors))
 

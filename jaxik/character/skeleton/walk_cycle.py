@@ -70,4 +70,4 @@ def walk(seconds: float = 6.0, speed: float = 0.8, rate: float = 60.0) -> Clip:
             "elbow": _ELBOW_SHARE * arm - _ELBOW_BEND,
         }
         values |= {f"{side}_{joint}": angle for joint, angle in angles.items()}
-    return Clip(model, times, model.configuration(values), "walk")  # type: ignore[arg-type]
+    return Clip(model, times, model.configuration(values), "walk")
