@@ -208,6 +208,13 @@ def test_the_command_runs_as_a_program_without_a_traceback():
     assert (run.returncode, run.stderr) == (2, "jaxik: absent.urdf: no such file or directory\n")
 
 
+def test_names_are_printed_in_any_encoding(tmp_path, monkeypatch):
+    jk.save(jk.Model.from_links([jk.Link("Zoë", None, jk.Joint("j"))]), path := tmp_path / "a.urdf")
+    for command, name in ("info", b"Zo\\xeb"), ("setup", "Zoë".encode()):
+        monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "ascii"))
+        assert cli.main([command, str(path)]) == 0 and name in written.getvalue()
+
+
 def test_the_progress_bar_is_drawn_only_where_it_is_watched(monkeypatch):
     for watched in False, True:
         monkeypatch.setattr(sys.stderr, "isatty", lambda watched=watched: watched)

@@ -117,7 +117,11 @@ def test_a_name_may_start_with_a_hash_and_a_commented_goal_is_named(tmp_path):
         assert load_targets(path).pos.tolist() == [[1, 2, 3]]
 
 
-def test_a_faulty_first_row_is_no_title():
+def test_a_faulty_first_row_is_no_title(tmp_path):
+    for text in ",,0.3\n1,2,3", "1m 2m 3m\n1 2 3":
+        (tmp_path / "goals.csv").write_text(text)
+        with pytest.warns(jk.JaxikWarning, match="was not read, on line 1$"):
+            load_targets(tmp_path / "goals.csv")
     with pytest.raises(jk.FileError, match="line 1: column 2 is empty"):
         load_targets(DATA / "faults/gap_in_first_row.csv")
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 
 from jaxik._core.errors import JaxikError
 from jaxik.cli import options
@@ -23,4 +24,4 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         setup.save(arguments.output)
     else:
-        print(setup.text, end="")
+        sys.stdout.buffer.write(setup.text.encode(errors="replace"))  # TOML is UTF-8, whatever the terminal is

@@ -82,7 +82,12 @@ class Rows:
 
     def pass_over(self, lines: Sequence[str], first: int = 1) -> None:
         """Note those that look like goals among some lines of titles or comments."""
-        self.passed += [i for i, line in enumerate(lines, first) if self._looks_like_a_row(line.lstrip("# "))]
+        for number, line in enumerate(lines, first):
+            cells = _trimmed(line, self.delimiter)
+            # Without a header, only its digits tell a row with several faults from a title.
+            fits = not self.header and len(cells) == self.width and any(re.match(r"[-+.]*\d", cell) for cell in cells)
+            if self._looks_like_a_row(line.lstrip("# ")) or (fits and not line.startswith("#")):
+                self.passed.append(number)
 
     def read(self, lines: Iterable[str], first: int) -> Iterator[tuple[int, list[str]]]:
         """The line and the `width` cells of each row that is not blank, a comment or the header again."""
