@@ -287,6 +287,12 @@ def test_a_bvh_saved_again_reads_the_same(tmp_path):
         jk.load_clip(path)
 
 
+def test_indices_may_be_written_with_a_point(tmp_path):
+    shutil.copy(EXPORTS / "biped.bin", tmp_path)
+    (tmp_path / "a.gltf").write_text(json.dumps(json.loads((EXPORTS / "biped.gltf").read_text(), parse_int=float)))
+    assert np.array_equal(jk.load_clip(tmp_path / "a.gltf").q, jk.load_clip(EXPORTS / "biped.gltf").q)
+
+
 def test_a_gltf_reads_buffers_from_its_own_folder_only(tmp_path):
     shutil.copy(EXPORTS / "biped.bin", tmp_path)
     (tmp_path / "inner").mkdir()

@@ -39,6 +39,21 @@ def test_a_solve_keeps_a_ball_in_range():
     assert angle(result.q[0]) > 0.499 and angle(result.q).max() <= 0.5
 
 
+@pytest.mark.parametrize("name", ["tendons", "ball"])
+def test_a_tracker_brakes_in_time_for_the_ranges(name):
+    tendons = Tendon("a", {"j1": 1, "j2": -1}, upper=0.2), Tendon("b", {"j2": 1, "j3": 2}, 0.3, 2)
+    model = LEG if name == "ball" else hand(*tendons, count=3)
+    last = jk.fk(model, jk.sample(model, 0), "tip").pos
+    goals = np.repeat([*np.random.default_rng(0).uniform(-1, 1, (10, 3)), *[last] * 6], 30, 0)
+    tracker = jk.Tracker(model, max_velocity=5.0, max_acceleration=10.0)
+    start = tracker.init(model.home, jk.Reach("tip", goals[0]))
+    states, info = tracker.run(start, jk.Reach("tip", goals), 0.02)
+    q = np.asarray(states.q, float)
+    excess = angle(q) - 0.5 if name == "ball" else q @ np.array([[1, 0, 0], [-1, 1, -1], [0, 2, -2]]) - [0.2, 2, -0.3]
+    assert -1e-3 < excess.max() < 1e-5 and info.errors[-1].max() < 1e-3
+    assert abs(np.diff(states.velocity[1:], axis=0)).max() <= 10 * 0.02 * 1.001
+
+
 def test_clip_gives_the_nearest_point_for_one_tendon():
     weights = np.array([1, -2, 0.5])
     model = hand(Tendon("t", zip(("j1", "j2", "j3"), weights, strict=True), 0.5, 1), count=3)

@@ -17,6 +17,7 @@ from jaxik._core.pytrees import choose
 from jaxik._core.typing import AnyArray, Array
 from jaxik.solver.problem import Problem
 from jaxik.spatial import rotations
+from jaxik.tracking import ranges
 from jaxik.tracking.bounds import HUGE, StepBounds
 from jaxik.tracking.correction import MET, Correction, lengths
 from jaxik.tracking.loop import repeat
@@ -195,6 +196,10 @@ class _Step:
             self.valid,
         )
         end = repeat(self._correct, start)
+        if bounds.acceleration is not None and ranges.has_ranges(problem.tree):
+            travel = ranges.stoppable(bounds, bounds.acceleration, end.travel)
+            best = _Trial(travel, problem.kept(bounds.configuration(travel)))
+            end = end._replace(travel=travel, best=best, limited=end.limited | (travel != end.travel).any())
         q = bounds.configuration(end.travel)
         errors = lengths(problem, problem.violation(end.best.value))
         exceeded = self.reiterating & bounds.exceeded_by(end.travel)

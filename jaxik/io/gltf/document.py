@@ -26,8 +26,6 @@ def field(owner: Any, key: str, kind: type, default: Any = None) -> Any:
     if not isinstance(owner, dict):
         raise JaxikError(f'expected an object with "{key}", not {owner!r:.40}')
     value = default if owner.get(key) is None else owner[key]
-    if kind is int and isinstance(value, float) and value.is_integer():
-        value = int(value)
     if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 2**53):
         raise JaxikError(
             f'"{key}" must be {_KINDS[kind]}, ' + ("and is missing" if value is None else f"not {value!r:.40}")
@@ -62,7 +60,7 @@ class Document:
             content, packed = _chunks(content)
         text = files.decoded(content)
         try:
-            self.json = json.loads(text)
+            self.json = json.loads(text, parse_float=_number)
         except json.JSONDecodeError as error:
             raise FileError(f"this is neither a GLB nor well-formed JSON: {error.msg}", path, error.lineno) from None
         except (RecursionError, ValueError):
@@ -154,6 +152,12 @@ class Document:
         if count == 0 or stride < size or end > length or start + length > len(self.buffers[index]):
             raise JaxikError("it points outside its buffer; is the file cut short?")
         return np.ndarray((count, width), dtype, self.buffers[index], start + offset, (stride, dtype.itemsize))
+
+
+def _number(text: str) -> float:
+    """A JSON number. glTF lets an index be written as 1.0, so what is whole, and exact in a float, becomes an int."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
 def _dtype(owner: dict[str, Any]) -> np.dtype:
