@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from rigs_on_file import DATA
 from test_io_mjcf import MACHINE
+from test_io_mjcf_limits import ARM
 from test_io_tables import SAME
 
 import jaxik as jk
@@ -83,11 +84,18 @@ def survives(read, path, content):
     return True
 
 
+DRIVES = """<equality><tendon tendon1="c" polycoef=".1 0 0 0 0"/></equality>
+    <contact><exclude body1="a" body2="c"/></contact>
+    <actuator><motor tendon="ab" gear="2" ctrlrange="-1 1"/><position joint="c" kp="9" ctrlrange="-1 1"/></actuator>
+    <asset><mesh name="m" vertex="0 0 0 1 0 0 0 1 0 0 0 1" scale="1 2 3" refquat="1 1 0 0"/></asset>
+    <worldbody><geom type="mesh" mesh="m"/></worldbody>"""
 SAMPLES = {
     "a.urdf": (jk.load, (DATA / "odd/mimic_chain.urdf").read_bytes()),
     "b.urdf": (jk.load, (DATA / "odd/bom_missing_meshes.urdf").read_bytes()),
     "a.xacro": (jk.load, (DATA / "odd/macro_arm.urdf.xacro").read_bytes()),
     "a.xml": (jk.load, MACHINE.encode()),
+    "b.xml": (jk.load, ARM.format(DRIVES).encode()),
+    "a.srdf": (jk.io.load_srdf, (DATA / "faults/precedence.srdf").read_bytes()),
     "a.bvh": (jk.load_clip, (DATA / "exports/biped.bvh").read_bytes()),
     "a.glb": (jk.load_clip, (DATA / "exports/biped.glb").read_bytes()),
     "a.csv": (jk.io.load_targets, SAME["any order"].encode()),

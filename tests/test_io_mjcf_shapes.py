@@ -96,6 +96,12 @@ def test_meshes_are_found_where_mujoco_finds_them_and_missed_aloud(layout, tmp_p
         assert jk.load(path).frames == model.frames
 
 
+def test_no_texture_is_needed(tmp_path):
+    part = """<asset><texture name="t" file="absent.png" type="2d"/><material name="m" texture="t"/></asset>
+        <worldbody><body name="a"><light texture="t"/><joint/><geom size="1" material="m"/></body></worldbody>"""
+    assert jk.load(write(tmp_path, {"top.xml": ATTACHING, "sub/part.xml": part})).frames == ("base", "p_a")
+
+
 def test_a_free_joint_aligns_its_body_with_the_mass_of_its_mesh(tmp_path, x64):
     text = PART.replace("<joint/>", '<freejoint align="true"/><site name="s" pos="0 1 0"/>')
     model = jk.load(path := write(tmp_path, {"top.xml": text, "wedge.stl": None}))
@@ -105,6 +111,15 @@ def test_a_free_joint_aligns_its_body_with_the_mass_of_its_mesh(tmp_path, x64):
     (tmp_path / "wedge.stl").unlink()
     with pytest.warns(jk.JaxikWarning, match="frames that are aligned"):
         jk.load(path)
+
+
+def test_inertias_efforts_and_an_inline_mesh_are_saved_as_urdf(tmp_path):
+    mesh = '<asset><mesh name="wedge" vertex="0 0 0  .2 0 0  0 .3 0  0 0 .4"/></asset>'
+    body = BODY.replace("<joint/>", '<joint actuatorfrcrange="-3 3"/>')
+    model = jk.load(path := write(tmp_path, {"top.xml": mesh + body}))
+    jk.save(model, tmp_path / "a.urdf")
+    compare_meshes(again := jk.load(tmp_path / "a.urdf"), mujoco.MjModel.from_xml_path(str(path)))
+    assert again.links[-1].inertia == model.links[-1].inertia and again.max_effort.tolist() == [3]
 
 
 def pairs(body):

@@ -104,13 +104,9 @@ def _compiled(mujoco: ModuleType, texts: Texts, folder: Path) -> Compiled:
 
 
 def _specification(mujoco: ModuleType, texts: Texts, folder: Path) -> MjSpec:
-    """The specification, less what only rendering and simulation need."""
+    """The specification, less the search for muscles' length ranges, which is a simulation."""
     spec = mujoco.MjSpec.from_string(texts.main, include=texts.attached)
     spec.modelfiledir = f"{folder}{os.sep}"
-    for material in spec.materials:
-        material.textures = [""] * len(material.textures)
-    for asset in [*spec.textures, *spec.skins]:
-        spec.delete(asset)
     spec.compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
     return spec
 

@@ -34,7 +34,8 @@ class Texts:
     def _text(self, root: Element, chain: list[Path], depth: int) -> str:
         """One model as text. `chain` is the files that are open, with its own last."""
         folder = Path(os.path.abspath(chain[-1])).parent
-        root[:] = [child for child in self._expanded(root, chain, folder, depth) if child.tag != "sensor"]
+        root[:] = list(self._expanded(root, chain, folder, depth))
+        _strip(root)
         self._parts += _count(root)
         files.check_count(self._parts, 10 * files.MAX_LINKS, "elements, with their replicas")
         settings = _compiler_settings(root)
@@ -83,6 +84,13 @@ class Texts:
         files.check_count(len(self._sizes), files.MAX_INCLUDES, "includes")
         files.check_count(sum(self._sizes), files.MAX_DESCRIPTION_BYTES, "included bytes")
         return target, xml.parse(files.read_text(target), target)
+
+
+def _strip(root: Element) -> None:
+    """Remove the textures, skins and sensors, which need files or plugins and say nothing of the robot."""
+    for element in list(root.iter()):
+        element[:] = [child for child in element if child.tag not in ("texture", "layer", "skin", "sensor")]
+        element.attrib.pop("texture", None)
 
 
 def _count(element: Element) -> int:

@@ -25,6 +25,7 @@ from jaxik.spatial import Pose, rotations
 JOINT_KINDS = ("free", "ball", "prismatic", "revolute")  # in the order of MuJoCo's `mjtJoint`
 
 
+@np.errstate(all="ignore")  # the parts of a model check that their numbers are finite
 def read(robot: Element, path: files.PathLike, options: Options) -> Model:
     """The model of a <mujoco> element: bodies and sites are frames, and equalities are mimics and loops."""
     whole = compiled(robot, path)

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import tomlkit
 
 from jaxik._core.errors import FileError, JaxikError, unknown
 from jaxik.io import files
@@ -148,6 +147,8 @@ def _numbers(value: Any) -> Any:
 
 def edited(text: str, changes: Mapping[str, Any]) -> str:
     """A TOML text with `changes` merged into its tables, and its comments and layout kept. None removes a key."""
+    import tomlkit
+
     differences = _differences(tomllib.loads(text), changes, ())
     for keys, change in sorted(differences, key=lambda each: each[1] is None):  # a table goes with its last entry
         # Parsed anew for each, since tomlkit loses track of a table that is given in several places once it changes.
@@ -178,6 +179,8 @@ def _differences(
 
 def _item(value: Any, headings: int) -> Any:
     """A value for tomlkit. So many levels of its tables get `headings`, and those below are written on a line."""
+    import tomlkit
+
     if not isinstance(value, Mapping):
         return _plain(value)
     table = tomlkit.table() if headings > 0 else tomlkit.inline_table()
@@ -198,4 +201,6 @@ def _plain(value: Any) -> Any:
 
 
 def _dotted(keys: Iterable[str]) -> str:
+    import tomlkit
+
     return ".".join(tomlkit.key(key).as_string() for key in keys)
