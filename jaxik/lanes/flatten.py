@@ -150,13 +150,14 @@ def _cond(graph: Graph, out: Any, index: Value, *args: Value, branches: Sequence
         return evaluate(graph, branches[min(max(int(which.value), 0), len(branches) - 1)], *args)
     small = []
     large = []
-    for i, branch in enumerate(branches):
-        taken = graph.apply("equal", which, graph.const(i, which.dtype))
+    tests = [graph.apply("equal", which, graph.const(i, which.dtype)) for i in range(len(branches))]
+    for taken, branch in zip(tests, branches, strict=True):
+        known = [_assuming({test: test is taken for test in tests}, arg) for arg in args]
         size = graph.size
         with graph.inside((), repeats=False) as region:
-            region.next = [graph.const(False, "bool"), *_scalars(graph, evaluate(graph, branch, *args))]
+            region.next = [graph.const(False, "bool"), *_scalars(graph, evaluate(graph, branch, *known))]
         if graph.size - size < _UNBRANCHED + len(region.next) // 2:
-            small.append((taken, _scalars(graph, evaluate(graph, branch, *args))))
+            small.append((taken, _scalars(graph, evaluate(graph, branch, *known))))
         else:
             large.append((taken, region))
     results = small[0][1] if small else [graph.const(0, node.dtype) for node in large[0][1].next[1:]]
@@ -168,6 +169,29 @@ def _cond(graph: Graph, out: Any, index: Value, *args: Value, branches: Sequence
         graph.size += 1
         results = graph.results(region)[1:]
     return _shaped(results, avals)
+
+
+def _assuming(outcomes: dict[Node, bool], value: Value) -> Value:
+    """`value` where some tests have these outcomes.
+
+    Reverse mode splits a branch in two, and the first half hands even its constants to the second as
+    `where(taken, constant, 0)`. Left so, each fixed index would be a search of its array, and no zero would fold.
+    """
+
+    def decided(node: Node) -> Node:
+        if node.op == "where":
+            test, chosen, otherwise = node.args
+        elif node.op == "result" and not node.value[0].repeats:
+            branch, entry = node.value
+            test, chosen, otherwise = branch.first[0], branch.next[entry], branch.first[entry]
+        else:
+            return node
+        if test not in outcomes:
+            return node
+        outcome = chosen if outcomes[test] else otherwise
+        return decided(outcome) if outcome.region.open else node
+
+    return value if isinstance(value, Stored) else arrays.each(decided, value)
 
 
 def _platform_index(graph: Graph, out: Any, *, platforms: Sequence[Any]) -> Value:
