@@ -25,18 +25,6 @@ print(json.dumps({
     "packages": sorted({name.partition(".")[0] for name in sys.modules} - modules - sys.stdlib_module_names),
 }))
 """
-CACHED = """
-import json, sys
-import jax
-import jaxik as jk
-
-events = []
-jax.monitoring.register_event_listener(lambda event, **_: events.append(event.rpartition("/")[2]))
-jax.numpy.ones(2) + 1  # JAX has compiled something already
-jk.keep_compiled(sys.argv[1])
-x = jk.fk(jk.Model.from_dh(a=[0.5, 0.25], alpha=0, d=0), [[0.0, 0.0]] * 100, "tool").pos.tolist()[0][0]
-print(json.dumps([x, events.count("cache_hits"), events.count("cache_misses")]))
-"""
 
 
 def fresh(code, *arguments):
@@ -49,17 +37,6 @@ def fresh(code, *arguments):
 
 def test_importing_touches_no_device_changes_no_setting_and_loads_no_other_package():
     assert fresh(IMPORT) == {"settings": [], "environment": False, "device": False, "packages": ["jaxik"]}
-
-
-def test_a_second_run_compiles_nothing(tmp_path):
-    def files():
-        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*") if path.is_file()}
-
-    x, hits, misses = fresh(CACHED, str(tmp_path / "new"))
-    assert (x, hits) == (0.75, 0) and misses > 0
-    kept = files()
-    assert fresh(CACHED, str(tmp_path / "new")) == [0.75, misses, 0]
-    assert files() == kept
 
 
 def test_a_folder_that_cannot_be_made_is_explained(tmp_path):

@@ -205,7 +205,7 @@ def test_vector_widths(width, monkeypatch):
 )
 def test_compiles_for_other_processors(target, machine):
     program = Program(jax.make_jaxpr(lambda x, y: (control(x, y), integers(x, y)))(*inputs(1)[:, 0]), "both")
-    code = compiler.compiled(kernel.module_text(Phases(program, (Role.OWN, Role.OWN)), target.bits), target)
+    code = compiler.compiled(str(kernel.module(Phases(program, (Role.OWN, Role.OWN)), target.bits)), target)
     assert code[:4] == b"\x7fELF" and code[18] == machine
 
 
@@ -266,14 +266,6 @@ with warnings.catch_warnings(record=True) as seen:
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert output.startswith("2.0 2.0 1 ") and "pip install llvmlite" in output
-
-
-def test_a_damaged_cached_kernel_is_not_loaded(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiler, "_cache_file", lambda name: tmp_path / name)
-    compiler._keep("kernel", b"some machine code")
-    assert compiler._recall("kernel") == b"some machine code"
-    (tmp_path / "kernel").write_bytes((tmp_path / "kernel").read_bytes()[:-3])
-    assert compiler._recall("kernel") is None
 
 
 @pytest.mark.parametrize("shape", [(1, 3), (6, 7), (9, 5)])

@@ -24,10 +24,18 @@ def bar(
     """
     from tqdm import tqdm
 
-    hidden = not (_watched() if show is None else show)
+    hidden = not (watched() if show is None else show)
     return tqdm(items, label, total, leave=False, disable=hidden, unit=unit, initial=initial, delay=0.5)
 
 
-def _watched() -> bool:
+def line(text: str) -> Any:
+    """A line of text, in a `with`, that goes at its end. Change it with `set_description_str`."""
+    from tqdm import tqdm
+
+    return tqdm(desc=text, leave=False, bar_format="{desc}")
+
+
+def watched() -> bool:
+    """Whether this is a terminal or a notebook."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     return hasattr(shell, "kernel") or (sys.stderr is not None and sys.stderr.isatty())

@@ -11,6 +11,7 @@ from jax.interpreters import mlir
 
 from jaxik._core.errors import JaxikError
 from jaxik._core.typing import Array
+from jaxik._core.waiting import building
 from jaxik.lanes import choice
 from jaxik.lanes.backends.interface import Backend, Role, Roles
 from jaxik.lanes.dealing import Lanes
@@ -23,6 +24,7 @@ _COPIED_BYTES = 2**25  # that spare lanes may take, where each needs a copy of i
 Run = Callable[[Sequence[Array]], Sequence[Array]]
 
 
+@building()
 def _lower(context: Any, *args: Any, program: Program, backend: str, platform: str) -> Any:
     shapes = batch_shapes(program, context.avals_in)
     batch = jax.lax.broadcast_shapes((), *shapes)

@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from jaxik._core.typing import Array
+from jaxik._core.waiting import building
 
 _FOLDED = 4096  # a constant with more non-zero elements than this is passed as an operand
 
@@ -30,6 +31,7 @@ class Program:
         self.tangent = tangent
         self.deal = deal
         self.derived: dict[Any, Any] = {}
+        self.derivative_of: tuple[Any, tuple[bool, ...]] | None = None  # the jaxpr and `changing`, after plain autodiff
 
     def __repr__(self) -> str:
         return self.name
@@ -40,7 +42,7 @@ class Program:
     @functools.cached_property
     def floating(self) -> list[bool]:
         """Which results have derivatives."""
-        return [jnp.issubdtype(aval.dtype, jnp.floating) for aval in self.jaxpr.out_avals]
+        return _floating(self.jaxpr)
 
     def linearized(self, changing: tuple[bool, ...]) -> tuple[Program, list[Array]]:
         """The program from operands, results and the changes of the `changing` operands to those of the results."""
@@ -59,7 +61,9 @@ class Program:
 
             return jax.jvp(function, select(changing, operands), list(given))[1]
 
-        return self._derive("jvp", changing, changes, [*inputs, *outputs, *select(changing, inputs)])
+        linear, constants = self._derive("jvp", changing, changes, [*inputs, *outputs, *select(changing, inputs)])
+        linear.derivative_of = None if self.tangent else (self.jaxpr, changing)
+        return linear, constants
 
     def transposed(self, linear: tuple[bool, ...], present: tuple[bool, ...]) -> tuple[Program, list[Array]]:
         """The program from the other operands and the `present` cotangents to those of the `linear` operands."""
@@ -68,11 +72,16 @@ class Program:
         count = linear.count(False)
 
         def pull_back(*args: Array) -> list[Array]:
-            def function(*moving: Array) -> list[Array]:
-                return select(present, self(*merge(linear, moving, args[:count])))
-
             zeros = [jnp.zeros(aval.shape, aval.dtype) for aval in select(linear, inputs)]
-            return list(jax.vjp(function, *zeros)[1](list(args[count:])))
+            operands = merge(linear, zeros, args[:count])
+            if not self.derivative_of:
+                return _pulled_back(self.jaxpr, operands, linear, present, args[count:])
+            # Going back to the function spares the derivative of its derivative, with every kernel in it run twice.
+            jaxpr, changing = self.derivative_of
+            changes = linear[len(jaxpr.in_avals) + len(jaxpr.out_avals) :]
+            moving = merge(changing, changes, [False] * len(changing))
+            pulled = merge(_floating(jaxpr), present, [False] * len(jaxpr.out_avals))
+            return _pulled_back(jaxpr, operands[: len(changing)], moving, pulled, args[count:])
 
         avals = [*select(linear, inputs, False), *select(present, outputs)]
         return self._derive("transpose", (linear, present), pull_back, avals)
@@ -84,6 +93,22 @@ class Program:
         return self.derived[kind, key]
 
 
+def _floating(jaxpr: Any) -> list[bool]:
+    return [jnp.issubdtype(aval.dtype, jnp.floating) for aval in jaxpr.out_avals]
+
+
+def _pulled_back(
+    jaxpr: Any, operands: Sequence[Array], moving: Sequence[bool], present: Sequence[bool], cotangents: Sequence[Array]
+) -> list[Array]:
+    """The cotangents of the `moving` operands, from those of the `present` results."""
+
+    def function(*values: Array) -> list[Array]:
+        return select(present, jaxpr_as_fun(jaxpr)(*merge(moving, values, select(moving, operands, False))))
+
+    return list(jax.vjp(function, *select(moving, operands))[1](list(cotangents)))
+
+
+@building()
 def trace(function: Callable[..., Any], avals: Sequence[Any]) -> tuple[Any, list[Array], Any]:
     """The closed jaxpr of `function`, the constants that it takes as last operands, and the structure of its results.
 

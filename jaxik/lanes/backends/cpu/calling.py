@@ -12,30 +12,32 @@ from typing import Any
 
 import jax
 
+from jaxik._core.caching import kept
 from jaxik._core.typing import Array
-from jaxik.lanes.backends.cpu import layouts, threads
-from jaxik.lanes.backends.cpu.kernel import module_text
+from jaxik.lanes.backends.cpu import kernel, layouts, threads
 from jaxik.lanes.backends.interface import Backend, Roles, Runner, result_shapes
 from jaxik.lanes.backends.llvm import compiler
 from jaxik.lanes.backends.llvm.phases import Phases
+from jaxik.lanes.fingerprint import fingerprint
 from jaxik.lanes.graph import Unavailable, Unsupported
 from jaxik.lanes.program import Program
 
 _lock = threading.RLock()
-# The bytes that each kernel holds. XLA takes each name once, and may call it for the life of the process.
-_registered: dict[str, int] = {}
+# Each kernel's object files. XLA takes each name once, and may call it for the life of the process.
+_registered: dict[str, tuple[bytes, ...]] = {}
 _MOST_BYTES = 2**30
+_PART = 100_000  # characters of IR, which take LLVM some 50 ms: enough to be worth a thread
 
 
 def source(program: Program, roles: Roles) -> str:
     """The kernel's LLVM IR for this processor."""
-    return module_text(Phases(program, roles), compiler.host().bits)
+    return str(kernel.module(Phases(program, roles), compiler.host().bits))
 
 
 def _build(program: Program, roles: Roles) -> Runner:
     _check_system()
     if ("cpu", roles) not in program.derived:
-        program.derived["cpu", roles] = _register(source(program, roles))
+        program.derived["cpu", roles] = _register(program, roles)
 
     def run(operands: Sequence[Array], count: int, items: Array | None) -> Sequence[Array]:
         return jax.ffi.ffi_call(program.derived["cpu", roles], result_shapes(program, count))(*operands)
@@ -62,30 +64,53 @@ def _engine() -> Any:
     return engine
 
 
-def _register(text: str) -> str:
-    """Compile and load a kernel, unless an equal one is loaded, and give the name of its custom call."""
-    name = compiler.name_of(text, compiler.host())
+def _register(program: Program, roles: Roles) -> str:
+    """Load a kernel, unless an equal one is loaded, and give the name of its custom call."""
+    name, objects = kept(
+        lambda: compiler.name_of(f"{roles} {fingerprint(program)}", compiler.host()), lambda: _compile(program, roles)
+    )
     with _lock:
         if name not in _registered:
-            if sum(_registered.values()) > _MOST_BYTES:
-                raise Unavailable(
-                    f"{len(_registered):,} kernels fill the memory that they may have; "
-                    "vary robots with with_geometry, and residuals by their arguments"
-                )
-            _load(name, compiler.kept_or_compiled(name, text.replace(f"@{threads.ENTRY}", f"@{name}"), compiler.host()))
+            _load(name, objects)
     return name
 
 
-def _load(name: str, code: bytes) -> None:
+def _compile(program: Program, roles: Roles) -> tuple[str, tuple[bytes, ...]]:
+    """A kernel's name, which is a hash of its text, and its object files: one for each core that compiled a part."""
+    module = kernel.module(Phases(program, roles), compiler.host().bits)
+    text = str(module)
+    name = compiler.name_of(text, compiler.host())
+    if name in _registered:
+        return name, _registered[name]
+    _check_room()
+    count = min(os.cpu_count() or 1, 1 + len(text) // _PART)
+    texts = [part.replace(f"@{threads.ENTRY}", f"@{name}") for part in module.parts(count)]
+    return name, compiler.compiled_together(texts, compiler.host())
+
+
+def _check_room() -> None:
+    """A kernel holds its object files here and in the engine, their loaded copies, and a few pages for each."""
+    with _lock:
+        held = sum(3 * len(code) + 20_000 for objects in _registered.values() for code in objects)
+    if held > _MOST_BYTES:
+        raise Unavailable(
+            f"{len(_registered):,} kernels fill the memory that they may have; "
+            "vary robots with with_geometry, and residuals by their arguments"
+        )
+
+
+def _load(name: str, objects: tuple[bytes, ...]) -> None:
+    _check_room()
     engine = _engine()
-    engine.add_object_file(compiler.binding().ObjectFileRef.from_data(code))
+    for code in objects:
+        engine.add_object_file(compiler.binding().ObjectFileRef.from_data(code))
     engine.finalize_object()
     for symbol in threads.C_FUNCTIONS:
         address = ctypes.cast(getattr(ctypes.CDLL(None), symbol), ctypes.c_void_p).value
         ctypes.c_void_p.from_address(engine.get_global_value_address(f"{name}_{symbol}")).value = address
     handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(engine.get_function_address(name))
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
-    _registered[name] = 2 * len(code) + 20_000  # the object, its loaded copy, and their pages
+    _registered[name] = objects
 
 
 BACKEND = Backend("the CPU kernel", _build, width=None, refills=True)

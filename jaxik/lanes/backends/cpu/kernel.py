@@ -11,7 +11,7 @@ from jaxik.lanes.backends.cpu import refilling, threads
 from jaxik.lanes.backends.cpu.frame import Frame, slot_bytes
 from jaxik.lanes.backends.cpu.stages import Stage, Store
 from jaxik.lanes.backends.llvm.instructions import BYTES
-from jaxik.lanes.backends.llvm.ir import Function
+from jaxik.lanes.backends.llvm.ir import Function, Module
 from jaxik.lanes.backends.llvm.phases import Phases
 from jaxik.lanes.graph import Node, Region
 
@@ -28,9 +28,9 @@ class _Transfer(NamedTuple):
     first: int
 
 
-def module_text(phases: Phases, bits: int) -> str:
+def module(phases: Phases, bits: int) -> Module:
     """The kernel for vectors of this many bits. It serves every size of batch, and its entry is `threads.ENTRY`."""
-    return str(_Kernel(phases, bits).frame.module)
+    return _Kernel(phases, bits).frame.module
 
 
 class _Kernel:

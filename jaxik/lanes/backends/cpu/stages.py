@@ -2,7 +2,8 @@
 
 Straight code is cut into short functions, since LLVM's time grows faster than the length of one. A value that must
 outlive its function goes into a slot, which is no worse than the spill it would have been. Loop states live in
-slots too, so control flow needs no phi nodes.
+slots too, so control flow needs no phi nodes. Slots are read and written as `volatile`: there is nothing to gain by
+reordering or merging those moves, and LLVM would spend a quarter of its time on finding that out.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxik.lanes.backends.cpu import layouts
+from jaxik.lanes.backends.cpu import layouts, threads
 from jaxik.lanes.backends.cpu.frame import Frame
 from jaxik.lanes.backends.llvm.instructions import BYTES, SCALAR, STORED, Instructions
 from jaxik.lanes.backends.llvm.ir import Function
@@ -62,9 +63,10 @@ class Stage:
         for piece in self._pieces:
             with self.frame.function(piece.name) as code:
                 _Printer(self, code).piece(piece)
+            self.frame.module.movable[piece.name] = code.declaration
 
     def _begin(self, region: Region) -> Piece:
-        piece = Piece(f"{self._code.name}{len(self._pieces)}", region)
+        piece = Piece(f"{threads.ENTRY}_{self._code.name}{len(self._pieces)}", region)
         self._code.call(piece.name, *self._code.arguments)
         self._pieces.append(piece)
         return piece
@@ -155,14 +157,14 @@ class _Printer(Instructions):
 
     def load(self, slot: int, dtype: str) -> str:
         type = self.types["int32" if dtype == "bool" else dtype]
-        value = self.emit(f"load {type}, ptr {self.slot_address(slot)}")
+        value = self.emit(f"load volatile {type}, ptr {self.slot_address(slot)}")
         return self.emit(f"icmp slt {type} {value}, zeroinitializer") if dtype == "bool" else value
 
     def store(self, slot: int, dtype: str, value: str) -> None:
         type = self.types["int32" if dtype == "bool" else dtype]
         if dtype == "bool":
             value = self.emit(f"sext {self.types['bool']} {value} to {type}")
-        self.function.do(f"store {type} {value}, ptr {self.slot_address(slot)}")
+        self.function.do(f"store volatile {type} {value}, ptr {self.slot_address(slot)}")
 
     def splat(self, dtype: str, scalar: str) -> str:
         type = self.types[dtype]

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 
+from jaxik._core.caching import kept
 from jaxik._core.typing import AnyArray, Array
 from jaxik.lanes.backends.cuda import thread
 from jaxik.lanes.backends.interface import Backend, Roles, Runner, result_shapes
 from jaxik.lanes.backends.llvm import compiler
 from jaxik.lanes.backends.llvm.phases import Phases
+from jaxik.lanes.fingerprint import fingerprint
 from jaxik.lanes.program import Program
 
 # The driver compiles PTX for the device at hand. This version serves every GPU from the T4 on.
@@ -27,14 +29,17 @@ Launch = Callable[[str, int, Sequence[AnyArray], Sequence[jax.ShapeDtypeStruct]]
 def source(program: Program, roles: Roles) -> thread.Source:
     """The kernel's LLVM IR."""
     if ("cuda", roles) not in program.derived:
-        program.derived["cuda", roles] = thread.source(Phases(program, roles), roles)
+        fields = kept(
+            lambda: f"cuda {roles} {fingerprint(program)}", lambda: tuple(thread.source(Phases(program, roles), roles))
+        )
+        program.derived["cuda", roles] = thread.Source._make(fields)
     return program.derived["cuda", roles]
 
 
 @functools.lru_cache(16)
 def ptx(text: str) -> str:
     """The PTX for a kernel's LLVM IR."""
-    return compiler.kept_or_compiled(compiler.name_of(text, TARGET), text, TARGET).decode()
+    return kept(lambda: compiler.name_of(text, TARGET), lambda: compiler.compiled(text, TARGET)).decode()
 
 
 def backend(device: jax.Device | None) -> Backend:

@@ -1,15 +1,12 @@
-"""From LLVM IR to machine code or PTX, which is kept on disk if JAX keeps its own programs."""
+"""From LLVM IR to machine code or PTX."""
 
-import contextlib
+import concurrent.futures
+import ctypes
 import dataclasses
 import functools
 import hashlib
-import os
-import tempfile
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
-
-import jax
 
 from jaxik.lanes.graph import Unavailable
 
@@ -64,40 +61,33 @@ def compiled(text: str, target: Target) -> bytes:
         module.verify()
         if target.triple.startswith("nvptx"):
             return generator.emit_assembly(module).encode()
+        return _object_file(generator, module)
+
+
+def compiled_together(texts: Sequence[str], target: Target) -> tuple[bytes, ...]:
+    """Several modules, each `compiled` on a thread of its own."""
+    with concurrent.futures.ThreadPoolExecutor(len(texts)) as pool:
+        return tuple(pool.map(functools.partial(compiled, target=target), texts))
+
+
+def _object_file(generator: Any, module: Any) -> bytes:
+    """`generator.emit_object(module)`, outside the one lock that llvmlite holds around every call.
+
+    LLVM needs no lock between threads that each have their own context and generator.
+    """
+    ffi = binding().ffi
+    emit = getattr(ffi.lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
+    if emit is None:
         return generator.emit_object(module)
+    with ffi.OutputString() as error:
+        buffer = emit(generator, module, 1, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
 
 
 def name_of(text: str, target: Target) -> str:
     """A name that only this code for this target has."""
     return "jaxik_" + hashlib.sha256(f"{target}{binding().llvm_version_info}{text}".encode()).hexdigest()[:32]
-
-
-def kept_or_compiled(name: str, text: str, target: Target) -> bytes:
-    """`compiled`, or what an earlier run kept under this name."""
-    return _recall(name) or _keep(name, compiled(text, target))
-
-
-def _cache_file(name: str) -> Path | None:
-    """Kernels are kept beside JAX's own compiled programs, if it keeps those in a local folder."""
-    folder = jax.config.values["jax_compilation_cache_dir"]
-    return Path(folder, "jaxik", name) if folder and "://" not in str(folder) else None
-
-
-def _recall(name: str) -> bytes | None:
-    """A kernel from the disk, if its checksum holds: loading a truncated one would end the process."""
-    with contextlib.suppress(OSError):
-        if path := _cache_file(name):
-            content = path.read_bytes()
-            if hashlib.sha256(name.encode() + content[32:]).digest() == content[:32]:
-                return content[32:]
-    return None
-
-
-def _keep(name: str, code: bytes) -> bytes:
-    with contextlib.suppress(OSError):
-        if path := _cache_file(name):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-                file.write(hashlib.sha256(name.encode() + code).digest() + code)
-            os.replace(file.name, path)
-    return code

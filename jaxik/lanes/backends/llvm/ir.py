@@ -14,13 +14,35 @@ _C_TYPES = {ctypes.c_int32: "i32", ctypes.c_int64: "i64", ctypes.c_void_p: "ptr"
 
 
 class Module:
-    """The top level of a module: its functions, declarations and constants, by name."""
+    """The top level of a module: its functions, declarations and constants, by name.
+
+    Attributes:
+        movable: The declarations of the functions that need only intrinsics and constants, by name. Such a function
+            may be compiled apart from the rest.
+    """
 
     def __init__(self) -> None:
         self.entries: dict[str, str] = {}
+        self.movable: dict[str, str] = {}
 
     def __str__(self) -> str:
         return "\n".join(self.entries.values())
+
+    def parts(self, count: int) -> list[str]:
+        """The module as `count` modules of about equal length, to be linked. The first has all that cannot move."""
+        shared = [text for text in self.entries.values() if text.startswith(("declare", "attributes", "@table"))]
+        parts = [[text for name, text in self.entries.items() if name not in self.movable]]
+        parts += [shared.copy() for _ in range(count - 1)]
+        lengths = [sum(map(len, part)) for part in parts]
+        for name, declaration in self.movable.items():
+            shortest = lengths.index(min(lengths))
+            lengths[shortest] += len(self.entries[name])
+            if shortest:
+                parts[0].append(declaration)
+                parts[shortest].append(self.entries[name].replace("define internal", "define", 1))
+            else:
+                parts[0].append(self.entries[name])
+        return ["\n".join(part) for part in parts]
 
 
 class Value:
@@ -161,7 +183,9 @@ class Function:
         self.name = name
         self.arguments = [Value(self, type.partition(",")[0], f"%{name}") for name, type in parameters.items()]
         listed = ", ".join(f"{type.replace(',', '')} %{name}" for name, type in parameters.items())
-        self._head = f"define {prefix} {returns} @{name}({listed}) #0 {{"
+        signature = f"{returns} @{name}({listed}) #0"
+        self.declaration = f"declare {signature}"
+        self._head = f"define {prefix} {signature} {{"
         self._returns = returns
         self._variables: list[str] = []
         self._lines: list[str] = []
