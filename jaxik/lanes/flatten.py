@@ -183,7 +183,9 @@ def _assuming(outcomes: dict[Node, bool], value: Value) -> Value:
             test, chosen, otherwise = node.args
         elif node.op == "result" and not node.value[0].repeats:
             branch, entry = node.value
-            test, chosen, otherwise = branch.first[0], branch.next[entry], branch.first[entry]
+            test = branch.first[0]
+            chosen = branch.next[entry]
+            otherwise = branch.first[entry]
         else:
             return node
         if test not in outcomes:
