@@ -205,7 +205,7 @@ def test_vector_widths(width, monkeypatch):
 )
 def test_compiles_for_other_processors(target, machine):
     program = Program(jax.make_jaxpr(lambda x, y: (control(x, y), integers(x, y)))(*inputs(1)[:, 0]), "both")
-    code = compiler.compiled(str(kernel.module(Phases(program, (Role.OWN, Role.OWN)), target.bits)), target)
+    code = compiler.compiled(str(kernel.module(Phases(program, (Role.OWN, Role.OWN)), target)), target)
     assert code[:4] == b"\x7fELF" and code[18] == machine
 
 

@@ -26,12 +26,13 @@ _lock = threading.RLock()
 # Each kernel's object files. XLA takes each name once, and may call it for the life of the process.
 _registered: dict[str, tuple[bytes, ...]] = {}
 _MOST_BYTES = 2**30
+_LONG = 15_000  # operations, beyond which LLVM does not optimise: that saves two fifths of its time, and costs a tenth
 _PART = 100_000  # characters of IR, which take LLVM some 50 ms: enough to be worth a thread
 
 
 def source(program: Program, roles: Roles) -> str:
     """The kernel's LLVM IR for this processor."""
-    return str(kernel.module(Phases(program, roles), compiler.host().bits))
+    return str(kernel.module(Phases(program, roles), compiler.host()))
 
 
 def _build(program: Program, roles: Roles) -> Runner:
@@ -77,7 +78,8 @@ def _register(program: Program, roles: Roles) -> str:
 
 def _compile(program: Program, roles: Roles) -> tuple[str, tuple[bytes, ...]]:
     """A kernel's name, which is a hash of its text, and its object files: one for each core that compiled a part."""
-    module = kernel.module(Phases(program, roles), compiler.host().bits)
+    phases = Phases(program, roles)
+    module = kernel.module(phases, compiler.host())
     text = str(module)
     name = compiler.name_of(text, compiler.host())
     if name in _registered:
@@ -85,7 +87,7 @@ def _compile(program: Program, roles: Roles) -> tuple[str, tuple[bytes, ...]]:
     _check_room()
     count = min(os.cpu_count() or 1, 1 + len(text) // _PART)
     texts = [part.replace(f"@{threads.ENTRY}", f"@{name}") for part in module.parts(count)]
-    return name, compiler.compiled_together(texts, compiler.host())
+    return name, compiler.compiled_together(texts, compiler.host(), quick=phases.schedule.size > _LONG)
 
 
 def _check_room() -> None:

@@ -14,13 +14,15 @@ class Frame:
 
     Attributes:
         width: The number of lanes.
+        registers: How many vectors may be held between two operations.
         stride: The bytes of a slot, for lanes of at most `widest` bytes.
         size: The bytes allocated so far.
     """
 
-    def __init__(self, width: int, widest: int) -> None:
+    def __init__(self, width: int, widest: int, registers: int) -> None:
         self.module = Module()
         self.width = width
+        self.registers = registers
         self.stride = width * max(4, widest)
         self.size = 0
         self.integers = f"<{width} x i32>"

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 from jaxik.lanes.backends.cpu import refilling, threads
 from jaxik.lanes.backends.cpu.frame import Frame, slot_bytes
 from jaxik.lanes.backends.cpu.stages import Stage, Store
+from jaxik.lanes.backends.llvm.compiler import Target
 from jaxik.lanes.backends.llvm.instructions import BYTES
 from jaxik.lanes.backends.llvm.ir import Function, Module
 from jaxik.lanes.backends.llvm.phases import Phases
 from jaxik.lanes.graph import Node, Region
 
+_HELD = 0.8  # of the registers; the rest are for constants, and for the parts of one operation
 _SPARSE = 8  # an operand of which less than one element in so many is read is a table, and is read in place
 
 
@@ -28,18 +30,17 @@ class _Transfer(NamedTuple):
     first: int
 
 
-def module(phases: Phases, bits: int) -> Module:
-    """The kernel for vectors of this many bits. It serves every size of batch, and its entry is `threads.ENTRY`."""
-    return _Kernel(phases, bits).frame.module
+def module(phases: Phases, target: Target) -> Module:
+    """The kernel for a processor's vectors. It serves every size of batch, and its entry is `threads.ENTRY`."""
+    return _Kernel(phases, target).frame.module
 
 
 class _Kernel:
-    def __init__(self, phases: Phases, bits: int) -> None:
+    def __init__(self, phases: Phases, target: Target) -> None:
         dtypes = {node.dtype for node in phases.schedule.uses}
         self.phases = phases
-        self.frame = frame = Frame(
-            max(2, bits // (64 if "float64" in dtypes else 32)), max(map(BYTES.__getitem__, dtypes))
-        )
+        width = max(2, target.bits // (64 if "float64" in dtypes else 32))
+        self.frame = frame = Frame(width, max(map(BYTES.__getitem__, dtypes)), int(_HELD * target.registers))
         self.slots = refilling.Slots(*(frame.allocate() for _ in refilling.Slots._fields))
 
         rest = [*phases.before, *filter(None, [phases.loop]), *phases.after]

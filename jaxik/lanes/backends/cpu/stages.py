@@ -1,7 +1,7 @@
 """Printing operations as LLVM functions that work on a frame of vector slots.
 
 Straight code is cut into short functions, since LLVM's time grows faster than the length of one. A value that must
-outlive its function goes into a slot, which is no worse than the spill it would have been. Loop states live in
+outlive its function goes into a slot, and so does one for which no register is left. Loop states live in
 slots too, so control flow needs no phi nodes. Slots are read and written as `volatile`: there is nothing to gain by
 reordering or merging those moves, and LLVM would spend a quarter of its time on finding that out.
 """
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from jaxik.lanes.backends.cpu import layouts, threads
 from jaxik.lanes.backends.cpu.frame import Frame
+from jaxik.lanes.backends.cpu.registers import evictions
 from jaxik.lanes.backends.llvm.instructions import BYTES, SCALAR, STORED, Instructions
 from jaxik.lanes.backends.llvm.ir import Function
 from jaxik.lanes.backends.llvm.phases import Item, Phases
@@ -54,6 +55,7 @@ class Stage:
         self.slots = dict(slots)
         self.items = items
         self._code = code
+        self.spills: dict[int, int] = defaultdict(frame.allocate)  # slots that each piece may use for itself
         self._pieces: list[Piece] = []
 
     def print(self, region: Region, body: Sequence[Item], stores: Sequence[Store], mask: int) -> None:
@@ -116,16 +118,24 @@ class _Printer(Instructions):
         self.stage = stage
         self.lanes = range(stage.frame.width)
         self.values: dict[Any, str] = {}
+        self.spilled: dict[Node, int] = {}
 
     def piece(self, piece: Piece) -> None:
         slots = self.stage.slots
-        for node in piece.nodes:
-            op, args = self.stage.phases.form(node) or ("", ())
+        forms = [self.stage.phases.form(node) or ("", ()) for node in piece.nodes]
+        steps = [(*args, node) for node, (_, args) in zip(piece.nodes, forms, strict=True)]
+        steps.append(tuple(store.value for store in piece.stores))
+        # A constant is read where it is used, and a mask has registers of its own or is soon used up.
+        vectors = [[node for node in step if node.op != "const" and node.dtype != "bool"] for step in steps]
+        leaving = evictions(vectors, self.stage.frame.registers)
+        for node, (op, args), evicted in zip(piece.nodes, forms, leaving, strict=False):
             values = [self.read(arg) for arg in args]
             value = self.look_up(node, *values) if op == "lookup" else self.operation(op, node.dtype, args, values)
             self.values[node] = value
             if node in slots:
                 self.store(slots[node], node.dtype, value)
+            for other in evicted:
+                self.evict(other)
         # A state's new value may be another's old one, so those are read before any is written.
         stores = [store for store in piece.stores if slots.get(store.value.key) != store.slot]
         masks = {mask: self.load(mask, "bool") for mask in {store.mask for store in stores} if mask is not None}
@@ -139,10 +149,20 @@ class _Printer(Instructions):
                 value = self.where(node.dtype, masks[mask], value, otherwise)
             self.store(slot, node.dtype, value)
 
+    def evict(self, node: Node) -> None:
+        """Let the next reader load it again: from its slot, from a shared operand, or else from where it is put now."""
+        value = self.values.pop(node)
+        has_place = node.key in self.stage.slots or node in self.spilled
+        if not has_place and (node.args or self.stage.phases.is_own(node)):
+            self.spilled[node] = self.stage.spills[len(self.spilled)]
+            self.store(self.spilled[node], node.dtype, value)
+
     def read(self, node: Node) -> str:
         if node not in self.values:
             if node.op == "const":
                 self.values[node] = self.constant(node)
+            elif node in self.spilled:
+                self.values[node] = self.load(self.spilled[node], node.dtype)
             elif node.key in self.stage.slots:
                 self.values[node] = self.load(self.stage.slots[node.key], node.dtype)
             elif self.stage.phases.is_own(node):

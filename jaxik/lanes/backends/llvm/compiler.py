@@ -20,6 +20,11 @@ class Target:
     features: str = ""
     bits: int = 0
 
+    @property
+    def registers(self) -> int:
+        """How many vector registers it has."""
+        return 16 if self.triple.startswith("x86") and self.bits < 512 else 32
+
 
 @functools.cache
 def binding() -> Any:
@@ -52,10 +57,11 @@ def machine(target: Target, *, quick: bool = False) -> Any:
     )
 
 
-def compiled(text: str, target: Target) -> bytes:
+def compiled(text: str, target: Target, *, quick: bool = False) -> bytes:
     """A module, verified and compiled: an object file for a CPU, and PTX for CUDA."""
     llvm = binding()
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module, machine(target) as generator:
+    generator = machine(target, quick=quick)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module, generator:
         module.triple = target.triple
         module.data_layout = str(generator.target_data)
         module.verify()
@@ -64,10 +70,10 @@ def compiled(text: str, target: Target) -> bytes:
         return _object_file(generator, module)
 
 
-def compiled_together(texts: Sequence[str], target: Target) -> tuple[bytes, ...]:
+def compiled_together(texts: Sequence[str], target: Target, *, quick: bool) -> tuple[bytes, ...]:
     """Several modules, each `compiled` on a thread of its own."""
     with concurrent.futures.ThreadPoolExecutor(len(texts)) as pool:
-        return tuple(pool.map(functools.partial(compiled, target=target), texts))
+        return tuple(pool.map(functools.partial(compiled, target=target, quick=quick), texts))
 
 
 def _object_file(generator: Any, module: Any) -> bytes:
