@@ -12,6 +12,8 @@ import numpy as np
 
 from jaxik.lanes.graph import DTYPES, Graph, Node, Unsupported
 
+_REPETITIVE = 64  # elements, beyond which an array is likely to be mostly zeros, or a broadcast
+
 
 @dataclasses.dataclass(frozen=True)
 class Stored:
@@ -30,6 +32,7 @@ class Stored:
 Value = np.ndarray | Stored
 
 
+@functools.cache
 def dtype_name(dtype: Any) -> str:
     """The name of a dtype that graphs can hold."""
     if (name := str(dtype)) not in DTYPES:
@@ -46,7 +49,9 @@ def constant(graph: Graph, array: Any, dtype: Any) -> np.ndarray:
     """The nodes of a constant array."""
     name = dtype_name(dtype)
     array = np.asarray(array)
-    return pack([graph.const(x, name) for x in array.ravel().tolist()], array.shape)
+    if not array.ndim:
+        return np.array(graph.const(array.item(), name), object)
+    return pack(list(map(graph.const, array.ravel().tolist(), itertools.repeat(name))), array.shape)
 
 
 def nodes(graph: Graph, value: Value) -> np.ndarray:
@@ -77,6 +82,8 @@ def each(function: Callable[..., Node], *arrays: np.ndarray) -> np.ndarray:
     """`function` of the elements, with broadcasting."""
     if len(arrays) > 60:  # more than NumPy's ufuncs take
         raise Unsupported(f"one of its operations has {len(arrays)} operands")
+    if any(array.size > _REPETITIVE for array in arrays):
+        function = functools.cache(function)
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
 
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from jaxik.lanes.arrays import Stored, Value, nodes, rearranged
 from jaxik.lanes.graph import Graph, Node, Unsupported
 
 _UNROLLED = 2000  # a scan of fewer operations than this is unrolled
+_UNTRIED = 10_000  # equations in a step, of which too few would fold away for a trial of unrolling to be worth its time
 _UNBRANCHED = 48  # a branch of fewer costs less than the test that would skip it
 
 
@@ -28,43 +29,69 @@ def flatten(graph: Graph, jaxpr: Any) -> list[np.ndarray]:
 
 
 def evaluate(graph: Graph, closed: Any, *operands: Value) -> list[Value]:
-    """The results of a jaxpr, closed or not."""
+    """The results of a jaxpr, closed or not.
+
+    Most equations are arithmetic on scalars, and those are passed on as bare nodes: an array costs more than the work.
+    """
     jaxpr = getattr(closed, "jaxpr", closed)
-    values: dict[Any, Value] = dict(zip(jaxpr.invars, operands, strict=True))
-    variable: Any
+    literals, equations = _needed(jaxpr)
+    values: dict[Any, Any] = {name: arrays.constant(graph, value, dtype) for name, value, dtype in literals}
+    values.update(zip(map(id, jaxpr.invars), operands, strict=True))
     for variable, const in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
-        values[variable] = arrays.constant(graph, const, variable.aval.dtype)
+        values[id(variable)] = arrays.constant(graph, const, variable.aval.dtype)
 
-    def read(atom: Any) -> Value:
-        literal: bool = type(atom) is Literal
-        return arrays.constant(graph, atom.val, atom.aval.dtype) if literal else values[atom]
+    def read(name: int) -> Value:
+        value = values[name]
+        return np.array(value, object) if type(value) is Node else value
 
-    for equation in _needed(jaxpr):
-        name = equation.primitive.name
-        args = map(read, equation.invars)
+    for equation, inputs, outputs, scalar in equations:
         params = equation.params
+        if scalar:
+            args = [x if type(x := values[name]) is Node else arrays.scalar(graph, x) for name in inputs]
+            values[outputs[0]] = scalar(graph, *args, **params)
+            continue
+        name = equation.primitive.name
         if rule := elementwise.RULES.get(name):
-            results = arrays.each(functools.partial(rule, graph, **params), *[nodes(graph, arg) for arg in args])
+            results = arrays.each(functools.partial(rule, graph, **params), *[nodes(graph, read(x)) for x in inputs])
         elif rule := structural.RULES.get(name) or RULES.get(name):
-            results = rule(graph, equation.outvars[0].aval, *args, **params)
+            results = rule(graph, equation.outvars[0].aval, *map(read, inputs), **params)
         else:
             raise Unsupported(f"it uses `{name}`")
-        values.update(zip(equation.outvars, results if equation.primitive.multiple_results else [results], strict=True))
-    return [read(atom) for atom in jaxpr.outvars]
+        values.update(zip(outputs, results if equation.primitive.multiple_results else [results], strict=True))
+    return [read(id(atom)) for atom in jaxpr.outvars]
+
+
+class _Equation(NamedTuple):
+    """An equation with the ids of its operands and results, and its rule if it is elementwise and on `scalar`s."""
+
+    equation: Any
+    inputs: list[int]
+    outputs: list[int]
+    scalar: Callable[..., Node] | None
 
 
 @functools.lru_cache(4096)
-def _needed(jaxpr: Any) -> list[Any]:
-    """The equations that the results depend on."""
+def _needed(jaxpr: Any) -> tuple[list[Any], list[_Equation]]:
+    """The literals and the equations that the results depend on."""
     if jaxpr.effects:
         raise Unsupported("it has side effects, such as printing")
-    wanted = {id(atom) for atom in jaxpr.outvars}
+    wanted = {id(atom): atom for atom in jaxpr.outvars}
     equations = []
     for equation in reversed(jaxpr.eqns):
-        if any(id(variable) in wanted for variable in equation.outvars):
-            wanted.update(map(id, equation.invars))
-            equations.append(equation)
-    return equations[::-1]
+        outputs = list(map(id, equation.outvars))
+        if not wanted.keys().isdisjoint(outputs):
+            inputs = list(map(id, equation.invars))
+            wanted.update(zip(inputs, equation.invars, strict=True))
+            scalar = None if equation.outvars[0].aval.shape else elementwise.RULES.get(equation.primitive.name)
+            equations.append(_Equation(equation, inputs, outputs, scalar))
+    literals: list[Any] = [atom for atom in wanted.values() if type(atom) is Literal]
+    return [(id(x), np.asarray(x.val), x.aval.dtype) for x in literals], equations[::-1]
+
+
+@functools.lru_cache(4096)
+def _length(jaxpr: Any) -> int:
+    """The number of equations, with those of inner jaxprs, and those of a scan for each of its steps."""
+    return sum(1 + x.params.get("length", 1) * sum(map(_length, jaxprs_in_params(x.params))) for x in jaxpr.eqns)
 
 
 def _scalars(graph: Graph, values: Sequence[Value]) -> list[Node]:
@@ -114,13 +141,18 @@ def _scan(graph: Graph, out: Any, *args: Value, jaxpr: Any, length: int, reverse
     def unfinished(done: np.ndarray, *_: Value) -> Node:
         return graph.apply("less", done.item(), graph.const(length, "int32"))
 
-    may_loop = len(jaxpr.out_avals) == carried and not _updates_in_place(jaxpr.jaxpr)
+    def as_loop() -> list[Value]:
+        return _loop(graph, unfinished, counted, [arrays.constant(graph, 0, "int32"), *args[fixed:][:carried]])[1:]
+
+    may_loop = length > 2 and len(jaxpr.out_avals) == carried and not _updates_in_place(jaxpr.jaxpr)
+    if may_loop and _length(jaxpr.jaxpr) > _UNTRIED:
+        return as_loop()
     outputs = []
     for done in range(length):
         size = graph.size
         results = step(graph.const(done, "int32"), *carry)
-        if may_loop and done < 2 < length and (graph.size - size) * length > _UNROLLED:
-            return _loop(graph, unfinished, counted, [arrays.constant(graph, 0, "int32"), *args[fixed:][:carried]])[1:]
+        if may_loop and done < 2 and (graph.size - size) * length > _UNROLLED:
+            return as_loop()
         carry = tuple(results[:carried])
         outputs.append(results[carried:])
     outputs = outputs[::-1] if reverse else outputs

@@ -110,6 +110,9 @@ class Graph:
 
     def apply(self, op: str, *args: Node) -> Node:
         """The elementwise operation with this NumPy name."""
+        return self._apply(op, args)
+
+    def _apply(self, op: str, args: tuple[Node, ...]) -> Node:
         dtype = "bool" if op in COMPARISONS else args[0].dtype
         if args[0].op == "const" and args[-1].op == "const":
             return self.const(getattr(np, op)(*(arg.value for arg in args)), dtype)
@@ -119,7 +122,7 @@ class Graph:
 
     def negative(self, a: Node) -> Node:
         """-a. Signs are kept outermost, so that products and sums that differ only in sign are shared."""
-        return a.args[0] if a.op == "negative" else self.apply("negative", a)
+        return a.args[0] if a.op == "negative" else self._apply("negative", (a,))
 
     def add(self, a: Node, b: Node) -> Node:
         """a + b."""
@@ -131,7 +134,7 @@ class Graph:
             return self.subtract(a, b.args[0])
         if a.op == "negative":
             return self.subtract(b, a.args[0])
-        return self.apply("add", a, b)
+        return self._apply("add", (a, b))
 
     def subtract(self, a: Node, b: Node) -> Node:
         """a - b."""
@@ -145,7 +148,7 @@ class Graph:
             return self.add(a, b.args[0])
         if a.op == "negative":
             return self.negative(self.add(a.args[0], b))
-        return self.apply("subtract", a, b)
+        return self._apply("subtract", (a, b))
 
     def multiply(self, a: Node, b: Node) -> Node:
         """a * b."""
@@ -162,7 +165,7 @@ class Graph:
             return self.negative(self.multiply(a.args[0], b))
         if b.op == "negative":
             return self.negative(self.multiply(a, b.args[0]))
-        return self.apply("multiply", a, b)
+        return self._apply("multiply", (a, b))
 
     def divide(self, a: Node, b: Node) -> Node:
         """a / b, for floats."""

@@ -1,6 +1,7 @@
 """JAX's primitives that move, index and reduce arrays, on arrays of scalar nodes."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ def _moving(name: str, move: Callable[..., Any]) -> None:
 
 
 def _broadcast(x: np.ndarray, shape: tuple[int, ...], params: dict[str, Any]) -> np.ndarray:
+    if not x.ndim:
+        return np.full(shape, x)
     sizes = dict(zip(params["broadcast_dimensions"], x.shape, strict=True))
     x = x.transpose(np.argsort(params["broadcast_dimensions"]).astype(int))
     return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
@@ -74,7 +77,7 @@ def _stack(graph: Graph, out: Any, *values: Value, axis: int) -> np.ndarray:
 
 @_rule("unstack")
 def _unstack(graph: Graph, out: Any, x: Value, *, axis: int) -> list[Value]:
-    return [rearranged(x, functools.partial(np.take, indices=i, axis=axis)) for i in range(x.shape[axis])]
+    return [rearranged(x, operator.itemgetter((*[slice(None)] * axis, i, ...))) for i in range(x.shape[axis])]
 
 
 @_rule("split")
@@ -140,7 +143,9 @@ def _dot(graph: Graph, out: Any, *operands: Value, dimension_numbers: Any, **_: 
     dtype = arrays.dtype_name(out.dtype)
     sides = []
     for value, summed, batch in zip(operands, *dimension_numbers, strict=True):
-        array = each(lambda node: graph.convert(node, dtype), nodes(graph, value))
+        array = nodes(graph, value)
+        if array.size and array.flat[0].dtype != dtype:
+            array = each(lambda node: graph.convert(node, dtype), array)
         free = [axis for axis in range(array.ndim) if axis not in (*summed, *batch)]
         sizes = [int(np.prod([array.shape[axis] for axis in axes])) for axes in (batch, free, summed)]
         sides.append(array.transpose(*batch, *free, *summed).reshape(sizes).tolist())
@@ -197,6 +202,19 @@ def _corners(
         yield position, corner, counts
 
 
+def _fixed_windows(
+    indices: np.ndarray, axes: Sequence[int], batched: Any, shape: Sequence[int], sizes: Sequence[int]
+) -> tuple[np.ndarray, ...] | None:
+    """The NumPy index (positions, *sizes) of all windows at once, if their starts are constants at which they fit."""
+    if batched or not indices.size or any(node.op != "const" for node in indices.flat):
+        return None
+    starts = np.zeros((indices.size // len(axes), len(shape)), int)
+    starts[:, list(axes)] = np.reshape([node.value for node in indices.flat], (-1, len(axes)))
+    if (starts < 0).any() or (starts + sizes > shape).any():
+        return None
+    return tuple(np.add.outer(start, offsets) for start, offsets in zip(starts.T, np.indices(sizes), strict=True))
+
+
 @_rule("gather")
 def _gather(
     graph: Graph, out: Any, x: Value, indices: Value, *, dimension_numbers: Any, slice_sizes: Any, mode: Any, **p: Any
@@ -205,6 +223,10 @@ def _gather(
     result = np.empty(out.shape, object)
     blocks = np.moveaxis(result, d.offset_dims, range(-len(d.offset_dims), 0))
     batched = list(zip(d.operand_batching_dims, d.start_indices_batching_dims, strict=True))
+    index = _fixed_windows(nodes(graph, indices), d.start_index_map, batched, x.shape, slice_sizes)
+    if index is not None:
+        blocks[...] = nodes(graph, rearranged(x, operator.itemgetter(index))).reshape(blocks.shape)
+        return result
     for position, corner, counts in _corners(graph, indices, d.start_index_map, batched, x.shape, slice_sizes, mode):
         block = nodes(graph, arrays.window(graph, x, corner, slice_sizes)).reshape(blocks.shape[len(position) :])
         if counts.op != "const" or not counts.value:
@@ -230,6 +252,10 @@ def _scatter(
     single = (*d.inserted_window_dims, *d.operand_batching_dims)
     sizes = [1 if axis in single else next(lengths) for axis in range(result.ndim)]
     batched = list(zip(d.operand_batching_dims, d.scatter_indices_batching_dims, strict=True))
+    index = _fixed_windows(nodes(graph, indices), d.scatter_dims_to_operand_dims, batched, x.shape, sizes)
+    if index is not None:
+        np.frompyfunc(_combiner(graph, kind), 2, 1).at(result, index, blocks.reshape(index[0].shape))
+        return result
     corners = _corners(graph, indices, d.scatter_dims_to_operand_dims, batched, x.shape, sizes, p["mode"])
     for position, corner, counts in corners:
         arrays.write(graph, result, corner, blocks[(*position, ...)].reshape(sizes), _combiner(graph, kind), counts)

@@ -35,7 +35,14 @@ def _components(*arrays: Array) -> list[Array]:
     """The components of all `arrays`, with equal ranks."""
     rank = max(array.ndim for array in arrays)
     raised = [array.reshape((1,) * (rank - array.ndim) + array.shape) for array in arrays]
-    return [array[..., i] for array in raised for i in range(array.shape[-1])]
+    return [part for array in raised for part in _unstacked(array)]
+
+
+def _unstacked(array: Array) -> list[Array]:
+    """As one operation in JAX, since the derivative of each slice would be a padded array."""
+    return (
+        [array[..., i] for i in range(array.shape[-1])] if library(array) is np else list(jnp.unstack(array, axis=-1))
+    )
 
 
 def _series_limit(x: Array) -> float:

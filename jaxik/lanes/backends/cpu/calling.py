@@ -26,7 +26,7 @@ _lock = threading.RLock()
 # Each kernel's object files. XLA takes each name once, and may call it for the life of the process.
 _registered: dict[str, tuple[bytes, ...]] = {}
 _MOST_BYTES = 2**30
-_LONG = 15_000  # operations, beyond which LLVM does not optimise: that saves two fifths of its time, and costs a tenth
+_LONG = 12_000  # operations, beyond which LLVM does not optimise: that saves 40% of its time, and costs 10% of speed
 _PART = 100_000  # characters of IR, which take LLVM some 50 ms: enough to be worth a thread
 
 
@@ -87,7 +87,8 @@ def _compile(program: Program, roles: Roles) -> tuple[str, tuple[bytes, ...]]:
     _check_room()
     count = min(os.cpu_count() or 1, 1 + len(text) // _PART)
     texts = [part.replace(f"@{threads.ENTRY}", f"@{name}") for part in module.parts(count)]
-    return name, compiler.compiled_together(texts, compiler.host(), quick=phases.schedule.size > _LONG)
+    quick = phases.schedule.size > _LONG and compiler.host().registers >= 32  # with fewer, it would cost twice that
+    return name, compiler.compiled_together(texts, compiler.host(), quick=quick)
 
 
 def _check_room() -> None:

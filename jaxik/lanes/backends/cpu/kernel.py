@@ -16,7 +16,7 @@ from jaxik.lanes.backends.llvm.ir import Function, Module
 from jaxik.lanes.backends.llvm.phases import Phases
 from jaxik.lanes.graph import Node, Region
 
-_HELD = 0.8  # of the registers; the rest are for constants, and for the parts of one operation
+_HELD = 0.75  # of the registers; the rest are for constants, and for the parts of one operation
 _SPARSE = 8  # an operand of which less than one element in so many is read is a table, and is read in place
 
 

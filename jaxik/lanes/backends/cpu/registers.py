@@ -10,7 +10,7 @@ from jaxik.lanes.graph import Node
 
 
 def evictions(steps: Sequence[Sequence[Node]], registers: int) -> Iterator[list[Node]]:
-    """For each step, given as the values that it reads or makes, those that must then go although they are needed again.
+    """For each step, given as the values that it reads or makes, those that must then go though still needed.
 
     It is Belady's rule: the value whose next use is farthest goes first.
     """
