@@ -57,7 +57,7 @@ def test_data_compiles_nothing(caplog):
         caplog.clear()
         with jax.log_compiles():
             assert run(number, count).success.any()
-        return any("Compiling" in message and "_solve" in message for message in caplog.messages)
+        return any("Compiling" in message and "solved" in message for message in caplog.messages)
 
     goal = goals(300)
     run(1.0, 9)

@@ -119,6 +119,13 @@ def broadcast(tree: T) -> T:
     return jax.tree.unflatten(structure, [jnp.broadcast_to(x, shape + c) for x, c in zip(leaves, cores, strict=True)])
 
 
+def with_last_axis(tree: T, rank: int | None = None) -> T:
+    """`tree` with one more batch axis, of size 1, after the others. Leaves that the whole batch shares stay."""
+    leaves, structure = jax.tree.flatten(tree)
+    axes = [np.ndim(leaf) - core for leaf, core in zip(leaves, core_ranks(tree, rank), strict=True)]
+    return jax.tree.unflatten(structure, [jnp.expand_dims(x, i) if i else x for x, i in zip(leaves, axes, strict=True)])
+
+
 def take(tree: T, index: Any, shape: tuple[int, ...] | None = None) -> T:
     """Index the batch axes of `tree`, or those of a larger batch `shape`. Leaves that the whole batch shares stay."""
     leaves, structure = jax.tree.flatten(tree)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxik._core.typing import Array
 
-_NO_PAIRS = np.zeros((0, 2), int)
+_NO_PAIRS = np.zeros((0, 2), np.int32)
 # Where a cone touches a side of its box, both are active and are the same constraint. In float32 their normals then
 # differ by up to the square root of a few eps.
 _SAME_NORMAL = 0.01

@@ -56,11 +56,11 @@ class Progress(NamedTuple):
     running: Array
 
     @staticmethod
-    def at_start(level: Level) -> "Progress":
+    def at_start(above: Descent) -> "Progress":
         """Before the first step."""
-        unknown = jnp.asarray(jnp.inf, level.problem.dtype)
+        unknown = jnp.asarray(jnp.inf, above.q.dtype)
         zero = jnp.int32(0)
-        return Progress(level.above, unknown, unknown, zero, zero, zero, jnp.bool_(True))
+        return Progress(above, unknown, unknown, zero, zero, zero, jnp.bool_(True))
 
     def after(
         self, level: Level, options: Options, q: Array, rows: Evaluation, merit: Merit, outcome: Outcome
@@ -69,6 +69,7 @@ class Progress(NamedTuple):
         met = merit.feasible & level.met(rows) & (not options.thorough)
         better = (self.age == 0) | met | (merit.feasible & (merit.value <= self.lowest + merit.noise))
         best_q, best_rows = choose(better, (q, rows), (self.best.q, self.best.rows))
+        to_beat = merit.value * (1 - jnp.where(self.age == 0, level.exploitable(rows), 0)) + outcome.uncertainty
 
         stepped = outcome.length < jnp.inf
         idle = self._idle(level, merit, outcome)
@@ -80,7 +81,7 @@ class Progress(NamedTuple):
         settled = jnp.where(ended | level.released, self.best.settled, level.above.settled & settles)
         return Progress(
             best=Descent(best_q, best_rows, settled, self.best.steps + ~ends),
-            lowest=jnp.where(better, jnp.minimum(merit.value + outcome.uncertainty, self.lowest), self.lowest),
+            lowest=jnp.where(better, jnp.minimum(to_beat, self.lowest), self.lowest),
             shortest=jnp.where(idle | ~stepped, self.shortest, outcome.length),
             age=self.age + 1,
             stalled=stalled,

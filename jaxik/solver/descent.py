@@ -5,7 +5,6 @@ and the multipliers converge together with `q`. There is no line search: a step 
 what it did, and the best feasible point is kept. `_iterate` has the stages.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -23,6 +22,7 @@ from jaxik.solver.problem import Evaluation, Linearisation
 
 _TINY = 1e-30  # keeps a divisor above zero
 _DENSE = 16  # coordinates, beyond which a long chain with few rows is too costly to solve by its columns
+_LONG_STEPS = 12  # the first ones, which a low penalty would let stray from the constraints through a singular pose
 _GAUSS_NEWTON_STEPS = 5  # before the Hessian is used. Far from a minimum it is seldom positive, and would waste steps
 
 
@@ -46,37 +46,55 @@ class _Iterate(NamedTuple):
     weak: Array
 
 
-def descend(limits: JointLimits, q: Array, options: Options, reserve: Array) -> Descent:
-    """Descend from `q`, which is within the limits. With `reserve`, levels that have a tolerance move those joints."""
+class Descending(NamedTuple):
+    """A descent between two steps: the level that it is at, what those `above` reached, and that level's own state."""
+
+    rank: Array
+    released: Array
+    above: Descent
+    now: _Iterate
+    progress: Progress
+
+    @property
+    def running(self) -> Array:
+        """Whether it has more steps to take. If not, `progress.best` is its result."""
+        return self.progress.running
+
+
+def begin(limits: JointLimits, q: Array) -> Descending:
+    """A descent from `q`, which is within the limits."""
     problem = limits.problem
-    terms = jnp.full(len(problem.task), jnp.nan, q.dtype)
-    unknown = Evaluation(jnp.full(len(problem.term), jnp.nan, q.dtype), terms, terms)
-    first = (jnp.int32(0), jnp.bool_(False), Descent(q, unknown, jnp.bool_(True), jnp.int32(0)))
-
-    def next_level(state: tuple[Array, Array, Descent]) -> tuple[Array, Array, Descent]:
-        rank, released, above = state
-        level = Level(limits, rank, above, reserve, released)
-        again = level.frozen.any()
-        return rank + ~again, again, _minimum(level, options)
-
-    if problem.levels <= 1:
-        return next_level(first)[2]
-    return jax.lax.while_loop(lambda state: state[0] < problem.levels, next_level, first)[2]
+    terms = jnp.zeros(len(problem.task), q.dtype)
+    rows = Evaluation(jnp.zeros(len(problem.term), q.dtype), terms + jnp.nan, terms)
+    return _at_level(limits, jnp.int32(0), jnp.bool_(False), Descent(q, rows, jnp.bool_(True), jnp.int32(0)))
 
 
-def _minimum(level: Level, options: Options) -> Descent:
-    """One level's descent, from where those above it ended."""
-    q = level.above.q
-    nothing = qp.Step.zero(jax.tree.map(jnp.zeros_like, level.limits.touched(q, level.mobility)))
-    unknown = jnp.asarray(jnp.inf, q.dtype)
+def advance(limits: JointLimits, options: Options, state: Descending, reserve: Array) -> Descending:
+    """One step, and on to the next level if that ended one. With `reserve`, levels with a tolerance move those joints.
+
+    The caller has the only loop, so that in a kernel no problem waits for another's level or descent to end.
+    """
+    several = limits.problem.levels > 1
+    rank, released, above = state[:3] if several else begin(limits, state.now.q)[:3]
+    level = Level(limits, rank, above, reserve, released)
+    now, progress = _iterate(level, options, state.now, state.progress)
+    state = state._replace(now=now, progress=progress)
+    if not several:
+        return state
+    again = level.frozen.any()
+    goes_on = ~progress.running & (again | (rank + 1 < limits.problem.levels))
+    return choose(goes_on, _at_level(limits, rank + ~again, again, progress.best), state)
+
+
+def _at_level(limits: JointLimits, rank: Array, released: Array, above: Descent) -> Descending:
+    nothing = qp.Step.zero(jax.tree.map(jnp.zeros_like, limits.touched(above.q, limits.mobility)))
+    unknown = jnp.asarray(jnp.inf, above.q.dtype)
     zero = jnp.zeros_like(unknown)
-    start = _Iterate(q, nothing, jnp.zeros_like(level.weight), zero, unknown, unknown, zero, jnp.bool_(False))
-    iterate = functools.partial(_iterate, level, options)
-    return jax.lax.while_loop(lambda state: state[1].running, iterate, (start, Progress.at_start(level)))[1].best
+    now = _Iterate(above.q, nothing, nothing.multipliers.rows, zero, unknown, unknown, zero, jnp.bool_(False))
+    return Descending(rank, released, above, now, Progress.at_start(above))
 
 
-def _iterate(level: Level, options: Options, state: tuple[_Iterate, Progress]) -> tuple[_Iterate, Progress]:
-    now, progress = state
+def _iterate(level: Level, options: Options, now: _Iterate, progress: Progress) -> tuple[_Iterate, Progress]:
     limits = level.limits
 
     # Linearise.
@@ -87,7 +105,7 @@ def _iterate(level: Level, options: Options, state: tuple[_Iterate, Progress]) -
     # Adapt the damping and the penalty to what the last step did.
     stiffness = (((level.weight[:, None] * here.jacobian) ** 2).sum(0) * level.mobility**2).max(initial=0)
     damping = _damping(now, progress, merit, _secant_curvature(now, here, bounds, merit), stiffness)
-    penalty = _penalty(level, now, merit, stiffness + damping)
+    penalty = _penalty(level, now, progress, merit, stiffness + damping)
 
     # Take one pass of the quadratic program. If that has no minimum, stay, and damp more.
     program = _program(level, options, progress, here, bounds, merit, damping, penalty)
@@ -176,15 +194,16 @@ def _damping_for_saddle(damping: Array, hessian: Array, bounds: qp.Bounds) -> Ar
     return jnp.maximum(10 * damping, abs(jnp.diagonal(hessian) * bounds.mobility**2).max(initial=0) / 20)
 
 
-def _penalty(level: Level, now: _Iterate, merit: Merit, stiffness: Array) -> Array:
+def _penalty(level: Level, now: _Iterate, progress: Progress, merit: Merit, stiffness: Array) -> Array:
     """The least that holds the constraints, since its rounding error acts as a damping on every joint that they use.
 
     It grows by half while it is too weak, as near a singular pose, and shrinks again when it is not. It stays between
-    a tenth of `qp.penalty` and 300 times that; for a released level, which holds a singular pose, above 10 times.
+    a tenth of `qp.penalty` and 300 times that; above 10 times at first, and for a released level.
     """
     usual = qp.penalty(stiffness)
     factor = jnp.where(now.weak, jnp.where(merit.feasible, 1, 1.5), 0.7)
-    return jnp.clip(now.penalty * factor, usual * jnp.where(level.released, 10, 0.1), usual * 300)
+    least = jnp.where(level.released | (progress.age < _LONG_STEPS), 10, 0.1)
+    return jnp.clip(now.penalty * factor, usual * least, usual * 300)
 
 
 def _too_weak(level: Level, merit: Merit, change: Array, penalty: Array) -> Array:

@@ -112,6 +112,13 @@ class Level:
         allowed = jnp.where(problem.within(self.above.rows), still_within, allowed)
         return ((rows.errors <= allowed) | (problem.term_level >= self.rank)).all()
 
+    def exploitable(self, rows: Evaluation) -> Array:
+        """The share of its cost that a released level could gain from the rounding of the higher errors alone.
+
+        At a singular pose those change with the square of a move, so it is some multiple of the rounding's root.
+        """
+        return jnp.where(self.released, 10 * jnp.sqrt(rows.rounding.max(initial=_LEAST_ROUNDING)), 0)
+
     def met(self, rows: Evaluation) -> Array:
         """Whether all its own terms have a tolerance, and are within it."""
         problem = self.problem

@@ -9,8 +9,9 @@ from jaxik._core.typing import Array, OptionalField, ToleranceField
 from jaxik.solver.damping import DLS, SDLS
 
 _RESTARTS = 128  # which meet all but one in 100,000 of a Panda's reachable goals
+_LEAST_RESTARTS = 7  # after which the least error tells a goal that is far out of reach from one that was missed
 _STEPS = 300  # of which under one in 200 descents of a humanoid with three priorities needs more
-_MOST_RESTARTS = 2**30  # so that the numbers of attempts fit in 32 bits
+MOST_RESTARTS = 2**30  # so that the numbers of attempts fit in 32 bits
 
 
 @pytree
@@ -19,6 +20,7 @@ class Options:
 
     warm: bool = static(default=False)  # whether the start is the user's own
     thorough: bool = static(default=False)  # for `solve_many`: wrap angles, and go on past the tolerances
+    closed_form: bool = static(default=False)  # whether the search starts from one
     joints: tuple[str, ...] | None = static(default=None)
     restarts: OptionalField = data(default=None)
     seed: OptionalField = data(default=None)
@@ -38,7 +40,14 @@ class Options:
     def most_restarts(self) -> Array:
         """How many attempts may follow the first."""
         restarts = (0 if self.warm else _RESTARTS) if self.restarts is None else self.restarts
-        return jnp.clip(jnp.asarray(restarts).astype("int32"), 0, _MOST_RESTARTS)
+        return jnp.clip(jnp.asarray(restarts).astype("int32"), 0, MOST_RESTARTS)
+
+    @property
+    def least_restarts(self) -> Array:
+        """How many are made on a goal that is not met, however hopeless: all that the user asked for."""
+        if self.restarts is not None or self.warm:
+            return self.most_restarts
+        return jnp.int32(0 if self.closed_form else _LEAST_RESTARTS)
 
     @property
     def most_steps(self) -> Array:

@@ -123,11 +123,7 @@ class Problem:
         chain = Chain(self.model, q, self.frames)
         parts = [task.linearise(chain) for task in self.task_jacobians]
         jacobian = jnp.concatenate([jnp.zeros((0, self.tree.nv), self.dtype), *(part.jacobian for part in parts)])
-        # A removed row may hold anything, even NaN.
-        residual = jnp.where(self.weight != 0, self._rows(part.residual for part in parts), 0)
         jacobian = jnp.where(self.weight[:, None] != 0, jacobian[:, self.active], 0)
-        errors = jnp.sqrt(self.sum_by_term(self.violation(residual) ** 2))
-        linear, angular = extent.rounding(chain, self.frames, self.size)
 
         def hessian(multipliers: Array) -> Array:
             total = jnp.zeros((len(self.active),) * 2, self.dtype)
@@ -135,7 +131,12 @@ class Problem:
                 total += part.hessian(multipliers[self.task[self.term] == task])[np.ix_(self.active, self.active)]
             return total
 
-        return Linearisation(Evaluation(residual, errors, jnp.where(self.angular, angular, linear)), jacobian, hessian)
+        return Linearisation(self._evaluation(chain, (part.residual for part in parts)), jacobian, hessian)
+
+    def evaluate(self, q: Array) -> Evaluation:
+        """The rows at `q` (nq,)."""
+        chain = Chain(self.model, q, self.frames)
+        return self._evaluation(chain, (task.residual(chain) for task in self.task_jacobians))
 
     def values(self, q: Array) -> Array:
         """The unweighted rows (m,) at `q`, the removed ones too."""
@@ -209,6 +210,12 @@ class Problem:
     def moved(self, q: Array, step: Array) -> Array:
         """`q` after a step (n,) in the active coordinates."""
         return space.integrate(self.tree, q, jnp.zeros(self.tree.nv, self.dtype).at[self.active].set(step))
+
+    def _evaluation(self, chain: Chain, parts: Iterable[Array]) -> Evaluation:
+        residual = jnp.where(self.weight != 0, self._rows(parts), 0)  # a removed row may hold anything, even NaN
+        errors = jnp.sqrt(self.sum_by_term(self.violation(residual) ** 2))
+        linear, angular = extent.rounding(chain, self.frames, self.size)
+        return Evaluation(residual, errors, jnp.where(self.angular, angular, linear))
 
     def _rows(self, parts: Iterable[Array]) -> Array:
         return jnp.concatenate([jnp.zeros(0, self.dtype), *(part.astype(self.dtype) for part in parts)])

@@ -45,14 +45,18 @@ class _Tally(NamedTuple):
         return choose(self.concluded | (later.attempts == 0), self, both)
 
 
-def in_rounds(lanes: Lanes, first: Array, last: Array) -> Found:
-    """For each problem, the outcome of its attempts from `first` (problems,), which is zero, to `last` (problems,)."""
+def in_rounds(lanes: Lanes, first: Array, least: Array, most: Array) -> Found:
+    """For each problem, the outcome of `search` with these arguments (problems,), of which `first` is zero."""
     count = lanes.problems
     width = max(count, min(lanes.width, count * _MOST_TURNS))
     lane = jnp.arange(width, dtype=jnp.int32)
 
+    def last(known: Found) -> Array:
+        """The last attempt that is sure to be made if none succeeds. Further attempts can only raise it."""
+        return jnp.minimum(most, jnp.maximum(least, known.worthwhile - 1))
+
     def is_open(known: Found) -> Array:
-        return ~known.concluded & (known.attempts <= last)
+        return ~known.concluded & (known.attempts <= last(known))
 
     def play(known: Found) -> Found:
         # The open goals take turns along the lanes: lane j is turn j // waiting of the goal of rank j % waiting.
@@ -62,8 +66,8 @@ def in_rounds(lanes: Lanes, first: Array, last: Array) -> Found:
         by_rank = jnp.zeros_like(rank).at[jnp.where(still_open, rank, count)].set(lane[:count], mode="drop")
         goal = by_rank[jax.lax.rem(lane, waiting)]
         turns = jnp.clip(min(width, _WAVES * lanes.width if lanes.refills else width) // waiting, 1, _MOST_TURNS)
-        start, stop = _shares(known.attempts[goal], last[goal], jax.lax.div(lane, waiting), turns, lanes.refills)
-        tried = lanes.run(goal, (start, stop))
+        start, stop = _shares(known.attempts[goal], last(known)[goal], jax.lax.div(lane, waiting), turns, lanes.refills)
+        tried = lanes.run(goal, (start, stop, stop))
 
         steps = tried.steps + (start > 0)  # moving to a new start counts as a step
         tallies = _Tally(lane, tried.cost, tried.concluded, steps, jnp.where(start <= stop, tried.attempts - start, 0))
@@ -77,8 +81,8 @@ def in_rounds(lanes: Lanes, first: Array, last: Array) -> Found:
         def best(new: Array, old: Array) -> Array:
             return jnp.where(jnp.expand_dims(total.lane < 0, range(1, old.ndim)), old, new[total.lane])
 
-        q, met, errors = map(best, tried[:3], known[:3])
-        return Found(q, met, errors, total.steps, total.attempts, total.cost, total.concluded)
+        totals = {"steps": total.steps, "attempts": total.attempts, "cost": total.cost, "concluded": total.concluded}
+        return jax.tree.map(best, tried, known)._replace(**totals)
 
     nothing = jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), lanes.results)
     return jax.lax.while_loop(lambda known: is_open(known).any(), play, nothing._replace(attempts=first))

@@ -14,7 +14,7 @@ from jaxik import lanes, qp
 from jaxik._core.typing import Array
 from jaxik.solver import starts
 from jaxik.solver.limits import JointLimits
-from jaxik.solver.options import Options
+from jaxik.solver.options import MOST_RESTARTS, Options
 from jaxik.solver.problem import Linearisation, Problem
 
 # The damping is `factor min(cost, 4) + least`, after Sugihara (2011). A low factor leaps between branches, and takes
@@ -27,6 +27,9 @@ _LEAST_DAMPING = 2e-6  # just above the rounding of J J^T in float32
 _SLOW = 0.85
 _PATIENCE = 3
 _WARM_PATIENCE = 10
+# Attempts times the least error so far, at which a goal is given up. These lose under one reachable goal in 10,000.
+_PERSISTENCE = 8
+_CLOSED_FORM_PERSISTENCE = 0.25  # which has already tried every branch
 
 
 class Found(NamedTuple):
@@ -37,6 +40,7 @@ class Found(NamedTuple):
         met, errors: Whether it meets all tolerances, and then each term's error.
         steps, attempts: The steps taken, and one more than the number of the last attempt.
         concluded: Whether no later attempt could do better.
+        worthwhile: How many attempts in all are worth making, given how near the best point is.
     """
 
     q: Array
@@ -46,13 +50,14 @@ class Found(NamedTuple):
     attempts: Array
     cost: Array
     concluded: Array
+    worthwhile: Array
 
     @staticmethod
     def nothing(problem: Problem, start: Array, first: Array) -> "Found":
         """Before the attempt `first` has taken a step."""
         errors = jnp.zeros(len(problem.task), start.dtype)
         cost = jnp.asarray(jnp.inf, start.dtype)
-        return Found(start, jnp.bool_(False), errors, jnp.int32(0), first + 1, cost, ~problem.valid)
+        return Found(start, jnp.bool_(False), errors, jnp.int32(0), first + 1, cost, ~problem.valid, jnp.int32(0))
 
 
 class _Attempt(NamedTuple):
@@ -66,10 +71,11 @@ class _Attempt(NamedTuple):
     running: Array
 
 
-def search(problem: Problem, start: Array, options: Options, first: Array, last: Array) -> Found:
-    """Make the attempts numbered `first` to `last`, until one succeeds. Number 0 is from `start`, within the limits.
+def search(problem: Problem, start: Array, options: Options, first: Array, last: Array, most: Array) -> Found:
+    """Make the attempts numbered `first` to `last`, and on to `most` while that is worthwhile, until one succeeds.
 
-    Each attempt is a pure function of the problem, the seed and its number, so they can be shared out in any way.
+    Number 0 is from `start`. Each is a pure function of the problem, the seed and its number, so they can be shared
+    out in any way.
     """
     limits = JointLimits(problem)
     weight = jnp.where(problem.bounded[problem.term] & (problem.tolerance < jnp.inf)[problem.term], problem.scale, 0)
@@ -92,8 +98,11 @@ def search(problem: Problem, start: Array, options: Options, first: Array, last:
         slow = state.slow + ~gained
         spent = (slow >= jnp.where(warm, _WARM_PATIENCE, _PATIENCE)) | (state.age >= options.most_steps)
         hopeless = ~(cost < jnp.inf) & (state.age == 0) & (found.attempts == 1)
-        running = ~(met | hopeless | (spent & (found.attempts > last)))
         best = met | (cost < found.cost)
+        lowest = jnp.where(best, cost, found.cost)
+        worthwhile = _worthwhile(problem, options, weight, lowest)
+        enough = (found.attempts > most) | ((found.attempts > last) & (found.attempts >= worthwhile))
+        running = ~(met | hopeless | (spent & enough))
         return _Attempt(
             q=moved,
             cost=jnp.where(spent, jnp.inf, cost),
@@ -105,15 +114,33 @@ def search(problem: Problem, start: Array, options: Options, first: Array, last:
                 errors=here.rows.errors,
                 steps=found.steps + running,
                 attempts=found.attempts + (spent & running),
-                cost=jnp.where(best, cost, found.cost),
+                cost=lowest,
                 concluded=met | hopeless,
+                worthwhile=worthwhile,
             ),
             running=running,
         )
 
     found = Found.nothing(problem, start, first)
-    state = _Attempt(start, found.cost, jnp.int32(0), jnp.int32(0), found, problem.valid & (first <= last))
+    if options.closed_form:  # whose start nearly always is a solution, and then needs no lane
+        rows = problem.evaluate(start)
+        met = problem.within(rows).all() & (first == 0)
+        found = found._replace(met=met, errors=rows.errors, concluded=found.concluded | met)
+    state = _Attempt(start, found.cost, jnp.int32(0), jnp.int32(0), found, ~found.concluded & (first <= last))
     return jax.lax.while_loop(lambda state: state.running, iterate, state).found
+
+
+def _worthwhile(problem: Problem, options: Options, weight: Array, cost: Array) -> Array:
+    """The attempts to make on one frame's goal, `persistence / error`; for more rows than that, all that are allowed.
+
+    A goal that can be met, but has not been in many attempts, has nearly always been missed narrowly.
+    """
+    if problem.bounded[problem.term].sum() > 6 or problem.inequality.any():
+        return jnp.int32(MOST_RESTARTS + 1)
+    allowance = jnp.where(weight > 0, weight * problem.tolerance[problem.term], 0).sum()
+    persistence = _CLOSED_FORM_PERSISTENCE if options.closed_form else _PERSISTENCE
+    attempts = persistence / jnp.maximum(jnp.sqrt(cost) - allowance, persistence / MOST_RESTARTS)
+    return attempts.astype(jnp.int32)
 
 
 def _step(limits: JointLimits, q: Array, here: Linearisation, weight: Array, damping: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxik._core.arguments import is_traced
 from jaxik._core.batches import Record
 from jaxik._core.pytrees import data, pytree
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, OptionalField
 from jaxik.model import Model
 from jaxik.solver import summary
 from jaxik.solver.report import Outcome, explained
@@ -26,6 +26,7 @@ class Solution(Record):
         errors: For each task (..., tasks, 2): the linear error [m] and the angular error [rad], unweighted.
         iterations: The steps taken (...), over all attempts.
         attempts: The starts tried (...).
+        branch: From `solve_many` on six joints with a closed form, which branch (...) it is, from 0 to 7; else None.
     """
 
     q: Array = data(None)
@@ -33,6 +34,7 @@ class Solution(Record):
     errors: Array = data(None, 2)
     iterations: Array = data()
     attempts: Array = data()
+    branch: OptionalField = data(default=None)
 
     @property
     def success(self) -> Array:

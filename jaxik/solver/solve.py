@@ -12,22 +12,26 @@ from jaxik import lanes
 from jaxik._core.arguments import as_names
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
-from jaxik._core.pytrees import cast, float_dtype
+from jaxik._core.pytrees import cast, float_dtype, replace
 from jaxik._core.random import as_seed
 from jaxik._core.typing import Array, ArrayLike
 from jaxik.kinematics import space
 from jaxik.model import Model, limits
 from jaxik.model.model import as_configuration
 from jaxik.solver import implicit
+from jaxik.solver.closed_form import starts as closed_form
 from jaxik.solver.closures import hoisted
 from jaxik.solver.damping import DLS, SDLS
+from jaxik.solver.finish import finish
 from jaxik.solver.options import Options
 from jaxik.solver.problem import Problem, checked, prepared
 from jaxik.solver.rounds import in_rounds
 from jaxik.solver.search import Found, search
 from jaxik.solver.solution import Solution
-from jaxik.solver.verdict import finish
-from jaxik.tasks import Task
+from jaxik.solver.status import Status
+from jaxik.tasks import Reach, Task
+
+_FOUND_RANKS = tuple(int(name in ("q", "errors")) for name in Found._fields)
 
 
 def solve(
@@ -50,10 +54,11 @@ def solve(
     on the batch around it. Joints that no task depends on keep their starting values.
 
     Args:
-        q0: The start (..., nq), by default `model.home`. It is first brought within the limits.
+        q0: The start (..., nq), which is first brought within the limits. By default it is `model.home`, or for one
+            whole pose the arm's closed form, if it has one.
         joints: The names of the joints that may move; by default all.
-        restarts: How many other starts may be tried. "auto" is 128 without `q0`, and none with it, so that a control
-            loop stays on its branch.
+        restarts: How many other starts are tried on a goal that is not met. "auto" is none with `q0`, so that a control
+            loop stays on its branch. Without `q0` it is up to 128, and fewer for a goal that is far out of reach.
         seed: An integer, or a JAX random key, that chooses those starts.
         damping: None adapts by itself; `DLS` and `SDLS` are iTaSC's methods.
         iterations: The most steps for one attempt at one priority level; by default 300.
@@ -80,25 +85,50 @@ def solve(
         relaxed=relaxed,
         damping=damping,
     )
-    return _solve(model, tasks, None if q0 is None else as_configuration(model, q0, "q0"), options, backend)
+    return solved(model, tasks, None if q0 is None else as_configuration(model, q0, "q0"), options, backend)
 
 
 @jit(static_argnums=4)
-def _solve(model: Model, tasks: tuple[Task, ...], q0: Array | None, options: Options, backend: str) -> Solution:
+def solved(model: Model, tasks: tuple[Task, ...], q0: Array | None, options: Options, backend: str) -> Solution:
+    """`solve`, for checked arguments. Unless `options.warm`, the search may choose a better start than `q0`."""
     dtype = float_dtype(tasks, q0)
     model = cast(model, dtype)
     tasks = tuple(hoisted(task, model, dtype) for task in prepared(model, tasks, dtype))
-    inputs = (model, tasks, cast(q0, dtype), cast(options, dtype))
+    goal = None if options.warm or options.damping else closed_form.goal_among(model, tasks, options.joints)
+    options = replace(cast(options, dtype), closed_form=goal is not None)
+    inputs = (model, tasks, cast(q0, dtype), options)
     ranks = (None, None, 1, None)
     # Two kernels, so that lanes are refilled in each, and the few goals that need a descent do not hold up the rest.
     fixed = jax.lax.stop_gradient(inputs)
-    attempts = (np.int32(0), options.most_restarts)
+    if goal is not None:
+        arguments = jax.lax.stop_gradient((model, goal, options.seed))
+        fixed = (*fixed[:2], lanes.apply(_closed_form, *arguments, rank=(None, None, 0), backend=backend), fixed[3])
+    attempts = (np.int32(0), options.least_restarts, options.most_restarts)
     restarting = options.damping is None and not (options.warm and options.restarts is None)
     deal = lanes.Deal(in_rounds, dealt=len(attempts)) if restarting else None
-    found = lanes.apply(_search, *fixed, *attempts, rank=(*ranks, 0, 0), backend=backend, deal=deal)
-    return lanes.apply(_finish, *inputs, *found, rank=(*ranks, 1, 0, 1, 0, 0, 0, 0), backend=backend, tangent=_tangent)[
-        0
-    ]
+    found = lanes.apply(_search, *fixed, *attempts, rank=(*ranks, 0, 0, 0), backend=backend, deal=deal)
+    solution, _ = lanes.apply(_finish, *inputs, *found, rank=(*ranks, *_FOUND_RANKS), backend=backend, tangent=_tangent)
+    return solution
+
+
+def with_derivatives(
+    model: Model, tasks: tuple[Task, ...], q0: Array | None, found: Solution, backend: str
+) -> Solution:
+    """`found`, which solves these prepared tasks, with the derivatives that `solve` would give it."""
+    inputs = (model, tasks, q0, Options(), found)
+    return lanes.apply(_as_given, *inputs, rank=(None, None, 1, None, None), backend=backend, tangent=_given_tangent)
+
+
+def _as_given(*inputs: Any) -> Solution:
+    return inputs[-1]
+
+
+def _given_tangent(args: tuple[Any, ...], found: Solution, changes: tuple[Any, ...]) -> Solution:
+    return _tangent(args, (found, found.status == Status.EXHAUSTED), changes)[0]
+
+
+def _closed_form(model: Model, goal: Reach, seed: Array | None) -> Array:
+    return closed_form.first_solution(model, goal, jnp.asarray(model.home), seed)
 
 
 def _begin(model: Model, tasks: tuple[Task, ...], q0: Array | None, options: Options) -> tuple[Problem, Array, Array]:
@@ -114,13 +144,11 @@ def _begin(model: Model, tasks: tuple[Task, ...], q0: Array | None, options: Opt
     return Problem(model, tasks, start, options.joints), start, valid
 
 
-def _search(
-    model: Model, tasks: tuple[Task, ...], q0: Array | None, options: Options, first: Array, last: Array
-) -> Found:
+def _search(model: Model, tasks: tuple[Task, ...], q0: Array | None, options: Options, *attempts: Array) -> Found:
     problem, start, _ = _begin(model, tasks, q0, options)
     if options.damping is not None:  # the method that was asked for takes every step
-        return Found.nothing(problem, start, first)
-    return search(problem, start, options, first, last)
+        return Found.nothing(problem, start, attempts[0])
+    return search(problem, start, options, *attempts)
 
 
 def _finish(

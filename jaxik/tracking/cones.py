@@ -15,6 +15,7 @@ from jaxik.solver.limits import JointLimits
 from jaxik.spatial import rotations
 
 _ROUNDING = 8  # eps, by which a point that was put on a rim may lie outside it
+_NEAR_RIM = 2e-4  # of a half-axis. Braking runs along a chord, so a swing may come to rest this far inside
 _HALVINGS = 4  # of a bisection whose every result is safe, so that more would only be a little smoother
 
 
@@ -37,8 +38,9 @@ class Swings:
         self._change = None if change is None else change[self._columns]
 
     def at_stop(self, travel: Array) -> Array:
-        """`q` with each swing where it would stop after this `travel` (nv,)."""
-        return self._q.at[self._index].set(self._stop(travel[self._columns]))
+        """`q` with each swing where it would stop after this `travel` (nv,), to tell whether it is on its rim."""
+        outward = 1 if self._change is None else 1 + _NEAR_RIM
+        return self._q.at[self._index].set(outward * self._stop(travel[self._columns]))
 
     def sliding(self) -> Array:
         """A first guess at the travel (nv,): a swing that would coast over its rim goes on, and so starts on it."""

@@ -44,7 +44,7 @@ def driving(model: Model, tasks: tuple[Task, ...], q: Array) -> np.ndarray:
 
 def _excess(model: Model, q: Array, tasks: tuple[Task, ...], slack: Array) -> Array:
     problem = Problem(model, tasks, q)
-    by_term = problem.linearise(q).rows.errors - problem.tolerance - slack[problem.angular.astype(int)]
+    by_term = problem.evaluate(q).errors - problem.tolerance - slack[problem.angular.astype(int)]
     return jnp.full(len(problem.tasks), -jnp.inf, q.dtype).at[problem.task].max(by_term)
 
 

@@ -87,10 +87,11 @@ class _Kernel:
         for name, source, target in (
             ("enter", inbox, working),
             ("leave", working, outbox),
+            ("bypass", inbox, outbox),
             ("duplicate", outbox, outbox),
         ):
             refilling.define_lane_move(frame, name, [(sizes[x], source[x], slot) for x, slot in target.items()])
-        refilling.define_refilling_work(frame, self.slots, running=working[loop, 0])
+        refilling.define_refilling_work(frame, self.slots, running=working[loop, 0], entering=inbox[loop, 0])
 
     def _define_end(self, given: dict[Any, int]) -> None:
         phases = self.phases

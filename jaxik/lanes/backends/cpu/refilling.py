@@ -33,8 +33,8 @@ def define_plain_work(frame: Frame, slots: Slots) -> None:
             _run(code, "end")
 
 
-def define_refilling_work(frame: Frame, slots: Slots, running: int) -> None:
-    """For a program with a loop, whose mask is in the slot `running`."""
+def define_refilling_work(frame: Frame, slots: Slots, running: int, entering: int) -> None:
+    """For a program with a loop, whose mask is in the slot `running`, and for the inbox in `entering`."""
     _define_claim(frame)
     with frame.function("work", claim="ptr") as code:
         waiting = code.variable("i64", 0)  # problems in the inbox
@@ -48,7 +48,7 @@ def define_refilling_work(frame: Frame, slots: Slots, running: int) -> None:
                 require(lanes.differs(0))
                 stopped.set(lanes & (lanes - 1))
                 lane = code.call("llvm.cttz.i64", lanes, code.constant("i1", 1), returns="i64")
-                _refill(code, frame, slots, lane, waiting, leaving)
+                _refill(code, frame, slots, entering, lane, waiting, leaving)
             occupied = frame.lanes_on(code, slots.occupied)
             keep_working(occupied.differs(0))
             with code.when((occupied & ~frame.lanes_on(code, running)).equals(0)):
@@ -62,21 +62,32 @@ def define_refilling_work(frame: Frame, slots: Slots, running: int) -> None:
             _run(code, "end")
 
 
-def _refill(code: Function, frame: Frame, slots: Slots, lane: Value, waiting: Place, leaving: Place) -> None:
-    """Move a lane's finished problem to the outbox, and give it one from the inbox."""
-    flag = code.arguments[0].offset(slots.occupied).place("i32", lane)
-    was_occupied = flag.get().differs(0)
-    with code.when(was_occupied):
-        _run(code, "leave", lane, leaving.get())
+def _refill(
+    code: Function, frame: Frame, slots: Slots, entering: int, lane: Value, waiting: Place, leaving: Place
+) -> None:
+    """Move a lane's finished problem to the outbox, and give it the next from the inbox that needs the loop at all."""
+
+    def to_outbox(move: str, source: Value) -> None:
+        _run(code, move, source, leaving.get())
         leaving.set(leaving.get() + 1)
         with code.when(leaving.get().equals(frame.width)):
             _run(code, "end")
             leaving.set(0)
 
-    with code.when(waiting.get().equals(0)):
-        waiting.set(_claim(code, slots.inbox).at_least(0))
-        with code.when(waiting.get() > 0):
-            _run(code, "begin")
+    flag = code.arguments[0].offset(slots.occupied).place("i32", lane)
+    was_occupied = flag.get().differs(0)
+    with code.when(was_occupied):
+        to_outbox("leave", lane)
+
+    with code.loop() as require:
+        with code.when(waiting.get().equals(0)):
+            waiting.set(_claim(code, slots.inbox).at_least(0))
+            with code.when(waiting.get() > 0):
+                _run(code, "begin")
+        require(waiting.get() > 0)
+        require(code.arguments[0].offset(entering).place("i32", waiting.get() - 1).get().equals(0))
+        waiting.set(waiting.get() - 1)
+        to_outbox("bypass", waiting.get())
     available = waiting.get() > 0
     flag.set(available.cast("sext", "i32"))
     waiting.set((waiting.get() - 1).at_least(0))
