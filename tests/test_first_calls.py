@@ -1,5 +1,6 @@
 """What is kept between runs is never stale and is repaired, and a long compile says so."""
 
+import functools
 import gc
 import io
 import json
@@ -17,31 +18,34 @@ import pytest
 
 import jaxik as jk
 from jaxik import lanes
-from jaxik._core import caching, waiting
-from jaxik.lanes.backends.cpu import calling
+from jaxik._core import caching, recipes, waiting
+from jaxik.kinematics import chain, functions
+from jaxik.lanes import mapping, program
+from jaxik.lanes.backends.cpu import calling, kernel
 from jaxik.lanes.backends.cuda import calling as cuda
 from jaxik.lanes.backends.interface import Role
-from jaxik.lanes.fingerprint import fingerprint
 from jaxik.lanes.program import Program
 
 RUN = """
-import json, sys
+import functools, json, sys
 import jax
 import jaxik as jk
+from jaxik.lanes import program
 from jaxik.lanes.backends.llvm import phases
 
-events, flatten = [], phases.flatten
+events, flatten, trace = [], phases.flatten, program.trace
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event.rpartition("/")[2]))
 phases.flatten = lambda *args: events.append("flatten") or flatten(*args)
+program.trace = functools.partial(lambda *args: events.append("trace") or trace(*args))
 jax.numpy.ones(2) + 1  # JAX has compiled something already
 jk.keep_compiled(sys.argv[1])
 x = jk.fk(jk.Model.from_dh(a=[0.5, 0.25], alpha=0, d=0), [[0.0, 0.0]] * 100, "tool").pos.tolist()[0][0]
-print(json.dumps([x, *map(events.count, ("cache_hits", "cache_misses", "flatten"))]))
+print(json.dumps([x, *map(events.count, ("cache_hits", "cache_misses", "flatten", "trace"))]))
 """
 
 
 def run(cache, tree=Path(jk.__file__).parents[1]):
-    """In a new process, where a warning is an error: the answer, JAX's hits and misses, and the kernels made."""
+    """In a new process, where a warning is an error: the answer, JAX's hits and misses, and kernels made and traced."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     command = [sys.executable, "-B", "-W", "error", "-c", RUN, str(cache)]
     result = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=tree)
@@ -56,15 +60,15 @@ def entries(cache):
 @pytest.fixture(scope="module")
 def first_run(tmp_path_factory):
     cache = tmp_path_factory.mktemp("first") / "new"
-    x, hits, programs, kernels = run(cache)
-    assert (x, hits) == (0.75, 0) and programs > 0 and kernels > 0
+    x, hits, programs, kernels, traced = run(cache)
+    assert (x, hits, traced) == (0.75, 0, 1) and programs > 0 and kernels > 0
     return cache, programs, kernels
 
 
-def test_a_second_run_compiles_nothing(first_run):
+def test_a_second_run_traces_and_compiles_nothing(first_run):
     cache, programs, _ = first_run
     before = {path: path.stat().st_mtime_ns for path in entries(cache)}
-    assert run(cache) == [0.75, programs, 0, 0]
+    assert run(cache) == [0.75, programs, 0, 0, 0]
     assert {path: path.stat().st_mtime_ns for path in entries(cache)} == before
 
 
@@ -74,8 +78,8 @@ def test_truncated_entries_are_replaced_without_a_warning(first_run, tmp_path):
     for i, path in enumerate(entries(cache)):
         os.truncate(path, path.stat().st_size // 2 if i else 0)
     (cache / "my-cache").write_text("not JAX's")
-    assert run(cache) == [0.75, 0, programs, kernels]
-    assert run(cache) == [0.75, programs, 0, 0]
+    assert run(cache) == [0.75, 0, programs, kernels, 1]
+    assert run(cache) == [0.75, programs, 0, 0, 0]
     assert (cache / "my-cache").exists()
 
 
@@ -122,10 +126,100 @@ def test_a_changed_residual_or_closure_takes_no_old_kernel(keeping):
     assert solved("kin.q - offset", 0.5) == pytest.approx(0.5, abs=1e-4)
 
 
+def test_only_jaxiks_own_code_on_plain_data_has_a_recipe(keeping):
+    @jax.tree_util.register_static
+    class Mine:
+        pass
+
+    def recipe(*args):
+        return recipes.recipe(functions._fk, jax.tree.structure(args))
+
+    def arm(length):
+        return jk.Model.from_dh(a=[length], alpha=0, d=0)
+
+    reach = jk.Reach("tool", [0, 0, 0])
+    known = [recipe(arm(1)), recipe(arm(1 + 1e-12)), recipe(arm(1), reach), recipe(arm(1), [reach])]
+    known += [recipe(arm(1), jk.Reach("tool", [0, 0, 0], priority=1)), recipe(arm(1), jk.Reach("base", [0, 0, 0]))]
+    with jax.enable_x64():
+        known.append(recipe(arm(1)))
+    assert None not in known and len(set(known)) == len(known) and recipe(arm(1)) == known[0]
+
+    disguised = functools.wraps(functions._fk)(lambda kin: kin.q)
+    for foreign in jk.Residual(disguised), jk.Residual(jnp.sin), jk.Residual(jk.rotations.exp), Mine():
+        assert recipe(arm(1), foreign) is None
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [
+        (chain, "_ZERO_FLOAT32", 0.1),
+        (chain, "origins", lambda *_: None),
+        (chain.Chain, "pose", lambda *_: None),
+        (recipes, "_SOURCE_AT_IMPORT", "before an edit"),
+    ],
+)
+def test_a_jaxik_that_is_changed_while_it_runs_has_other_recipes(keeping, monkeypatch, owner, name, value):
+    before = recipes.recipe(functions._fk)
+    monkeypatch.setattr(owner, name, value)
+    assert recipes.recipe(functions._fk) != before
+
+
+def test_a_recalled_program_is_traced_only_for_what_was_not_kept(keeping, monkeypatch):
+    arm = jk.Model.from_dh(a=[0.75], alpha=0, d=0)
+    q = np.linspace(0, 1, 5, dtype=np.float32)[:, None]
+    traced = []
+    trace = program.trace
+    monkeypatch.setattr(program, "trace", functools.partial(lambda *args: traced.append(args) or trace(*args)))
+
+    def x(q, backend="native"):
+        return (
+            lanes.apply(functions._fk, arm, q, rank=1, static=(arm.frames.index("tool"),), backend=backend)
+            .pos[..., 0]
+            .sum()
+        )
+
+    def anew(function):
+        mapping._slot.cache_clear()
+        traced.clear()
+        return function(q), len(traced)
+
+    for function, expected, programs in [
+        (x, 0.75 * np.cos(q).sum(), 1),
+        (x, 0.75 * np.cos(q).sum(), 0),
+        (jax.grad(x), -0.75 * np.sin(q), 3),
+        (jax.grad(x), -0.75 * np.sin(q), 0),
+        (functools.partial(x, backend="vmap"), 0.75 * np.cos(q).sum(), 1),
+    ]:
+        assert anew(function) == (pytest.approx(expected, abs=1e-6), programs)
+
+
+def test_an_operand_that_is_not_read_has_no_part_in_a_derivative():
+    def doubled(x, unread):
+        return lanes.apply(lambda x, _: 2 * x, x, unread, rank=0)
+
+    assert str(jax.make_jaxpr(jax.grad(doubled, 1))(1.0, 1.0)).count("lanes") == 1
+    assert jax.grad(doubled, (0, 1))(1.0, 1.0) == (2, 0)
+
+
+def test_a_kernel_with_few_registers_gives_the_same_bits(monkeypatch):
+    def function(x):
+        products = jnp.sin(x)[:, None] * jnp.cos(x)[None]
+        return jax.lax.while_loop(lambda y: abs(y).sum() < 50, lambda y: y + products @ y[::-1] ** 2 + x, x)
+
+    x = np.random.default_rng(0).uniform(0.1, 1, size=(50, 7)).astype(np.float32)
+    results = []
+    for held, long in (100, 10**9), (0.1, 10**9), (0.2, 0):
+        monkeypatch.setattr(kernel, "_HELD", held)
+        monkeypatch.setattr(calling, "_LONG", long)
+        results.append(lanes.apply(lambda x: function(x), x, rank=1, backend="native"))
+        np.testing.assert_array_equal(results[-1], results[0])
+    np.testing.assert_allclose(results[0], jax.vmap(function)(x), rtol=1e-4)
+
+
 def test_programs_that_differ_in_any_detail_have_other_fingerprints():
     table = np.arange(2000.0, dtype=np.float32)  # longer than NumPy prints
     other = np.where(table == 1000, 0, table)
-    functions = [
+    variants = [
         lambda x, y: x - y,
         lambda x, y: y - x,
         lambda x, y: (x, y),
@@ -150,9 +244,9 @@ def test_programs_that_differ_in_any_detail_have_other_fingerprints():
 
     def fingerprints():
         x = np.ones((2, 2), np.float32)
-        return [fingerprint(Program(jax.make_jaxpr(lambda *x, f=f: f(*x))(x, x), "same")) for f in functions]
+        return [Program(jax.make_jaxpr(lambda *x, f=f: f(*x))(x, x), "same").fingerprint for f in variants]
 
-    assert len(set(fingerprints())) == len(functions)
+    assert len(set(fingerprints())) == len(variants)
     assert fingerprints() == fingerprints()
 
 
@@ -248,7 +342,7 @@ def test_reverse_mode_through_a_branch_keeps_indices_constant():
         return jax.lax.cond(x[0] > 0, jax.checkpoint(shuffled), jnp.sum, x)
 
     x = np.random.default_rng(1).normal(size=(8, 60)).astype(np.float32)
-    program = Program(jax.make_jaxpr(jax.grad(function))(x[0]), "gradient")
-    assert calling.Phases(program, (Role.OWN,)).schedule.size < 60 * 60  # a search of the array for each index
+    gradient = Program(jax.make_jaxpr(jax.grad(function))(x[0]), "gradient")
+    assert calling.Phases(gradient, (Role.OWN,)).schedule.size < 60 * 60  # a search of the array for each index
     expected = np.where(x[:, :1] > 0, np.cos(x), 1)
     np.testing.assert_allclose(lanes.apply(jax.grad(function), x, rank=1, backend="native"), expected, atol=1e-6)

@@ -45,13 +45,18 @@ def keep_compiled(folder: str | os.PathLike[str] | None = None) -> Path | str:
     return place
 
 
+def local_folder() -> str | None:
+    """Where JAX keeps its compiled programs, unless that is nowhere or a URL."""
+    folder = jax.config.values["jax_compilation_cache_dir"]
+    return folder if folder and "://" not in str(folder) else None
+
+
 def kept(key: Callable[[], str], make: Callable[[], T]) -> T:
     """What `make` gave for this key in an earlier run, or else now. It may hold tuples, strings, bytes and numbers.
 
     It is kept beside JAX's own compiled programs, if JAX keeps those in a local folder. Only then is `key` called.
     """
-    folder = jax.config.values["jax_compilation_cache_dir"]
-    if not folder or "://" in str(folder):
+    if not (folder := local_folder()):
         return make()
     name = hashlib.sha256(f"{marshal.version} {key()}".encode()).hexdigest()
     path = Path(folder, _KERNELS, name)

@@ -1,7 +1,7 @@
 """A name for a traced program that is the same in every process, and changes with whatever could change its kernel.
 
-Python is always traced anew, so a changed residual, closure, model or solver shows in the jaxpr. What turns a jaxpr
-into a kernel is this package, whose source is hashed as well.
+A changed residual, closure, model or solver shows in the jaxpr. What turns a jaxpr into a kernel is this package, whose
+source is hashed as well.
 """
 
 import functools
@@ -13,31 +13,25 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from jaxik.lanes.program import Program
+from jaxik._core.recipes import source_digest
 
 
-def fingerprint(program: Program) -> str:
-    """The hash of a program's operations, constants and types, and of the code that would compile it."""
-    return _digest(f"{_compiler()}{_Describer().describe(program)}".encode())
+def fingerprint(jaxpr: Any) -> str:
+    """The hash of a jaxpr's operations, constants and types, and of the code that would compile it."""
+    return _digest(f"{_compiler()}{_Describer().describe(jaxpr)}".encode())
 
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _source() -> str:
-    files = sorted(path for path in Path(__file__).parent.rglob("*.py*") if "__pycache__" not in path.parts)
-    # In an archive, there are no files to read, and no kernel of another process is trusted.
-    return _digest(b"".join(map(Path.read_bytes, files)) or np.random.default_rng().bytes(32))
-
-
-_SOURCE_AT_IMPORT = _source()
+_SOURCE_AT_IMPORT = source_digest(Path(__file__).parent)
 
 
 @functools.cache
 def _compiler() -> str:
     """Back ends are imported late, so the source is read again: it may have been edited meanwhile."""
-    return f"{_SOURCE_AT_IMPORT} {_source()} {jax.__version__} {np.__version__}"
+    return f"{_SOURCE_AT_IMPORT} {source_digest(Path(__file__).parent)} {jax.__version__} {np.__version__}"
 
 
 class _Describer:
@@ -50,8 +44,8 @@ class _Describer:
         """A jaxpr, a constant, or a primitive's parameter."""
         if isinstance(value, tuple | list):
             return f"({','.join(map(self.describe, value))})"
-        if isinstance(value, Program):
-            return self.describe(value.jaxpr)
+        if hasattr(type(value), "fingerprint"):  # an inner program
+            return value.fingerprint
         if isinstance(value, Jaxpr | ClosedJaxpr):
             opened: Any = getattr(value, "jaxpr", value)
             return self._jaxpr(opened) + self.describe(getattr(value, "consts", ()))

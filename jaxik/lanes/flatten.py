@@ -242,8 +242,8 @@ def _linear_solve(graph: Graph, out: Any, *args: Value, const_lengths: Any, jaxp
 
 def _lanes(graph: Graph, out: Any, *args: Value, program: Any, **_: Any) -> list[Value]:
     """A batch inside one problem is unrolled."""
-    cores = [aval.shape for aval in program.jaxpr.in_avals]
-    avals = program.jaxpr.out_avals
+    cores = [aval.shape for aval in program.in_avals]
+    avals = program.out_avals
     batch = out.shape[: out.ndim - avals[0].ndim]
 
     def item(position: tuple[int, ...], value: Value, core: tuple[int, ...]) -> Value:

@@ -41,7 +41,7 @@ def _lower(context: Any, *args: Any, program: Program, backend: str, platform: s
     def run(*operands: Array) -> list[Array]:
         rows = [
             jnp.broadcast_to(x, batch + core.shape).reshape(count, core.size) if shape else x.reshape(core.size)
-            for x, core, shape in zip(operands, program.jaxpr.in_avals, shapes, strict=True)
+            for x, core, shape in zip(operands, program.in_avals, shapes, strict=True)
         ]
         empty = [jnp.zeros(aval.shape, aval.dtype) for aval in select(filled, context.avals_out, False)]
         results = merge(filled, runner(rows) if runner else [], empty)
@@ -84,10 +84,10 @@ def _dealt(program: Program, roles: Roles, count: int, backend: Backend) -> Run:
     indexed = [Role.INDEXED if role is Role.OWN else role for role in roles]
     roles = tuple(Role.OWN if i in dealt else role for i, role in enumerate(indexed))
     runner = backend.build(program, roles)
-    copied = [aval for aval, role in zip(program.jaxpr.in_avals, roles, strict=True) if role is Role.INDEXED]
+    copied = [aval for aval, role in zip(program.in_avals, roles, strict=True) if role is Role.INDEXED]
     row_bytes = sum(aval.size * aval.dtype.itemsize for aval in copied) if backend.copies else 0
     width = min(backend.width, _COPIED_BYTES // max(row_bytes, 1))
-    cores = program.jaxpr.out_avals
+    cores = program.out_avals
 
     def run(operands: Sequence[Array]) -> Sequence[Array]:
         def on_lanes(items: Array, values: Sequence[Array]) -> list[Array]:

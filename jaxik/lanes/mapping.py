@@ -12,11 +12,12 @@ from jaxik._core.arguments import is_traced
 from jaxik._core.batches import batch_shape, core_ranks
 from jaxik._core.compiled import count_program
 from jaxik._core.errors import unknown
+from jaxik._core.recipes import recipe
 from jaxik._core.typing import Array
 from jaxik.lanes.choice import BACKENDS
 from jaxik.lanes.dealing import Deal, Lanes
 from jaxik.lanes.primitive import bind
-from jaxik.lanes.program import Program, merge, select, trace
+from jaxik.lanes.program import Program, merge, select
 
 
 def apply(
@@ -77,7 +78,13 @@ def _slot(key: Hashable) -> list[Any]:
 def _program(
     function: Any, tangent: Any, deal: Any, static: Any, structure: Any, cores: Any
 ) -> tuple[Program, list[Array], Any]:
-    jaxpr, constants, outputs = trace(lambda *leaves: function(*static, *structure.unflatten(leaves)), cores)
+    def flat(*leaves: Array) -> Any:
+        return function(*static, *structure.unflatten(leaves))
+
+    name = getattr(function, "__name__", "function").lstrip("_")
+    types = [(core.shape, core.dtype) for core in cores]
+    steps = recipe(function, tangent, static, structure, types) if jax.sharding.get_abstract_mesh().empty else None
+    program, constants, outputs = Program.of(flat, cores, name, steps)
 
     def flat_tangent(operands: Sequence[Array], results: Sequence[Array], changes: Sequence[Array]) -> list[Array]:
         # A change that is known to be zero is a constant here, so all that it feeds folds away.
@@ -94,7 +101,6 @@ def _program(
         )
         return jax.tree.leaves(deal.rule(shaped, *values))
 
-    name = getattr(function, "__name__", "function").lstrip("_")
-    flat_deal = (flat_rule, range(len(cores) - deal.dealt, len(cores))) if deal else None
-    program = Program(jaxpr, name, flat_tangent if tangent else None, flat_deal)
+    program.tangent = flat_tangent if tangent else None
+    program.deal = (flat_rule, range(len(cores) - deal.dealt, len(cores))) if deal else None
     return program, constants, outputs

@@ -5,6 +5,7 @@ front, some of which may be 1. So nested `vmap`s only add axes, and the whole ba
 """
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ lanes_p.multiple_results = True
 def batch_shapes(program: Program, operands: Sequence[Any]) -> list[tuple[int, ...]]:
     """The batch axes of each operand."""
     shapes = [getattr(x, "shape", ()) for x in operands]
-    return [shape[: len(shape) - core.ndim] for shape, core in zip(shapes, program.jaxpr.in_avals, strict=True)]
+    return [shape[: len(shape) - core.ndim] for shape, core in zip(shapes, program.in_avals, strict=True)]
 
 
 def bind(program: Program, operands: Sequence[Array], backend: str) -> list[Array]:
@@ -51,7 +52,7 @@ def _varying(x: Array) -> frozenset[Any]:
 def _abstract(*operands: Any, program: Program, backend: str) -> list[Any]:
     batch = jax.lax.broadcast_shapes((), *batch_shapes(program, operands))
     like = operands[0].update(shape=(), sharding=operands[0].sharding.update(spec=jax.P()), weak_type=False)
-    return [like.update(shape=batch + core.shape, dtype=core.dtype) for core in program.jaxpr.out_avals]
+    return [like.update(shape=batch + core.shape, dtype=core.dtype) for core in program.out_avals]
 
 
 @functools.lru_cache(64)
@@ -80,12 +81,14 @@ def _batch(operands: Sequence[Array], axes: Sequence[Any], *, program: Program, 
 def _jvp(operands: Sequence[Array], changes: Sequence[Any], *, program: Program, backend: str) -> tuple[Any, Any]:
     results = lanes_p.bind(*operands, program=program, backend=backend)
     changing = tuple(type(change) is not ad.Zero and change.dtype != jax.dtypes.float0 for change in changes)
+    if not program.tangent:  # an operand that is not read must not make the results count as changing
+        changing = tuple(map(operator.and_, changing, program.reads))
     zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     if not any(program.floating) or not any(changing):
         return results, zeros
     linear, constants = program.linearized(changing)
     # Plain autodiff does not read the results, so they need not be kept for it.
-    known = results if program.tangent else [np.zeros(core.shape, core.dtype) for core in program.jaxpr.out_avals]
+    known = results if program.tangent else [np.zeros(core.shape, core.dtype) for core in program.out_avals]
     moved = bind(linear, [*operands, *known, *select(changing, changes), *constants], backend)
     return results, merge(program.floating, moved, select(program.floating, zeros, False))
 

@@ -3,18 +3,32 @@
 from __future__ import annotations
 
 import functools
+import pickle
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend.core import jaxpr_as_fun
 
+from jaxik._core.caching import kept
+from jaxik._core.recipes import recipe
 from jaxik._core.typing import Array
 from jaxik._core.waiting import building
+from jaxik.lanes.fingerprint import fingerprint
 
 _FOLDED = 4096  # a constant with more non-zero elements than this is passed as an operand
+_FACTS = "fingerprint", "reads"  # the properties of a program that would need its jaxpr, and so are kept with it
+
+
+class _Outline(NamedTuple):
+    """A jaxpr that may not have been traced yet."""
+
+    in_avals: list[Any]
+    out_avals: list[Any]
+    trace: Callable[[], Any]
 
 
 class Program:
@@ -25,13 +39,54 @@ class Program:
     operands that it deals.
     """
 
-    def __init__(self, jaxpr: Any, name: str, tangent: Any = None, deal: Any = None) -> None:
-        self.jaxpr = jaxpr
+    def __init__(self, jaxpr: Any, name: str) -> None:
+        self._jaxpr = jaxpr
+        self.in_avals = jaxpr.in_avals
+        self.out_avals = jaxpr.out_avals
         self.name = name
-        self.tangent = tangent
-        self.deal = deal
+        self.tangent: Any = None
+        self.deal: Any = None
+        self.recipe: str | None = None
         self.derived: dict[Any, Any] = {}
-        self.derivative_of: tuple[Any, tuple[bool, ...]] | None = None  # the jaxpr and `changing`, after plain autodiff
+        self.derivative_of: tuple[Program, tuple[bool, ...]] | None = None  # with `changing`, after plain autodiff
+
+    @staticmethod
+    def of(
+        function: Callable[..., Any], avals: Sequence[Any], name: str, recipe: str | None
+    ) -> tuple[Program, list[Array], Any]:
+        """What `trace` gives, with a program for the jaxpr.
+
+        If an earlier run has followed the same `recipe`, tracing waits until the jaxpr is needed. To run a kept kernel,
+        it never is.
+        """
+        x64 = jax.enable_x64(jax.config.values["jax_enable_x64"])
+        traced = functools.cache(x64(functools.partial(trace, function, avals)))
+
+        def summary() -> bytes:
+            jaxpr, constants, outputs = traced()
+            results = [(x.shape, x.dtype, x.weak_type) for x in jaxpr.out_avals]
+            facts = {fact: getattr(Program(jaxpr, name), fact) for fact in _FACTS}
+            return b"" if constants else pickle.dumps((facts, results, outputs))
+
+        if found := recipe and kept(lambda: recipe, summary):
+            facts, results, outputs = pickle.loads(found)
+            in_avals = [ShapedArray(x.shape, x.dtype) for x in avals]
+            out_avals = [ShapedArray(shape, dtype, weak) for shape, dtype, weak in results]
+            program = Program(_Outline(in_avals, out_avals, lambda: traced()[0]), name)
+            vars(program).update(facts, recipe=recipe)
+            return program, [], outputs
+        jaxpr, constants, outputs = traced()
+        return Program(jaxpr, name), constants, outputs
+
+    @property
+    def jaxpr(self) -> Any:
+        """The closed jaxpr."""
+        return self._jaxpr.trace() if isinstance(self._jaxpr, _Outline) else self._jaxpr
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """The name under which its kernels are kept."""
+        return fingerprint(self.jaxpr)
 
     def __repr__(self) -> str:
         return self.name
@@ -40,14 +95,21 @@ class Program:
         return jaxpr_as_fun(self.jaxpr)(*operands)
 
     @functools.cached_property
+    def reads(self) -> list[bool]:
+        """Which operands it mentions at all."""
+        opened = self.jaxpr.jaxpr
+        mentioned = {id(x) for atoms in (opened.outvars, *(equation.invars for equation in opened.eqns)) for x in atoms}
+        return [id(x) in mentioned for x in opened.invars]
+
+    @functools.cached_property
     def floating(self) -> list[bool]:
         """Which results have derivatives."""
-        return _floating(self.jaxpr)
+        return [jnp.issubdtype(aval.dtype, jnp.floating) for aval in self.out_avals]
 
     def linearized(self, changing: tuple[bool, ...]) -> tuple[Program, list[Array]]:
         """The program from operands, results and the changes of the `changing` operands to those of the results."""
-        inputs = self.jaxpr.in_avals
-        outputs = self.jaxpr.out_avals
+        inputs = self.in_avals
+        outputs = self.out_avals
 
         def changes(*args: Array) -> list[Array]:
             operands = args[: len(inputs)]
@@ -62,48 +124,48 @@ class Program:
             return jax.jvp(function, select(changing, operands), list(given))[1]
 
         linear, constants = self._derive("jvp", changing, changes, [*inputs, *outputs, *select(changing, inputs)])
-        linear.derivative_of = None if self.tangent else (self.jaxpr, changing)
+        linear.derivative_of = None if self.tangent else (self, changing)
         return linear, constants
 
     def transposed(self, linear: tuple[bool, ...], present: tuple[bool, ...]) -> tuple[Program, list[Array]]:
         """The program from the other operands and the `present` cotangents to those of the `linear` operands."""
-        inputs = self.jaxpr.in_avals
-        outputs = self.jaxpr.out_avals
+        inputs = self.in_avals
+        outputs = self.out_avals
         count = linear.count(False)
 
         def pull_back(*args: Array) -> list[Array]:
             zeros = [jnp.zeros(aval.shape, aval.dtype) for aval in select(linear, inputs)]
             operands = merge(linear, zeros, args[:count])
             if not self.derivative_of:
-                return _pulled_back(self.jaxpr, operands, linear, present, args[count:])
+                return _pulled_back(self, operands, linear, present, args[count:])
             # Going back to the function spares the derivative of its derivative, with every kernel in it run twice.
-            jaxpr, changing = self.derivative_of
-            changes = linear[len(jaxpr.in_avals) + len(jaxpr.out_avals) :]
+            primal, changing = self.derivative_of
+            changes = linear[len(primal.in_avals) + len(primal.out_avals) :]
             moving = merge(changing, changes, [False] * len(changing))
-            pulled = merge(_floating(jaxpr), present, [False] * len(jaxpr.out_avals))
-            return _pulled_back(jaxpr, operands[: len(changing)], moving, pulled, args[count:])
+            pulled = merge(primal.floating, present, [False] * len(primal.out_avals))
+            return _pulled_back(primal, operands[: len(changing)], moving, pulled, args[count:])
 
         avals = [*select(linear, inputs, False), *select(present, outputs)]
         return self._derive("transpose", (linear, present), pull_back, avals)
 
     def _derive(self, kind: str, key: Any, function: Any, avals: Sequence[Any]) -> tuple[Program, list[Array]]:
         if (kind, key) not in self.derived:
-            jaxpr, constants, _ = trace(function, avals)
-            self.derived[kind, key] = Program(jaxpr, f"{kind}({self.name})"), constants
+            steps = self.recipe and recipe(self.recipe, kind, key)
+            self.derived[kind, key] = Program.of(function, avals, f"{kind}({self.name})", steps)[:2]
         return self.derived[kind, key]
 
 
-def _floating(jaxpr: Any) -> list[bool]:
-    return [jnp.issubdtype(aval.dtype, jnp.floating) for aval in jaxpr.out_avals]
-
-
 def _pulled_back(
-    jaxpr: Any, operands: Sequence[Array], moving: Sequence[bool], present: Sequence[bool], cotangents: Sequence[Array]
+    program: Program,
+    operands: Sequence[Array],
+    moving: Sequence[bool],
+    present: Sequence[bool],
+    cotangents: Sequence[Array],
 ) -> list[Array]:
     """The cotangents of the `moving` operands, from those of the `present` results."""
 
     def function(*values: Array) -> list[Array]:
-        return select(present, jaxpr_as_fun(jaxpr)(*merge(moving, values, select(moving, operands, False))))
+        return select(present, program(*merge(moving, values, select(moving, operands, False))))
 
     return list(jax.vjp(function, *select(moving, operands))[1](list(cotangents)))
 

@@ -43,12 +43,12 @@ class Backend(NamedTuple):
 
 def result_shapes(program: Program, count: int) -> list[jax.ShapeDtypeStruct]:
     """The results (count, size) that are not empty."""
-    return [jax.ShapeDtypeStruct((count, aval.size), aval.dtype) for aval in program.jaxpr.out_avals if aval.size]
+    return [jax.ShapeDtypeStruct((count, aval.size), aval.dtype) for aval in program.out_avals if aval.size]
 
 
 def row_sizes(program: Program, roles: Roles) -> list[int | None]:
     """The number of elements in a row of each operand; None for one that is shared."""
-    avals = program.jaxpr.in_avals
+    avals = program.in_avals
     return [None if role is Role.SHARED else aval.size for aval, role in zip(avals, roles, strict=True)]
 
 

@@ -36,7 +36,7 @@ def _build(interpret: bool, program: Program, roles: Roles) -> Runner:
     refuse_other_types({node.dtype for node in schedule.uses}, _DTYPES)
     choices = {node: _possible(node.args[0]) for node in schedule.uses if node.op == "lookup"}
     reads = sorted(schedule.operands)
-    sizes = {i: program.jaxpr.in_avals[i].size for i in reads}
+    sizes = {i: program.in_avals[i].size for i in reads}
     own = [i for i in reads if roles[i] is not Role.SHARED]
     if any(node.op == "quotient" and node.dtype == "uint32" for node in schedule.uses):
         raise Unsupported("it divides unsigned integers")

@@ -81,7 +81,7 @@ class _OnVectors(Replay):
 
 def _vmapped(program: Program, roles: Roles) -> Runner:
     def one(*flat: Array) -> list[Array]:
-        shaped = [x.reshape(core.shape) for x, core in zip(flat, program.jaxpr.in_avals, strict=True)]
+        shaped = [x.reshape(core.shape) for x, core in zip(flat, program.in_avals, strict=True)]
         return [result for result in program(*shaped) if result.size]
 
     def run(operands: Sequence[Array], count: int, items: Array | None) -> list[Array]:

@@ -18,7 +18,6 @@ from jaxik.lanes.backends.cpu import kernel, layouts, threads
 from jaxik.lanes.backends.interface import Backend, Roles, Runner, result_shapes
 from jaxik.lanes.backends.llvm import compiler
 from jaxik.lanes.backends.llvm.phases import Phases
-from jaxik.lanes.fingerprint import fingerprint
 from jaxik.lanes.graph import Unavailable, Unsupported
 from jaxik.lanes.program import Program
 
@@ -68,7 +67,7 @@ def _engine() -> Any:
 def _register(program: Program, roles: Roles) -> str:
     """Load a kernel, unless an equal one is loaded, and give the name of its custom call."""
     name, objects = kept(
-        lambda: compiler.name_of(f"{roles} {fingerprint(program)}", compiler.host()), lambda: _compile(program, roles)
+        lambda: compiler.name_of(f"{roles} {program.fingerprint}", compiler.host()), lambda: _compile(program, roles)
     )
     with _lock:
         if name not in _registered:

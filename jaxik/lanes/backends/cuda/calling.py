@@ -12,7 +12,6 @@ from jaxik.lanes.backends.cuda import thread
 from jaxik.lanes.backends.interface import Backend, Roles, Runner, result_shapes
 from jaxik.lanes.backends.llvm import compiler
 from jaxik.lanes.backends.llvm.phases import Phases
-from jaxik.lanes.fingerprint import fingerprint
 from jaxik.lanes.program import Program
 
 # The driver compiles PTX for the device at hand. This version serves every GPU from the T4 on.
@@ -30,7 +29,7 @@ def source(program: Program, roles: Roles) -> thread.Source:
     """The kernel's LLVM IR."""
     if ("cuda", roles) not in program.derived:
         fields = kept(
-            lambda: f"cuda {roles} {fingerprint(program)}", lambda: tuple(thread.source(Phases(program, roles), roles))
+            lambda: f"cuda {roles} {program.fingerprint}", lambda: tuple(thread.source(Phases(program, roles), roles))
         )
         program.derived["cuda", roles] = thread.Source._make(fields)
     return program.derived["cuda", roles]
