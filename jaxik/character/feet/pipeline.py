@@ -16,7 +16,7 @@ from jaxik.character.feet.foot_motion import FootState, Timing
 from jaxik.character.feet.gait import GaitSample
 from jaxik.character.feet.ground import Ground
 from jaxik.character.feet.lower_body import ANKLE, HIP, TOE, LegRig, LowerBody
-from jaxik.character.feet.records import AGE_CYCLE, FeetInfo, Frame, State, blank, pack, unpack
+from jaxik.character.feet.records import AGE_CYCLE, FeetInfo, Frame, Key, State, blank, pack, unpack, unpack_key
 from jaxik.character.feet.settings import FootSettings
 from jaxik.character.skeleton.smoothing import decay, lag, lerp
 from jaxik.collision.terrain import Terrain
@@ -73,19 +73,19 @@ class Pipeline(NamedTuple):
         hips = bodies.joints.pos[:, :, HIP]
         samples = gait.samples(jnp, times, contacts, bodies.feet, hips, self.rig.soles, settings.lock, radius // 2)
 
-        def advance(old: State, frame: tuple[Pose, LowerBody, GaitSample, Array]) -> tuple[State, tuple[State, Array]]:
-            context = self._trace_body(old, *frame, 0.0, True)
-            new = self._move_feet(context, settings.predict)
+        @functools.partial(jax.checkpoint, prevent_cse=False)  # so that reverse mode keeps one array for each key
+        def advance(old: Array, key: Array) -> tuple[Array, tuple[Array, Array]]:
+            context = self._trace_key(old, key)
+            new = _packed(self._move_feet(context, settings.predict))
             return new, (new, context.level)
 
         dt = jnp.diff(times)
-        frames = placement, bodies, samples, jnp.concatenate([dt[:1], dt])
-        states, level = jax.lax.scan(advance, blank(len(self.rig.bones), q.dtype), frames)[1]
+        keys = jax.vmap(_packed)(Key(placement, bodies, samples, jnp.concatenate([dt[:1], dt])))
+        states, level = jax.lax.scan(advance, pack(blank(len(self.rig.bones), q.dtype), np), keys)[1]
         level = pelvis.smoothed(level, radius)
-        goals = jax.vmap(self._goals)(bodies, states, level, samples)
+        goals = jax.vmap(self._goals_at)(keys, states, level)
         heights = level + pelvis.lower_envelope(jnp.clip(goals.preferred - level, -settings.max_drop, 0), radius)
-        finish = jax.vmap(functools.partial(self._finish, alpha))
-        return finish(q, bodies, states._replace(height=heights), level, goals, samples)
+        return jax.vmap(functools.partial(self._finish_key, alpha))(q, keys, states, heights, level, goals)
 
     def step(
         self, packed: Array, frame: Frame, sample: GaitSample | None, velocity: Array
@@ -100,6 +100,25 @@ class Pipeline(NamedTuple):
     def _read(self, q: Array, placement: Pose) -> tuple[Pose, LowerBody]:
         placement = self.rig.placement(placement, self.scale)
         return placement, lower_body.read(self.rig, lower_body.posed(self.model, self.rig, q), placement)
+
+    @kernel
+    def _trace_key(self, packed: Array, key: Array) -> Context:
+        legs = len(self.rig.bones)
+        return self._trace_body(unpack(packed, legs), *unpack_key(key, legs), 0.0, True)
+
+    @kernel
+    def _goals_at(self, key: Array, packed: Array, level: Array) -> Goals:
+        legs = len(self.rig.bones)
+        _, now, sample, _ = unpack_key(key, legs)
+        return self._goals(now, unpack(packed, legs), level, sample)
+
+    @kernel
+    def _finish_key(
+        self, alpha: Array, q: Array, key: Array, packed: Array, height: Array, level: Array, goals: Goals
+    ) -> tuple[Array, FeetInfo]:
+        legs = len(self.rig.bones)
+        _, now, sample, _ = unpack_key(key, legs)
+        return self._finish(alpha, q, now, unpack(packed, legs)._replace(height=height), level, goals, sample)
 
     @kernel
     def _begin(
@@ -208,7 +227,6 @@ class Pipeline(NamedTuple):
             landing_correction=rotations.rotate(then.quat, sample.landing_correction),
         )
 
-    @kernel
     def _trace_body(
         self,
         old: State,
@@ -260,7 +278,6 @@ class Pipeline(NamedTuple):
         advance = functools.partial(foot_motion.advance, ground, timing, predict=predict)
         return state._replace(feet=jax.vmap(advance)(state.feet, feet, soles, sample, others))
 
-    @kernel
     def _goals(self, now: LowerBody, state: State, level: Array, sample: GaitSample) -> Goals:
         tilt = jax.vmap(functools.partial(foot_motion.tilt, self._ground(state.centre, 0.0)))(state.feet.slope)
         ankles = now.ankles(sample.correction + state.feet.offset, tilt)
@@ -269,7 +286,6 @@ class Pipeline(NamedTuple):
         ceiling, preferred = pelvis.ceilings(level, spans, *now.extensions(self.settings))
         return Goals(ceiling.min(), preferred.min(), lean, ankles, tilt)
 
-    @kernel
     def _finish(
         self, alpha: Array, q: Array, now: LowerBody, state: State, level: Array, goals: Goals, sample: GaitSample
     ) -> tuple[Array, FeetInfo]:
@@ -292,6 +308,11 @@ class Pipeline(NamedTuple):
         return q, FeetInfo(
             feet.contact, feet.locked, sample.phase, status, goal, joints, rays, hits, patch.found, rise, drop, alpha
         )
+
+
+@kernel
+def _packed(record: State | Key) -> Array:
+    return pack(record, jnp)
 
 
 def _by_speed(settings: FootSettings, speed: Array, values: Array) -> Array:

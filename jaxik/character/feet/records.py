@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,12 @@ from jaxik._core.pytrees import choose, data, pytree, replace
 from jaxik._core.typing import Array, ArrayField, Field, OptionalField
 from jaxik.character.feet import foot_motion
 from jaxik.character.feet.foot_motion import FootState
+from jaxik.character.feet.gait import GaitSample
+from jaxik.character.feet.lower_body import LowerBody
 from jaxik.solver import Status
 from jaxik.spatial import Pose, rotations
+
+T = TypeVar("T")
 
 AGE_CYCLE = 6  # frames, which every trace interval divides
 
@@ -115,14 +119,39 @@ def blank(legs: int, dtype: np.dtype) -> State:
     )
 
 
-def pack(state: State, xp: ModuleType) -> Array:
-    """The state as one array."""
-    return xp.concatenate([xp.ravel(x).astype(state.height.dtype) for x in jax.tree.leaves(state)])
+class Key(NamedTuple):
+    """What the trace through a whole clip reads of one key."""
+
+    placement: Pose
+    now: LowerBody
+    sample: GaitSample
+    dt: Array
+
+
+def pack(record: State | Key, xp: ModuleType) -> Array:
+    """A record as one array. XLA compiles a loop's every array apart, and each adds to the cost of a call."""
+    return xp.concatenate([xp.ravel(x).astype(record.placement.pos.dtype) for x in jax.tree.leaves(record)])
 
 
 def unpack(array: Array, legs: int) -> State:
-    """The inverse of `pack`."""
-    leaves, structure = jax.tree.flatten(blank(legs, array.dtype))
+    """The inverse of `pack`, for a state."""
+    return _unpacked(array, blank(legs, array.dtype))
+
+
+def unpack_key(array: Array, legs: int) -> Key:
+    """The inverse of `pack`, for a key."""
+
+    def zeros(*shape: int) -> Any:
+        return np.zeros(shape, array.dtype)
+
+    pose = Pose(zeros(3), zeros(4))
+    body = LowerBody(Pose(zeros(legs, 4, 3), zeros(legs, 4, 4)), pose, pose)
+    vectors = (zeros(legs, width) for width in (3, 3, 4, 3, 3))
+    return _unpacked(array, Key(pose, body, GaitSample(zeros(legs) > 0, zeros(legs), zeros(legs), *vectors), zeros()))
+
+
+def _unpacked(array: Array, like: T) -> T:
+    leaves, structure = jax.tree.flatten(like)
     parts = jnp.split(array, np.cumsum([x.size for x in leaves])[:-1])
     restored = [part.reshape(leaf.shape).astype(leaf.dtype) for part, leaf in zip(parts, leaves, strict=True)]
     return jax.tree.unflatten(structure, restored)
