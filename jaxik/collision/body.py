@@ -16,7 +16,7 @@ from jaxik._core import progress
 from jaxik._core.arguments import as_names
 from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
-from jaxik._core.typing import Array, ArrayField
+from jaxik._core.typing import ArrayField
 from jaxik.collision.shapes import Fitting, fit
 from jaxik.kinematics import fk, sample
 from jaxik.model import Model, Shape, contacts
@@ -178,16 +178,6 @@ class Body:
         spheres = sum(len(part.rows) for part in self._parts) - capsules
         fitted = f", fit error {1000 * self._errors.max():.1f} mm" if isinstance(self._errors, np.ndarray) else ""
         return f"Body({spheres} spheres, {capsules} capsules, {len(self._pairs)} pairs{fitted})"
-
-
-def bounding_spheres(body: Body) -> list[tuple[Part, Array]]:
-    """Each part, with the centre and radius (4,) of a sphere around it, in its own frame."""
-    return list(zip(body._parts, body._bounds, strict=True))
-
-
-def checked_parts(body: Body) -> tuple[tuple[int, ...], tuple[tuple[int, int], ...]]:
-    """`body.checks` by the numbers of parts: those checked against a scene, and the pairs."""
-    return body._exposed, body._pairs
 
 
 def _build(

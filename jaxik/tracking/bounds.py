@@ -35,6 +35,7 @@ class StepBounds:
     Attributes:
         limits: The limits of position.
         low, high: The box (nv,).
+        hard: The same two, as the limits alone leave them.
     """
 
     def __init__(
@@ -65,7 +66,8 @@ class StepBounds:
         # Leave room for the rounding of q, so that the bound holds for differences of configurations too.
         farthest = jnp.maximum(speed * dt - jnp.finfo(q.dtype).eps * (abs(q[places]) + 4 * speed * dt), 0)
         self.farthest = jnp.where(free, HUGE, farthest)
-        self.low, self.high = self._box(self.farthest)
+        self.hard = self._box(self.farthest)
+        self.low, self.high = self.hard
         change = None if acceleration is None else jnp.where(free, HUGE, jnp.maximum(acceleration * dt**2, 1 / HUGE))
         self.swings = Swings(self.limits, q, self.farthest, velocity * dt, change)
 
@@ -101,9 +103,10 @@ class StepBounds:
         most = jnp.maximum(self.above, 0)
         return clip(low, least, most), clip(high, least, most)
 
-    def confined(self, travel: Array, fraction: Array) -> Array:
+    def confined(self, travel: Array, fraction: Array, *, hard: bool = False) -> Array:
         """`travel` brought within what is allowed once this `fraction` of the step has passed."""
-        travel = clip(travel, fraction * self.low, fraction * self.high)
+        low, high = self.hard if hard else (self.low, self.high)
+        travel = clip(travel, fraction * low, fraction * high)
         return self.swings.confined(travel, fraction) if len(self.tree.swings[0]) else travel
 
     def extended(self, travel: Array, step: Array) -> Array:

@@ -17,13 +17,22 @@ from jaxik.qp import clip
 from jaxik.spatial import rotations
 from jaxik.tracking.bounds import HUGE, StepBounds
 
-_SLACK = 2e-6  # [rad or m] by which float32 may round a stop that was put on a bound to its outside
+SLACK = 2e-6  # [rad or m] by which float32 may round a stop that was put on a bound to its outside
 _HALVINGS = 4  # of a bisection whose every result is safe, so that more would only be a little smoother
 
 
 def has_ranges(tree: Topology) -> bool:
     """Whether there is any range to brake for."""
     return bool(_tendon_groups(tree) or tree.caps)
+
+
+def holds(bounds: StepBounds, q: Array, slack: float) -> Array:
+    """Whether `q` is within all limits of position: the box, the cones and the ranges."""
+    tree = bounds.tree
+    verdicts = [(abs(limits.project(jnp, tree, bounds.floor, bounds.ceiling, q) - q) <= slack).all()]
+    verdicts += [ranges.holds(span, q, slack) for span in tree.spans if span.lower < span.upper]
+    verdicts += [rotations.norm(rotations.log(q[index])) <= angle + slack for index, angle in tree.caps]
+    return jnp.stack(verdicts).all()
 
 
 def stoppable(bounds: StepBounds, acceleration: Array, travel: Array) -> Array:
@@ -43,7 +52,7 @@ def stoppable(bounds: StepBounds, acceleration: Array, travel: Array) -> Array:
     for halving in range(1, 1 + _HALVINGS):
         further = jnp.minimum(share + 0.5**halving, 1)
         share = jnp.where(stops.inside(braking + further * (wanted - braking)), further, share)
-    needed = ~stops.inside(travel) & stops.inside(braking, 2 * _SLACK) & ~bounds.free
+    needed = ~stops.inside(travel) & stops.inside(braking, 2 * SLACK) & ~bounds.free
     return jnp.where(needed, braking + share * (wanted - braking), travel)
 
 
@@ -69,7 +78,7 @@ class _Stops:
         """For each coordinate (nv,), the steps that its group needs to stop."""
         return self._spread([abs(travel / self._change)[columns].max() for columns in self._groups], 0.0)
 
-    def inside(self, travel: Array, slack: float = _SLACK) -> Array:
+    def inside(self, travel: Array, slack: float = SLACK) -> Array:
         """For each coordinate (nv,), whether its group stops within its ranges, and its joints' own limits."""
         bounds = self._bounds
         stop = self._stop(travel)

@@ -10,12 +10,12 @@ import numpy as np
 from jaxik._core.batches import Record
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree
-from jaxik._core.typing import Array
+from jaxik._core.typing import Array, OptionalField
 from jaxik.solver.problem import Problem
 from jaxik.solver.status import Status
 from jaxik.spatial import Pose
 
-_HELD, _ON_TARGET, _REITERATED, _EXCEEDED, _LIMITED, _SUBSTEPS = range(6)  # places in `TrackerInfo._flags`
+_HELD, _ON_TARGET, _REITERATED, _EXCEEDED, _LIMITED, _UNSAFE, _SUBSTEPS = range(7)  # places in `TrackerInfo._flags`
 
 
 @pytree
@@ -48,13 +48,13 @@ class TrackerInfo(Record):
 
     errors: Array = data(None, 2)
     _flags: Array = data()
+    _clearance: OptionalField = data(default=None)
 
     @staticmethod
-    def _packed(errors: Array, *fields: Array | bool) -> TrackerInfo:
-        """From `held`, `on_target`, `reiterated`, `exceeded`, `limited` and `substeps`."""
-        return TrackerInfo(
-            errors, jnp.asarray(sum(jnp.asarray(x, jnp.int32) << place for place, x in enumerate(fields)))
-        )
+    def _packed(errors: Array, clearance: Array | None, *fields: Array | bool) -> TrackerInfo:
+        """With the `fields` `held`, `on_target`, `reiterated`, `exceeded`, `limited`, `unsafe` and `substeps`."""
+        flags = sum(jnp.asarray(x, jnp.int32) << place for place, x in enumerate(fields))
+        return TrackerInfo(errors, jnp.asarray(flags), clearance)
 
     @property
     def held(self) -> Array:
@@ -78,8 +78,18 @@ class TrackerInfo(Record):
 
     @property
     def limited(self) -> Array:
-        """Whether (...) a limit of position, velocity or acceleration held a joint back."""
+        """Whether (...) a limit of position, velocity or acceleration, or an `Avoid`, held a joint back."""
         return self._flag(_LIMITED)
+
+    @property
+    def unsafe(self) -> Array:
+        """Whether (...) the margin of an `Avoid` is not kept, or the joints are no longer sure to brake in time."""
+        return self._flag(_UNSAFE)
+
+    @property
+    def clearance(self) -> Array:
+        """The least distance (...) [m] of any `Avoid` at the step's end: infinite with none, and NaN where held."""
+        return jnp.where(self.held, jnp.nan, jnp.inf) if self._clearance is None else self._clearance
 
     @property
     def substeps(self) -> Array:
@@ -88,15 +98,16 @@ class TrackerInfo(Record):
 
     @property
     def status(self) -> Array:
-        """A `Status` (...): `INVALID` where held, `SUCCESS` where on target, and otherwise `NOT_CONVERGED`."""
-        moving = jnp.where(self.on_target, int(Status.SUCCESS), int(Status.NOT_CONVERGED))
+        """A `Status` (...): `INVALID` where held, `SUCCESS` where on target and safe, else `NOT_CONVERGED`."""
+        moving = jnp.where(self.on_target & ~self.unsafe, int(Status.SUCCESS), int(Status.NOT_CONVERGED))
         return jnp.where(self.held, int(Status.INVALID), moving)
 
     def __repr__(self) -> str:
         if not hasattr(self._flags, "dtype"):  # JAX's stand-in leaves
             return "TrackerInfo(...)"
         names = "errors", "on_target", "limited", "reiterated", "exceeded", "held", "substeps"
-        return f"TrackerInfo({', '.join(f'{name}={getattr(self, name)}' for name in names)})"
+        shown = names if self._clearance is None else (*names, "unsafe", "clearance")
+        return f"TrackerInfo({', '.join(f'{name}={getattr(self, name)}' for name in shown)})"
 
     def _flag(self, place: int) -> Array:
         return self._flags & 2**place != 0
@@ -110,7 +121,7 @@ class Memory(NamedTuple):
     Attributes:
         fresh: 1 until the first step.
         q, base: The configuration, and the pose of the base (7,), at the last step's end.
-        rows: The residual (m,) there; infinite where it is not known.
+        rows: The residual (m,) there; infinite where it is not known. An inequality that holds may have zero.
         shortfall: How far each term (terms,) then was from where the step should have brought it.
     """
 
@@ -124,7 +135,7 @@ class Memory(NamedTuple):
     def of(problem: Problem, q: Array, base: Pose | None, value: Array, shortfall: Array, *, fresh: bool) -> Memory:
         """The memory of the rows' `value` at `q`."""
         base = base or Pose()
-        rows = jnp.where((problem.weight != 0) & jnp.isfinite(value), problem.violation(value), jnp.inf)
+        rows = jnp.where((problem.weight != 0) & jnp.isfinite(value), value, jnp.inf)
         placed = jnp.concatenate([jnp.asarray(x, q.dtype) for x in (base.pos, base.quat)])
         return Memory(jnp.full(1, fresh, q.dtype), q, placed, rows, shortfall)
 

@@ -15,11 +15,12 @@ import jax.numpy as jnp
 from jaxik import qp
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import AnyArray, Array
-from jaxik.solver.problem import Problem
+from jaxik.solver.problem import Linearisation, Problem
 from jaxik.spatial import rotations
 from jaxik.tracking import ranges
 from jaxik.tracking.bounds import HUGE, StepBounds
 from jaxik.tracking.correction import MET, Correction, lengths
+from jaxik.tracking.guard import Chase, Guard, hard_limits
 from jaxik.tracking.loop import repeat
 from jaxik.tracking.settings import MOST_SUBSTEPS, Settings
 from jaxik.tracking.state import Memory, TrackerInfo, TrackerState
@@ -58,7 +59,8 @@ def advance(
     memory = Memory.unpacked(problem, state.memory)
     memory = memory._replace(rows=jnp.where(reset, jnp.inf, memory.rows))
     held = TrackerState(state.q, jnp.where(dt <= 0, state.velocity, 0), jnp.concatenate(memory))
-    refused = TrackerInfo._packed(jnp.full_like(info.errors, jnp.nan), True)
+    unknown = jax.tree.map(lambda x: jnp.full_like(x, jnp.nan), (info.errors, info._clearance))
+    refused = TrackerInfo._packed(*unknown, True)
     return choose(valid, (moved, info), (held, refused))
 
 
@@ -119,23 +121,34 @@ class _Step:
         self.bounds = StepBounds(problem, q, state.velocity, dt, speed, acceleration, self.reiterating)
 
         self.value = problem.kept(q)
-        self.moved = motion(model, problem, targets, self.memory, q, self.value, dt, tracker.feedforward, reset)
+        estimate = tracker.feedforward
+        self.moved, approach = motion(model, problem, targets, self.memory, q, self.value, dt, estimate, reset)
+        self.guard = Guard(problem, self.bounds, self.value) if hard_limits(problem) else None
+        self.chase: Chase | None = None
         self.error = problem.violation(self.value) - self.moved
         self.feedback = jnp.minimum(tracker.feedback, HUGE) * jnp.ones(problem.levels, q.dtype)
         if acceleration is not None and len(problem.active):
-            self._brake_for_targets(acceleration)
+            here = problem.linearise(q)
+            if self.guard is not None and estimate:
+                self.chase = self.guard.chase(here.jacobian, approach)
+            self._brake_for_targets(acceleration, here)
         self.substeps = jnp.where(self.reiterating, 1, self._substeps()).astype(jnp.int32)
 
     def goal(self, fraction: Array | float) -> Array:
         """The rows (m,) wanted after this `fraction` of the step."""
         decay = jnp.exp(-self.feedback * fraction * self.dt)[self.problem.level]
-        return jnp.where(self.reiterating, 0, decay * self.error + (1 - fraction) * self.moved)
+        goal = decay * self.error + (1 - fraction) * self.moved
+        if self.chase is not None:
+            reserve = self.chase.reserve
+            lacking = self.problem.violation(self.value + reserve) - self.problem.violation(self.value)
+            goal += (1 - fraction) * lacking - reserve
+        return jnp.where(self.reiterating, 0, goal)
 
     def _gain(self, duration: Array) -> Array:
         """The share of an error that feedback removes in this time."""
         return jnp.where(self.reiterating, 1, jnp.maximum(-jnp.expm1(-self.feedback.min() * duration), 1e-3))
 
-    def _brake_for_targets(self, acceleration: Array) -> None:
+    def _brake_for_targets(self, acceleration: Array, here: Linearisation) -> None:
         """Approach no faster than the joints can stop, since they would overshoot and swing at a high gain.
 
         A travel `d` at the acceleration `a` takes about `t = sqrt(d / a)`, and the feedback is held to `1 / 2t`.
@@ -143,7 +156,6 @@ class _Step:
         problem = self.problem
         limits = self.bounds.limits
         q = self.bounds.start
-        here = problem.linearise(q)
         far = jnp.full_like(limits.full_mobility, HUGE)
         unbounded = limits.bounds(q, limits.full_mobility)._replace(lower=-far, upper=far)
         cones = limits.touched(q, limits.full_mobility)._replace(sides=jnp.zeros_like(far))
@@ -166,6 +178,9 @@ class _Step:
         # Near a singular pose, little gain already asks for much speed.
         following = totals(self.moved, self.memory.shortfall).max(0) / self.dt
         speed = 2 * following + braking * (time.max() + self.dt)
+        if self.chase is not None:
+            fleeing = ((self.chase.reserve > 0) & (self.value + self.chase.reserve > 0)).any()
+            speed = jnp.where(fleeing, HUGE, speed)
         self.bounds.slow_to(jnp.full_like(acceleration, HUGE).at[problem.active].set(speed))
 
     def _substeps(self) -> Array:
@@ -196,17 +211,24 @@ class _Step:
             self.valid,
         )
         end = repeat(self._correct, start)
+        travel = end.travel
+        proven = jnp.bool_(True)
         if bounds.acceleration is not None and ranges.has_ranges(problem.tree):
-            travel = ranges.stoppable(bounds, bounds.acceleration, end.travel)
-            best = _Trial(travel, problem.kept(bounds.configuration(travel)))
-            end = end._replace(travel=travel, best=best, limited=end.limited | (travel != end.travel).any())
-        q = bounds.configuration(end.travel)
+            travel = ranges.stoppable(bounds, bounds.acceleration, travel)
+        if self.guard is not None:
+            travel, proven = self.guard.safe(travel, self.valid)
+        q = bounds.configuration(travel)
+        if travel is not end.travel:
+            limited = end.limited | (travel != end.travel).any()
+            end = end._replace(travel=travel, best=_Trial(travel, problem.kept(q)), limited=limited)
+        clearance, kept = (None, True) if self.guard is None else self.guard.judged(q, end.best.value, self.chase)
         errors = lengths(problem, problem.violation(end.best.value))
         exceeded = self.reiterating & bounds.exceeded_by(end.travel)
         memory = Memory.of(problem, q, self.targets.base, end.best.value, end.shortfall, fresh=False)
         velocity = jnp.where(exceeded, 0, end.travel / self.dt)
-        flags = False, (errors <= problem.tolerance).all(), self.reiterating, exceeded, end.limited, self.substeps
-        info = TrackerInfo._packed(problem.errors_by_task(errors)[: len(self.targets.tasks)], *flags)
+        on_target = (errors <= problem.tolerance).all()
+        flags = False, on_target, self.reiterating, exceeded, end.limited, ~(proven & kept), self.substeps
+        info = TrackerInfo._packed(problem.errors_by_task(errors)[: len(self.targets.tasks)], clearance, *flags)
         return TrackerState(q, velocity, jnp.concatenate(memory)), info
 
     def _begun(self, q: Array) -> _Substep:

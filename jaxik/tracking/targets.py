@@ -79,18 +79,24 @@ def motion(
     dt: Array,
     estimate: bool,
     reset: Array,
-) -> Array:
-    """How much of the rows' `value` (m,) at `q` is due to the motion of the targets and the base in this step."""
-    value = problem.violation(value)
+) -> tuple[Array, Array]:
+    """How much of the rows' `value` (m,) at `q` is due to the motion of the targets and the base in this step.
+
+    An inequality counts only where it is broken. The second result (m,) is the estimate of how far it rose in all.
+    """
     owner = problem.task[problem.term]
     moved = jnp.zeros_like(value)
+    approach = jnp.zeros_like(value)
     if estimate:
         known = (memory.rows < jnp.inf) & ~reset
         before = jnp.where(known, memory.rows, 0)
         undisturbed = _interchangeable(q, memory.q) > 0
-        now = jax.lax.cond(undisturbed, lambda: value, lambda: problem.violation(problem.kept(memory.q)))
-        moved = jnp.where(known & (problem.weight != 0), _change(problem, before, now), 0)
+        now = jax.lax.cond(undisturbed, lambda: value, lambda: problem.kept(memory.q))
+        known &= problem.weight != 0
+        moved = jnp.where(known, _change(problem, problem.violation(before), problem.violation(now)), 0)
+        approach = jnp.where(known, now - before, 0)
 
+    value = problem.violation(value)
     given = {i: velocity for i, velocity in enumerate(targets.velocities) if velocity is not None}
     if given:
         tasks = list(problem.tasks[: problem.count])
@@ -107,7 +113,7 @@ def motion(
 
     commands = [i for i, task in enumerate(targets.tasks) if isinstance(task, Command)]
     # A loop is closed at once, like a command, since it is no target that could lag.
-    return jnp.where(np.isin(owner, commands) | (owner >= problem.count), value, moved)
+    return jnp.where(np.isin(owner, commands) | (owner >= problem.count), value, moved), approach
 
 
 @jax.custom_jvp

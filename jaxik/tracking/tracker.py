@@ -16,6 +16,7 @@ from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import float_dtype, pytree
 from jaxik._core.typing import Array, ArrayLike
+from jaxik.collision.avoid import farsighted
 from jaxik.lanes.program import merge, select
 from jaxik.model.model import as_configuration
 from jaxik.solver.problem import checked, prepared
@@ -41,8 +42,8 @@ class Tracker(Settings):
         max_velocity: A hard bound [rad/s or m/s] on each velocity coordinate, beside the model's own: one number, an
             array (..., nv) or (..., 1), or values by joint name. None leaves the model's alone.
         max_acceleration: The same for acceleration [rad/s^2 or m/s^2]. Joints then brake in time for their position
-            limits and their targets. It gives way where a limit of position or velocity leaves no choice.
-        feedforward: Whether the motion of the targets and the base is estimated from the last step, and followed.
+            limits, obstacles and targets. It gives way where a limit of position or velocity leaves no choice.
+        feedforward: Whether the motion of the targets, obstacles and base is estimated from the last step.
         substeps: How many parts a step has; or "auto", for more the farther it has to go, each between `min_substep`
             and `max_substep` [s] long. There are never more than 1,000.
         reiterate: Which steps are solved to convergence, whatever the feedback and the rate limits: "never", "initial"
@@ -153,6 +154,8 @@ def _floats(tree: Any, dtype: np.dtype) -> Any:
 
 def _prepared(tracker: Tracker, targets: Targets, dtype: np.dtype) -> tuple[Tracker, Targets]:
     tasks = prepared(tracker.model, targets.tasks, dtype)
+    if tracker.max_acceleration is not None:
+        tasks = tuple(map(farsighted, tasks))
     return _floats(tracker, dtype), Targets(tasks, *_floats((targets.velocities, targets.base), dtype))
 
 

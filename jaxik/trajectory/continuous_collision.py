@@ -1,8 +1,7 @@
 """The continuous collision check: the least clearance along a whole path, proven between samples too.
 
-No point of a link moves faster than the joints' speeds times their longest levers. So a distance `d` measured at one
-place stays above a floor for as long as it takes to travel `d - floor`, and the next measurement can wait until then
-(conservative advancement; Schwarzer, Saha and Latombe, 2005).
+A distance `d` measured at one place stays above a floor for as long as it takes to travel `d - floor` at the speed that
+`collision.sweeps` bounds, and the next measurement can wait until then.
 """
 
 from typing import NamedTuple
@@ -14,13 +13,11 @@ import numpy as np
 from jaxik import lanes
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
-from jaxik.collision import proximity, queries
-from jaxik.collision.body import Body, bounding_spheres, checked_parts
-from jaxik.collision.obstacles import Scene, grids_of
+from jaxik.collision import proximity, queries, sweeps
+from jaxik.collision.body import Body
+from jaxik.collision.obstacles import Scene
 from jaxik.collision.queries import Contact
-from jaxik.kinematics.chain import origins
 from jaxik.model import Model
-from jaxik.spatial import rotations
 from jaxik.trajectory import spline
 
 ACCURACY = 5e-4  # [m], by which the true least clearance may lie below the one reported
@@ -60,7 +57,9 @@ def _check_cell(model: Model, body: Body, scene: Scene, cell: Array, levels: Arr
     """
     known, margin = levels[0]
     zero = jnp.zeros((), cell.dtype)
-    speeds = jnp.maximum(_speed_bounds(model, body, scene, cell), _SLOWEST)
+    # A cubic Bezier curve's rate is at most 3 times the largest step between its points.
+    rate = 3 * abs(jnp.diff(cell, axis=0)).max(0)
+    speeds = jnp.maximum(sweeps.rate_bounds(model, body, scene, abs(cell).max(0), rate).speed, _SLOWEST)
 
     def advance(state: _Progress) -> _Progress:
         poses = proximity.part_poses(model, spline.on_cell(cell, state.u), body)
@@ -75,52 +74,3 @@ def _check_cell(model: Model, body: Body, scene: Scene, cell: Array, levels: Arr
 
     start = _Progress(zero, jnp.int32(0), zero, Contact(zero + jnp.inf, jnp.int32(0), jnp.int32(-1), body.checks))
     return jax.lax.while_loop(lambda state: (state.u <= 1) & (state.steps < _STEPS), advance, start)
-
-
-def _speed_bounds(model: Model, body: Body, scene: Scene, cell: Array) -> Array:
-    """Bounds (checks,) on how fast each distance changes along a cell (4, nq), in metres per cell.
-
-    A part moves at most by `sum(turning lever + sliding)` over the joints above it, where a lever is the sum of the
-    links' lengths from that joint to the far side of the part's bounding sphere.
-    """
-    tree = model.topology
-    size = abs(cell).max(0)
-    # A cubic Bezier curve's rate is at most 3 times the largest step between its points.
-    rate = 3 * abs(jnp.diff(cell, axis=0)).max(0)
-    offsets = rotations.norm(origins(model, cell.dtype).pos)
-    zero = jnp.zeros((), cell.dtype)
-
-    def motion(frame: int) -> tuple[Array, Array, Array]:
-        """Bounds on how fast the frame's joint turns, how fast it slides, and how far it has slid."""
-        slot, polynomial = tree.drives[frame]
-        first = slot.q.start
-        if tree.kinds[frame] == "planar":
-            return rate[first + 2], rotations.norm(rate[first : first + 2]), rotations.norm(size[first : first + 2])
-        value = zero
-        gain = zero
-        for term in polynomial[::-1]:
-            gain = gain * size[first] + value
-            value = value * size[first] + abs(float(term))
-        return (
-            (zero, gain * rate[first], value) if tree.kinds[frame] == "prismatic" else (gain * rate[first], zero, zero)
-        )
-
-    motions = {frame: motion(frame) for frame in tree.drives}
-    shares: list[dict[int, Array]] = []  # for each part, the speed that each joint above it can give it
-    for part, bound in bounding_spheres(body):
-        lever = rotations.norm(bound[:3]) + bound[3]
-        share = {}
-        for frame in reversed(tree.lineage([tree.index(part.frame)])):
-            if frame in motions:
-                turning, sliding, slid = motions[frame]
-                share[frame] = turning * lever + sliding
-                lever = lever + slid
-            lever += offsets[frame]
-        shares.append(share)
-    slope = jnp.stack([zero + 1, *(grid.slope for grid in grids_of(scene))]).max()
-    exposed, pairs = checked_parts(body)
-    speeds = [slope * sum(shares[i].values(), zero) for i in exposed]
-    # A joint that carries both parts of a pair does not change their distance.
-    for a, b in ((shares[i], shares[j]) for i, j in pairs):
-        speeds.append(sum(((a | b)[frame] for frame in sorted(a.keys() ^ b.keys())), zero))
-    return jnp.stack(speeds)
