@@ -25,7 +25,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--frames", type=int, default=60)
-    parser.add_argument("--between", type=int, default=2, help="places in each step that coal measures")
+    parser.add_argument("--between", type=int, default=4, help="places in each step that coal measures")
     options = parser.parse_args()
     arm = jk.robots.ur5()
     body = collision.Body.from_model(arm)

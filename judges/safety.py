@@ -1,5 +1,6 @@
 """Random runs of a tracked arm among still obstacles, and coal's measure of their clearance, between steps too."""
 
+import itertools
 from typing import NamedTuple
 
 import coal
@@ -71,32 +72,43 @@ def random_runs(model: jk.Model, body: collision.Body, tool: str, count: int, fr
     return Runs(Obstacles(*(x[clear] for x in obstacles)), q0[clear], goals, dt, margin[clear], *rates)
 
 
-def clearances(
-    model: jk.Model, body: collision.Body, obstacles: Obstacles, q: np.ndarray, between: int, first: int = 0
-) -> np.ndarray:
+def clearances(model: jk.Model, body: collision.Body, obstacles: Obstacles, q: np.ndarray, between: int) -> np.ndarray:
     """The least distance (runs,) by coal along `q` (frames, runs, nq), at so many places in each step.
 
-    The model's collision shapes must be spheres and capsules. `first` is the number of the first of these runs.
+    The model's collision shapes must be spheres and capsules. A place is skipped only if two shapes have not moved far
+    enough since they were last measured to come below the least distance so far.
     """
-    shares = np.arange(between)[:, None, None, None] / between
-    q = np.concatenate([(q[:-1] + shares * np.diff(q, axis=0)).reshape(-1, *q.shape[1:]), q[-1:]])
+    shares = np.arange(between)[:, None, None] / between
+    q = np.concatenate([(q[:-1, None] + shares * np.diff(q, axis=0)[:, None]).reshape(-1, *q.shape[1:]), q[-1:]])
     shapes = [(link.name, shape) for link in model.links for shape in link.shapes if shape.role == "collision"]
     names = [name for name, _ in shapes]
     solids = [{"sphere": coal.Sphere, "capsule": coal.Capsule}[shape.kind](*shape.size) for _, shape in shapes]
-    offsets = jk.Pose(np.array([s.pos for _, s in shapes]), np.array([s.quat for _, s in shapes]))
+    halves = np.array([shape.size[1] / 2 if shape.kind == "capsule" else 0 for _, shape in shapes])
+    offsets = jk.Pose(np.array([[s.pos for _, s in shapes]]), np.array([[s.quat for _, s in shapes]]))
     exposed = [i for i, name in enumerate(names) if (name, None) in body.checks]
     pairs = [(i, j) for i, a in enumerate(names) for j, b in enumerate(names) if (a, b) in body.checks]
     request = coal.DistanceRequest()
     request.gjk_tolerance = 1e-9
-    least = np.full(q.shape[1], np.inf)
-    for run in range(q.shape[1]):
-        poses = jk.fk(model, q[:, run], names)
-        poses = (
-            jk.Pose(np.asarray(poses.pos, float), rotations.normalize(np.asarray(poses.quat, float))) @ offsets[None]
-        )
-        around = obstacles.for_coal(first + run)
-        for turns, places in zip(rotations.to_matrix(poses.quat), poses.pos, strict=True):
-            own = list(zip(solids, map(coal.Transform3s, turns, places), strict=True))
-            sides = [(own[i], other) for i in exposed for other in around] + [(own[i], own[j]) for i, j in pairs]
-            least[run] = min(least[run], *(coal.distance(*a, *b, request, coal.DistanceResult()) for a, b in sides))
-    return least
+
+    def least_of(run: int) -> float:
+        links = jk.fk(model, q[:, run], names)
+        poses = jk.Pose(np.asarray(links.pos, float), rotations.normalize(np.asarray(links.quat, float))) @ offsets
+        turns = rotations.to_matrix(poses.quat)
+        shift, swing = (np.linalg.norm(np.diff(x, axis=0, prepend=x[:1]), axis=-1) for x in (poses.pos, turns[..., 2]))
+        travelled = np.cumsum(shift + halves * swing, 0).T
+
+        def placed(i: int, k: int) -> tuple[coal.CollisionGeometry, coal.Transform3s]:
+            return solids[i], coal.Transform3s(turns[k, i], poses.pos[k, i])
+
+        least = np.inf
+        for i, other in [*itertools.product(exposed[::-1], obstacles.for_coal(run)), *pairs]:
+            moved = travelled[i] + (travelled[other] if isinstance(other, int) else 0)
+            k = 0
+            while k < len(q):
+                second = placed(other, k) if isinstance(other, int) else other
+                distance = coal.distance(*placed(i, k), *second, request, coal.DistanceResult())
+                least = min(least, distance)
+                k = max(k + 1, int(moved.searchsorted(moved[k] + distance - least)))
+        return least
+
+    return np.array([least_of(run) for run in range(q.shape[1])])

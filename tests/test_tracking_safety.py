@@ -107,7 +107,7 @@ def test_derivatives_through_the_guard_match_finite_differences(x64):
         tracker = jk.Tracker(GANTRY, max_acceleration=x[0], reiterate="never")
         ball = collision.sphere(0.1, jnp.stack([x[1], 0.03, 0]))
         tasks = [jk.Reach("tool", [0.9, 0, 0]), collision.Avoid(BALL, ball, x[2])]
-        states, info = tracker.run(tracker.init(np.zeros(2), tasks, velocity=[1.0, 0.1]), tasks, np.full(10, DT))
+        states, info = tracker.run(tracker.init(np.zeros(2), tasks, velocity=[1.0, 0.27]), tasks, np.full(10, DT))
         return states.q.sum() + info.clearance.sum()
 
     x, both = np.array([5.0, 0.3, 0.02]), jax.jit(jax.value_and_grad(loss))

@@ -40,9 +40,9 @@ _EFFORT = 0.5  # of the acceleration with which a link could leave an obstacle, 
 _LEAST_LEVER = 0.2  # of the rig's size, so that a link which cannot back away does not stir the joints from afar
 
 
-def hard_limits(problem: Problem) -> list[int]:
-    """The numbers of the tasks that are guarded."""
-    return [i for i, task in enumerate(problem.tasks) if isinstance(task, Avoid) and task.body.checks]
+def hard_limits(problem: Problem) -> dict[int, Avoid]:
+    """The tasks that are guarded, by their numbers."""
+    return {i: task for i, task in enumerate(problem.tasks) if isinstance(task, Avoid) and task.body.checks}
 
 
 class Chase(NamedTuple):
@@ -63,7 +63,7 @@ class Chase(NamedTuple):
 class _Attempt(NamedTuple):
     travel: Array  # to be tried next, or the one to take
     nearest: Array  # the last projection
-    count: Array
+    number: Array
     proven: Array
     running: Array
 
@@ -77,12 +77,12 @@ class Guard:
 
     def __init__(self, problem: Problem, bounds: StepBounds, value: Array) -> None:
         owners = problem.task[problem.term]
-        numbers = hard_limits(problem)
-        self.rows = np.flatnonzero(np.isin(owners, numbers))
+        guarded = hard_limits(problem)
+        self.rows = np.flatnonzero(np.isin(owners, list(guarded)))
         self._problem = problem
         self._bounds = bounds
-        self._tasks = [problem.tasks[i] for i in numbers]
-        self._splits = np.cumsum([(owners == i).sum() for i in numbers])[:-1]
+        self._tasks = list(guarded.values())
+        self._splits = np.cumsum([(owners == i).sum() for i in guarded])[:-1]
         self._value = value[self.rows]
         tolerance = problem.tolerance[problem.term[self.rows]]
         self._hard = (problem.weight[self.rows] != 0) & (tolerance < jnp.inf)
@@ -136,20 +136,20 @@ class Guard:
         stoppable = self._stops_within(self._braking, 2 * ranges.SLACK)
 
         def attempt(now: _Attempt) -> _Attempt:
-            braking = now.count > _PROJECTIONS + _HALVINGS
+            braking = now.number > _PROJECTIONS + _HALVINGS
             floor = self._floor(jnp.where(braking, 0, _ROUNDING))
             found = self._sweep(now.travel, floor, now.running)
             proven = found.clear & (braking | ~stoppable | self._stops_within(now.travel, ranges.SLACK))
             done = proven | braking | bounds.free
 
-            projecting = ~done & (now.count < _PROJECTIONS)
+            projecting = ~done & (now.number < _PROJECTIONS)
             nearest = jax.lax.cond(
                 projecting, lambda: self._projected(now.travel, found.place, floor), lambda: now.nearest
             )
-            share = jnp.where(now.count < _PROJECTIONS + _HALVINGS, 0.5, 0).astype(floor.dtype)
+            share = jnp.where(now.number < _PROJECTIONS + _HALVINGS, 0.5, 0).astype(floor.dtype)
             following = jnp.where(projecting, nearest, self._braking + share * (now.travel - self._braking))
             taken = jnp.where(braking & found.breached, nearest, now.travel)
-            return _Attempt(choose(done, taken, following), nearest, now.count + 1, proven, ~done)
+            return _Attempt(choose(done, taken, following), nearest, now.number + 1, proven, ~done)
 
         end = repeat(attempt, _Attempt(wanted, wanted, jnp.int32(0), jnp.bool_(False), valid))
         return end.travel, end.proven

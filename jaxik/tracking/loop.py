@@ -4,6 +4,7 @@ JAX cannot run a loop of unknown length backwards, having no place to keep its s
 recomputes each from the first. That is quadratic in the number of turns, of which a tracker's step takes two or three.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun
 
+from jaxik import lanes
 from jaxik._core.typing import Array
 from jaxik.lanes.program import merge, select, trace
 
@@ -43,8 +45,7 @@ def repeat(body: Callable[[State], State], state: State) -> State:
     def push_forward(start: Arrays, turns: Array, changes: Arrays) -> Arrays:
         return jax.jvp(in_floats(lambda x: run(x, turns)[1], start), (select(floating, start),), (changes,))[1]
 
-    def pull_back(saved: tuple[Arrays, Array], cotangents: Arrays) -> tuple[None, None, Arrays]:
-        start, turns = saved
+    def pull_back(start: Arrays, turns: Array, cotangents: Arrays) -> Arrays:
         split = sum(varying)
 
         def turn_back(carry: tuple[Array, Arrays, Arrays]) -> tuple[Array, Arrays, Arrays]:
@@ -55,11 +56,7 @@ def repeat(body: Callable[[State], State], state: State) -> State:
 
         zeros = [jnp.zeros_like(x) for x in select(floating, start)[split:]]
         _, of_state, of_constants = jax.lax.while_loop(lambda c: c[0] > 0, turn_back, (turns, cotangents, zeros))
-        return None, None, [*of_state, *of_constants]
-
-    # `lanes` transposes a linear program by `jax.vjp`, which is what finds this rule.
-    linear = jax.custom_vjp(push_forward)
-    linear.defvjp(lambda start, turns, changes: (push_forward(start, turns, changes), (start, turns)), pull_back)
+        return [*of_state, *of_constants]
 
     @jax.custom_jvp
     def whole(start: Arrays) -> Arrays:
@@ -69,6 +66,8 @@ def repeat(body: Callable[[State], State], state: State) -> State:
     def whole_jvp(primals: tuple[Arrays], tangents: tuple[Arrays]) -> tuple[Arrays, list[Any]]:
         turns, end = run(primals[0])
         none = [jnp.zeros(x.shape, jax.dtypes.float0) for x in select(varying, end, False)]
-        return end, merge(varying, linear(primals[0], turns, select(floating, tangents[0])), none)
+        changes = select(floating, tangents[0])
+        forward, backward = (functools.partial(way, primals[0], turns) for way in (push_forward, pull_back))
+        return end, merge(varying, lanes.linear_map(forward, backward, changes)(changes), none)
 
     return structure.unflatten(whole([*leaves, *constants]))
