@@ -107,9 +107,9 @@ def pair(left: Array, right: Array, elimination: Elimination | None, signs: Arra
 
 
 def _by_quartic(left: Array, right: Array, signs: Array) -> tuple[Angle, Angle, Array]:
-    """Solved for one side's `(cos, sin)`, the equations give an ellipse in the other angle, which must have unit length.
+    """Solved for one side's `(cos, sin)`, the equations give an ellipse in the other angle, to be of unit length.
 
-    The side with the greater determinant is the one inverted: the other would give a needle, whose roots rounding merges.
+    The side with the greater determinant is inverted: the other would give a needle, whose roots rounding merges.
     """
     swapped = abs(_determinant(left)) > abs(_determinant(right))
     free = jnp.where(swapped, right, left)

@@ -58,8 +58,7 @@ def _check_system() -> None:
 @functools.cache
 def _engine() -> Any:
     """The one engine, which holds all loaded code and must never be collected: XLA may call that code at any time."""
-    llvm = compiler.binding()
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), compiler.machine(compiler.host()), use_lmm=True)
+    engine = compiler.engine()
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     return engine
 

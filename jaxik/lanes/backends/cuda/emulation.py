@@ -63,7 +63,7 @@ def run(text: str, blocks: int, shapes: Sequence[jax.ShapeDtypeStruct], *inputs:
 class _OnHost:
     def __init__(self, text: str) -> None:
         llvm = compiler.binding()
-        self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), compiler.machine(compiler.host(), quick=True))
+        self.engine = compiler.engine(quick=True)
         module = llvm.parse_assembly(_fenced(text))
         module.verify()
         self.engine.add_module(module)

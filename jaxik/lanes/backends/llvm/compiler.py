@@ -57,6 +57,16 @@ def machine(target: Target, *, quick: bool = False) -> Any:
     )
 
 
+def engine(*, quick: bool = False) -> Any:
+    """A loader of code for this processor.
+
+    llvmlite's memory manager keeps a module's sections together. LLVM's own may place them over 2 GiB apart, and then
+    ends the process.
+    """
+    llvm = binding()
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine(host(), quick=quick), use_lmm=True)
+
+
 def compiled(text: str, target: Target, *, quick: bool = False) -> bytes:
     """A module, verified and compiled: an object file for a CPU, and PTX for CUDA."""
     llvm = binding()
