@@ -1,11 +1,14 @@
 """What the benchmarks share: real robots, a judge in float64, and timing."""
 
+import contextlib
 import importlib.metadata
+import os
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,16 @@ import jaxik as jk
 
 TOLERANCE = (1e-4, 1e-3)  # [m], [rad]
 ROUNDS = 7  # a shared machine has slow spells, so contenders take turns and each keeps its best time
+RELEASE = "7dfdf65"
+ROOT = Path(__file__).resolve().parents[1]
+ARMS = {
+    "panda": "panda_hand_tcp",
+    "ur5_robot": "tool0",
+    "xarm7": "link_eef",
+    "kinova": "j2s6s200_end_effector",
+    "z1": "link06",
+    "talos_left_arm": "arm_left_7_link",
+}
 
 
 def robot_file(name: str) -> Path:
@@ -28,6 +41,22 @@ def robot_file(name: str) -> Path:
 def load(name: str, **options: Any) -> jk.Model:
     with warnings.catch_warnings(action="ignore", category=jk.JaxikWarning):
         return jk.load(robot_file(name), **options)
+
+
+def lineage(model: jk.Model, frame: str | None) -> list[jk.Link]:
+    link = next((link for link in model.links if link.name == frame), None)
+    return [*lineage(model, link.parent), link] if link else []
+
+
+def arm(name: str) -> jk.Model:
+    """The arm without its fingers."""
+    model = load(name)
+    moving = {link.joint.name for link in lineage(model, ARMS[name]) if link.joint}
+    return model.lock([joint for joint in model.joints if joint not in moving])
+
+
+def finite_limits(model: jk.Model) -> tuple[np.ndarray, np.ndarray]:
+    return np.nan_to_num(model.lower, neginf=-np.pi), np.nan_to_num(model.upper, posinf=np.pi)
 
 
 class Judge:
@@ -89,8 +118,18 @@ def typical(function: Callable[..., Any], *args: Any, repeats: int = 7) -> float
     return float(np.median([timed(function, *args)[0] for _ in range(repeats)]))
 
 
-def in_new_process(code: str, prefix: Sequence[str] = ()) -> list[float]:
-    """The numbers that `code` prints."""
-    command = [*prefix, sys.executable, "-c", code]
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, cwd=Path(__file__).parent)
-    return [float(word) for word in done.stdout.split()]
+def in_new_process(code: str, prefix: Sequence[str] = (), tree: Path = ROOT) -> list[float]:
+    """The numbers that `code` prints, with the jaxik of `tree`."""
+    environment = {key: value for key, value in os.environ.items() if key != "JAX_COMPILATION_CACHE_DIR"}
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, (tree, ROOT)))
+    printed = subprocess.check_output([*prefix, sys.executable, "-c", code], cwd=ROOT / "benchmarks", env=environment)
+    return [float(word) for word in printed.split()]
+
+
+@contextlib.contextmanager
+def released() -> Iterator[Path]:
+    """A temporary folder with the jaxik of the first release."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "jaxik"], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        yield Path(folder)

@@ -9,10 +9,6 @@ machine.
 """
 
 import argparse
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -20,12 +16,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from common import load
+from common import ROOT, in_new_process, load, released
 
 import jaxik as jk
 
-RELEASE = "7dfdf65"
-ROOT = Path(__file__).resolve().parents[1]
 GOALS = 1000
 LIMBS = ["left_ankle_roll_link", "right_ankle_roll_link", "left_rubber_hand", "right_rubber_hand"]
 
@@ -98,20 +92,17 @@ def first_call(name: str, cache: str | None) -> None:
 def measured(name: str, tree: Path, cache: Path | None = None) -> list[float]:
     """What `first_call` prints in a new process, with the jaxik of `tree`."""
     code = f"from first_calls import first_call; first_call({name!r}, {cache and str(cache)!r})"
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("JAX_")}
-    environment["PYTHONPATH"] = str(tree)
-    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "benchmarks", env=environment)
-    return [float(word) for word in printed.split()]
+    return in_new_process(code, tree=tree)
 
 
 def compare(name: str, release: Path, cache: Path, rounds: int) -> None:
     measured(name, ROOT, cache)
     times = [[measured(name, release), measured(name, ROOT), measured(name, ROOT, cache)] for _ in range(rounds)]
     print(CASES[name].__doc__)
-    for unit, (released, cold, kept) in zip(("clock", "CPU"), np.min(times, 0).T, strict=True):
+    for unit, (before, cold, kept) in zip(("clock", "CPU"), np.min(times, 0).T, strict=True):
         print(
-            f"  {unit:5}  release {released:5.1f} s   now {cold:5.2f} s, {cold / released:.2f} of that   "
-            f"kept {kept:5.2f} s, {kept / cold:.2f} of now and {kept / released:.2f} of the release",
+            f"  {unit:5}  release {before:5.1f} s   now {cold:5.2f} s, {cold / before:.2f} of that   "
+            f"kept {kept:5.2f} s, {kept / cold:.2f} of now and {kept / before:.2f} of the release",
             flush=True,
         )
 
@@ -123,11 +114,9 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"no case {', '.join(sorted(unknown))}; there are {', '.join(CASES)}")
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "jaxik"], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    with released() as release:
         for name in args.cases or CASES:
-            compare(name, Path(folder), Path(folder, "cache"), args.rounds)
+            compare(name, release, release / "cache", args.rounds)
 
 
 if __name__ == "__main__":
