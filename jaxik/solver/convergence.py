@@ -67,7 +67,10 @@ class Progress(NamedTuple):
     ) -> "Progress":
         """The record with the point `q` in it. A level has settled if it is met, stationary, or has stalled."""
         met = merit.feasible & level.met(rows) & (not options.thorough)
-        better = (self.age == 0) | met | (merit.feasible & (merit.value <= self.lowest + merit.noise))
+        # A released level's multipliers grow without bound, and the merit's noise with them, so its cost must fall too.
+        costlier = level.released & (merit.cost > level.cost(self.best.rows))
+        lower = (merit.value <= self.lowest + merit.noise) & ~costlier
+        better = (self.age == 0) | met | (merit.feasible & lower)
         best_q, best_rows = choose(better, (q, rows), (self.best.q, self.best.rows))
         to_beat = merit.value * (1 - jnp.where(self.age == 0, level.exploitable(rows), 0)) + outcome.uncertainty
 

@@ -86,7 +86,7 @@ class Level:
         """The merit of a point with these `rows`."""
         problem = self.problem
         weighted = self.weight * problem.violation(rows.residual)
-        cost = (weighted**2).sum()
+        cost = self.cost(rows)
         constraints = self.constraints(rows)
         violation = problem.violation(constraints)
         forces = self.weight * weighted + multipliers
@@ -99,6 +99,10 @@ class Level:
             noise=(abs(forces) * rows.rounding[problem.term]).sum() * _TYPICAL_ROUNDING,
             feasible=self._feasible(rows),
         )
+
+    def cost(self, rows: Evaluation) -> Array:
+        """`|W r|^2`, over its own rows."""
+        return ((self.weight * self.problem.violation(rows.residual)) ** 2).sum()
 
     def constraints(self, rows: Evaluation) -> Array:
         """`c` (m,), with zero for the rows that are not held."""
