@@ -92,7 +92,7 @@ def test_trying_every_pair_finds_the_same_as_skipping_far_ones():
     rng = np.random.default_rng(5)
     scene, q = Scene.of([obstacle(kind, rng)[0] for kind in ("box", "cylinder", "plane")]), floating(rng)
     poses = jk.fk(FLOATERS, q, [part.frame for part in BODY._parts])
-    every = jax.jit(jax.vmap(lambda poses: proximity.search(BODY, scene, poses, 0.3, "vmap")))(poses)
+    every = jax.jit(jax.vmap(lambda poses: proximity.search(BODY, scene, poses, 0.3)))(poses)
     near = queries.nearest(FLOATERS, q, BODY, scene, 0.3)
     np.testing.assert_allclose(every.distance, near.distance, atol=1e-5)
     np.testing.assert_array_equal(every[1:], near[1:])

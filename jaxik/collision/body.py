@@ -56,6 +56,7 @@ class Body:
     _parts: tuple[Part, ...] = static()
     _exposed: tuple[int, ...] = static()  # the parts that are checked against a scene
     _pairs: tuple[tuple[int, int], ...] = static()  # and against each other
+    _allowed: tuple[tuple[str, str], ...] = static(default=())  # links, and the names of obstacles that they may touch
 
     @staticmethod
     def from_model(
@@ -127,10 +128,23 @@ class Body:
         kept = tuple((i, j) for i, j in self._pairs if {names[i], names[j]} not in dropped)
         return replace(self, _exposed=exposed, _pairs=kept)
 
+    def allowing(self, *pairs: tuple[str, str]) -> Body:
+        """The body whose links may touch these obstacles, as pairs of a link and a name given by `Scene.named`.
+
+        Each link is still checked against all other obstacles, and each obstacle against all other links.
+        """
+        names = dict.fromkeys(part.name for part in self._parts)
+        for pair in pairs:
+            if isinstance(pair, str) or len(pair) != 2 or not isinstance(pair[1], str):
+                raise JaxikError('allowing takes pairs of a link and an obstacle\'s name, such as ("finger", "can")')
+            if pair[0] not in names:
+                raise unknown("link with shapes", pair[0], names)
+        return replace(self, _allowed=tuple(sorted({*self._allowed, *((link, name) for link, name in pairs)})))
+
     def holding(
         self,
         model: Model,
-        frame: str,
+        frame: str | Sequence[str],
         shapes: Shape | Sequence[Shape],
         *,
         name: str = "held",
@@ -141,17 +155,21 @@ class Body:
         """The body with an object of these shapes fixed in `frame`.
 
         It is checked against the scene, and against all links but those in `touching`: by default the ones that are
-        rigid with `frame` or hang from those, such as a hand and its fingers.
+        rigid with `frame` or hang from those, such as a hand and its fingers. With several frames, such as two hands,
+        the object is fixed in the first, and the links of all may touch it.
         """
         tree = model.topology
         names = [part.name for part in self._parts]
         if name in names:
             raise JaxikError(f'the body already has a "{name}"; pass another name=')
+        hands = [tree.index(hand) for hand in as_names(frame)]
+        if not hands:
+            raise JaxikError("an object needs a frame to be held in")
         if touching is None:
-            base = _mover(tree, tree.index(frame))
-            touching = [part.name for part in self._parts if base in [-1, *tree.lineage([tree.index(part.frame)])]]
+            bases = {_mover(tree, hand) for hand in hands}
+            touching = [part.name for part in self._parts if bases & {-1, *tree.lineage([tree.index(part.frame)])}]
         rows, error = fit([shapes] if isinstance(shapes, Shape) else shapes, Fitting(spheres, tolerance))
-        body = self._with(name, tree.frames[tree.index(frame)], rows, error)
+        body = self._with(name, tree.frames[hands[0]], rows, error)
         new = range(len(names), len(body._parts))
         old = range(len(names))
         body = replace(body, _exposed=(*body._exposed, *new), _pairs=(*body._pairs, *itertools.product(old, new)))

@@ -13,9 +13,9 @@ from jaxik import lanes
 from jaxik._core.arguments import as_array, as_finite, is_traced, library
 from jaxik._core.batches import joined
 from jaxik._core.errors import JaxikError
-from jaxik._core.pytrees import data, float_dtype, pytree, replace
+from jaxik._core.pytrees import data, float_dtype, pytree, replace, static
 from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
-from jaxik.collision import solids
+from jaxik.collision import solids, voxels
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_unit
 from jaxik.spatial.pose import ORIGIN, UNTURNED
@@ -31,6 +31,7 @@ class Grid:
     spacing: ArrayField = data()
     slope: ArrayField = data()
     pose: Pose
+    name: str | None = static(default=None)
 
     def to_point(self, p_world: Array) -> Array:
         """The distance (...) to points (..., 3): trilinear within the lattice, and a lower bound beyond it.
@@ -56,8 +57,8 @@ class Grid:
 class Scene:
     """Obstacles in the world. `sphere`, `capsule`, `box`, `cylinder`, `plane` and `grid` make one; `of` joins them.
 
-    Only its capacity and the shapes of its grids are compiled in. Batch axes hold different scenes. Solids are numbered
-    in the order given, and grids from `capacity` on.
+    Only its capacity, its names and the shapes of its grids are compiled in. Batch axes hold different scenes. Solids
+    are numbered in the order given, and grids from `capacity` on.
 
     >>> room = Scene.of([plane(), box([0.2, 0.2, 0.2], pos=[1, 0, 0.5])])
     >>> room.distance([[0, 0, 0.25], [1, 0, 0.5]]).round(3)
@@ -66,6 +67,7 @@ class Scene:
 
     _solids: ArrayField = data(None, solids.WIDTH)
     _grids: tuple[Grid, ...] = ()
+    _names: tuple[str, ...] = static(default=())  # of its solids, sorted
 
     @staticmethod
     def of(obstacles: Scene | Iterable[Scene] | None = None, capacity: int | None = None) -> Scene:
@@ -74,18 +76,26 @@ class Scene:
         for part in parts:
             if not isinstance(part, Scene):
                 raise JaxikError(f"an obstacle comes from collision.box, collision.sphere and so on, not {part!r:.80}")
-        tables = [_occupied(part._solids) for part in parts]
+        names = tuple(sorted({name for part in parts for name in part._names}))
+        tables = [_renumbered(_occupied(part._solids), part._names, names) for part in parts]
         count = sum(table.shape[-2] for table in tables)
         capacity = max(_BLOCK, count + -count % _BLOCK) if capacity is None else max(capacity, 1)
         if count > capacity:
             raise JaxikError(f"{count} obstacles do not fit a capacity of {capacity}; raise it")
         tables.append(np.zeros((capacity - count, solids.WIDTH), np.float32 if parts else float))
-        return Scene(joined(tables, 2), tuple(grid for part in parts for grid in part._grids))
+        return Scene(joined(tables, 2), tuple(grid for part in parts for grid in part._grids), names)
 
     @property
     def capacity(self) -> int:
         """How many solids it has room for."""
         return self._solids.shape[-2]
+
+    def named(self, name: str) -> Scene:
+        """The scene with this name on all of its obstacles, by which `Body.allowing` lets a link touch them."""
+        if not isinstance(name, str):
+            raise JaxikError(f"an obstacle's name must be a string, not {name!r}")
+        table = joined([self._solids[..., : solids.NAME], np.ones(1, np.float32)])
+        return Scene(table, tuple(replace(grid, name=name) for grid in self._grids), (name,))
 
     def with_pose(self, index: int, pose: Pose) -> Scene:
         """The scene with the obstacle of this number at `pose` in the world, which may be traced or batched."""
@@ -151,13 +161,22 @@ def plane(normal: ArrayLike = (0.0, 0.0, 1.0), pos: ArrayLike = ORIGIN) -> Scene
     return _solid("a plane", solids.PLANE, pos, quat, np.zeros(3), np.zeros(1))
 
 
-def grid(values: ArrayLike, spacing: ArrayLike, pos: ArrayLike = ORIGIN, quat: ArrayLike = UNTURNED) -> Scene:
+def grid(
+    values: ArrayLike,
+    spacing: ArrayLike,
+    pos: ArrayLike = ORIGIN,
+    quat: ArrayLike = UNTURNED,
+    *,
+    unknown: str | None = None,
+) -> Scene:
     """A field of signed distances `values` (..., nx, ny, nz) [m], sampled `spacing` [m] apart along its own axes.
 
     `values[0, 0, 0]` lies at `pos`. The lattice should enclose what it describes: all beyond it counts as free.
+    NaN marks a voxel that is `unknown`, if you say whether those count as "occupied" or "free", outside `jit`.
     """
-    values = as_finite(values, (None, None, None), "a grid's values")
     spacing = as_finite(spacing, (), "a grid's spacing", positive=True)
+    values = voxels.filled(as_array(values, (None, None, None), "a grid's values"), spacing, unknown)
+    values = as_finite(values, (None, None, None), "a grid's values")
     if min(values.shape[-3:]) < 2:
         raise JaxikError("a grid needs at least 2 samples along each axis")
     xp = library(values, spacing)
@@ -178,7 +197,8 @@ def _to_point(scene: Scene, point: Array) -> Array:
 
 def _solid(what: str, kind: int, pos: ArrayLike, quat: ArrayLike, half: AnyArray, radius: AnyArray) -> Scene:
     pose = _pose(what, pos, quat)
-    return Scene(joined([np.array([kind], np.float32), pose.pos, pose.quat, half, radius])[..., None, :])
+    row = joined([np.array([kind], np.float32), pose.pos, pose.quat, half, radius, np.zeros(1, np.float32)])
+    return Scene(row[..., None, :])
 
 
 def _pose(what: str, pos: ArrayLike, quat: ArrayLike) -> Pose:
@@ -193,6 +213,14 @@ def _size(value: ArrayLike, core: tuple[int, ...], what: str) -> Array:
     elif (value < 0).any():
         raise JaxikError(f"{what} must not be negative")
     return value if core else value[..., None]
+
+
+def _renumbered(table: AnyArray, old: tuple[str, ...], new: tuple[str, ...]) -> AnyArray:
+    """The table, whose solids number their names among the `old` ones, with their numbers among the `new`."""
+    if not old or old == new:
+        return table
+    numbers = library(table).asarray([0, *(1 + new.index(name) for name in old)], table.dtype)
+    return joined([table[..., : solids.NAME], numbers[table[..., solids.NAME :].astype(np.int32)]])
 
 
 def _occupied(table: AnyArray) -> AnyArray:

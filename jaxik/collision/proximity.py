@@ -6,6 +6,7 @@ scene is.
 """
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxik import lanes
 from jaxik._core.compiled import jit
+from jaxik._core.errors import JaxikWarning, unknown
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
 from jaxik.collision import solids
@@ -44,6 +46,7 @@ def part_poses(model: Model, q: Array, body: Body) -> Pose:
 
 def search(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> Nearest:
     """The nearest shapes (checks,) that are closer than `cutoff`. Input that is not finite gives distances of NaN."""
+    _check_names(body, scene)
     body, scene, poses, cutoff = jax.lax.stop_gradient((body, scene, poses, jnp.asarray(cutoff, poses.pos.dtype)))
     # Only a kernel can skip work. XLA computes both sides of a branch, and compiles a few wide operations faster.
     found, checksum = lanes.by_backend(_search_near, _search_all, body, scene, poses, cutoff)
@@ -75,6 +78,27 @@ def measure(body: Body, scene: Scene, poses: Pose, nearest: Nearest) -> Array:
         exact = jax.vmap(one)(nearest.shape[checks], nearest.other[checks], *(poses[side] for side in parts))
         distances = distances.at[checks].set(exact)
     return jnp.where((nearest.other >= 0) & ~jnp.isnan(nearest.distance), distances, nearest.distance)
+
+
+def _check_names(body: Body, scene: Scene) -> None:
+    names = dict.fromkeys([*scene._names, *(grid.name for grid in scene._grids if grid.name)])
+    for link, name in body._allowed:
+        if name not in names:
+            message = f'allowing "{link}" a contact has no effect, since there is {unknown("obstacle", name, names)}'
+            warnings.warn(message, JaxikWarning, stacklevel=2)
+
+
+def _counts(body: Body, scene: Scene, part: int, solid: Array) -> Array:
+    """Whether solids (..., WIDTH) are there, and this part may not touch them."""
+    counts = solid[..., solids.KIND] != solids.EMPTY
+    for number, name in enumerate(scene._names, 1):
+        if _may_touch(body, part, name):
+            counts &= solid[..., solids.NAME] != number
+    return counts
+
+
+def _may_touch(body: Body, part: int, name: str | None) -> bool:
+    return (body._parts[part].name, name) in body._allowed
 
 
 def _by_gradient(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -112,8 +136,10 @@ def _search_all(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[N
         else:
             others = np.tile(np.arange(scene.capacity + len(scene._grids), dtype=np.int32), (len(checks), 1))
             distances = jax.vmap(functools.partial(_to_solid, capsules, placed[rows]), out_axes=2)(scene._solids)
-            distances = jnp.where(scene._solids[None, None, :, solids.KIND] == solids.EMPTY, jnp.inf, distances)
             distances = jnp.dstack([distances, *(_to_grid(capsules, placed[rows], grid) for grid in scene._grids)])
+            on_solids = jnp.stack([_counts(body, scene, i, scene._solids) for i in parts[0]])
+            on_grids = np.array([[not _may_touch(body, i, grid.name) for grid in scene._grids] for i in parts[0]], bool)
+            distances = jnp.where(jnp.hstack([on_solids, on_grids])[:, None], distances, jnp.inf)
         flat = distances.reshape(len(checks), -1)
         each = np.arange(len(checks))
         row, other = jnp.divmod(flat.argmin(1), others.shape[1])
@@ -150,6 +176,8 @@ def _search_near(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[
     def visit(index: Array, state: tuple[list[Nearest], Array]) -> tuple[list[Nearest], Array]:
         def improve(found: list[Nearest]) -> list[Nearest]:
             bounds = solids.to_point(solid, solids.pose(solid).inverse().apply(centres[exposed])) - radii[exposed]
+            if body._allowed:
+                bounds = jnp.where(jnp.array([_counts(body, scene, i, solid) for i in exposed], bool), bounds, jnp.inf)
             return [
                 _if_near(bound, functools.partial(near_solid, i, solid, index), best)
                 for i, bound, best in zip(exposed, bounds, found, strict=True)
@@ -165,7 +193,8 @@ def _search_near(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[
     for index, grid in enumerate(scene._grids, scene.capacity):
         for k, i in enumerate(exposed):
             part = body._parts[i]
-            found[k] = _least(_to_grid(part.capsules, shapes[i], grid), part.rows.start, index, found[k])
+            if not _may_touch(body, i, grid.name):
+                found[k] = _least(_to_grid(part.capsules, shapes[i], grid), part.rows.start, index, found[k])
     first, second = np.array(body._pairs, int).reshape(-1, 2).T
     bounds = rotations.norm(centres[first] - centres[second]) - radii[first] - radii[second]
     for (i, j), bound in zip(body._pairs, bounds, strict=True):

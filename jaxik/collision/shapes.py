@@ -1,11 +1,13 @@
 """From a link's shapes to the spheres and capsules that stand for them."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxik._core.caching import kept
 from jaxik._core.errors import JaxikError
 from jaxik.collision.covering import covering_spheres, prism
 from jaxik.collision.meshes import mesh_of
@@ -14,6 +16,7 @@ from jaxik.spatial import Pose
 
 _SIDES = 32  # of the prism around a cylinder, which stands out of it by 0.5% of the radius
 _CAP_FIT = 0.01  # of the radius, by which a sphere may miss a cylinder's end and still be its cap: a file's rounding
+_FORMAT = 1  # of kept fits. Raise it when `covering_spheres` gives other spheres, or they are stored otherwise
 
 
 class Fitting(NamedTuple):
@@ -48,11 +51,26 @@ def fit(shapes: Sequence[Shape], fitting: Fitting) -> tuple[np.ndarray, float]:
                 errors.append(2 * slack + (0 if capped else radius))
                 balls = balls[~caps.any(0)]
                 continue
-        spheres, error = covering_spheres(_triangles(shape, fitting), fitting.spheres, fitting.tolerance)
+        spheres, error = _covered(_triangles(shape, fitting), fitting)
         centres = pose.apply(spheres[:, :3])
         rows.append(np.column_stack([centres, centres, spheres[:, 3]]))
         errors.append(error + (shape.size[0] * (1 / np.cos(np.pi / _SIDES) - 1) if shape.kind == "cylinder" else 0))
     return np.concatenate([balls, *rows]), float(max(errors))
+
+
+def _covered(triangles: np.ndarray, fitting: Fitting) -> tuple[np.ndarray, float]:
+    """`covering_spheres`, kept with the compiled programs under the triangles themselves, whatever file had them."""
+
+    def key() -> str:
+        content = hashlib.sha256(np.asarray(triangles, "<f8").tobytes()).hexdigest()
+        return f"spheres {_FORMAT} {fitting.spheres} {float(fitting.tolerance)} {content}"
+
+    def make() -> tuple[bytes, float]:
+        spheres, error = covering_spheres(triangles, fitting.spheres, fitting.tolerance)
+        return spheres.astype("<f8").tobytes(), error
+
+    spheres, error = kept(key, make)
+    return np.frombuffer(spheres, "<f8").reshape(-1, 4), error
 
 
 def _triangles(shape: Shape, fitting: Fitting) -> np.ndarray:

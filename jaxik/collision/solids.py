@@ -18,7 +18,8 @@ POS = slice(1, 4)
 QUAT = slice(4, 8)
 HALF = slice(8, 11)
 RADIUS = 11
-WIDTH = 12
+NAME = 12  # its place among its scene's names, from 1, or 0 if it has none
+WIDTH = 13
 
 _FAR_INSIDE = -1e9  # [m], along an axis that does not bound the solid
 
