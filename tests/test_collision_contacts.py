@@ -81,9 +81,10 @@ def test_unknown_voxels_count_as_occupied_or_free():
     points = np.random.default_rng(0).uniform(-0.5, 0.5, (2000, 3))
     to_ball = np.linalg.norm(points, axis=-1) - 0.2
     occupied, free = (collision.grid(values, 0.02, LATTICE[0, 0, 0], unknown=x) for x in ("occupied", "free"))
-    np.testing.assert_allclose(occupied.distance(points), np.minimum(to_ball, 0.31 - points[:, 0]), atol=0.011)
+    excess = occupied.distance(points) - np.minimum(to_ball, 0.31 - points[:, 0])
+    assert excess.min() > -0.012 and excess[to_ball > 0].max() < 1e-3
     excess = free.distance(points) - to_ball
-    assert -0.04 < excess.min() and excess[to_ball > 0].max() < 1e-3
+    assert excess.min() > -0.04 and excess[to_ball > 0].max() < 1e-3
     nothing = np.full((2, 3, 3, 3), np.nan)
     assert (collision.grid(nothing, 0.1, unknown="occupied").distance([0.1, 0.1, 0.1]) < 0).all()
     with pytest.raises(jk.JaxikError, match='unknown="occupied"'):

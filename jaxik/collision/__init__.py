@@ -2,7 +2,7 @@
 
 from jaxik.collision.avoid import Avoid
 from jaxik.collision.body import Body
-from jaxik.collision.obstacles import Scene, box, capsule, cylinder, grid, plane, sphere
+from jaxik.collision.obstacles import Scene, box, capsule, cylinder, grid, mesh, plane, points, sphere
 from jaxik.collision.queries import Contact, clearance, contact, distances
 from jaxik.collision.terrain import Hit, Terrain
 
@@ -20,6 +20,8 @@ __all__ = [
     "cylinder",
     "distances",
     "grid",
+    "mesh",
     "plane",
+    "points",
     "sphere",
 ]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sized
+from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,53 +14,32 @@ import numpy as np
 from jaxik import lanes
 from jaxik._core.arguments import as_array, as_finite, is_traced, library
 from jaxik._core.batches import joined
-from jaxik._core.errors import JaxikError
-from jaxik._core.pytrees import data, float_dtype, pytree, replace, static
+from jaxik._core.compiled import jit
+from jaxik._core.errors import FileError, JaxikError
+from jaxik._core.pytrees import cast, data, float_dtype, pytree, replace, static
 from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
 from jaxik.collision import solids, voxels
+from jaxik.collision.closure import closed_parts
+from jaxik.collision.fields import Cloud, Field, Grid, Surface
+from jaxik.collision.meshes import read_mesh
+from jaxik.collision.rays import FAR, Mesh
+from jaxik.collision.terrain import Terrain, indexed, split
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_unit
 from jaxik.spatial.pose import ORIGIN, UNTURNED
 
 _BLOCK = 8  # capacities are multiples of this, so that scenes of about the same size share a compiled program
-
-
-@pytree
-class Grid:
-    """Signed distances on a regular lattice; see `grid`. `slope` bounds the gradient of their interpolation."""
-
-    values: ArrayField = data(None, None, None)
-    spacing: ArrayField = data()
-    slope: ArrayField = data()
-    pose: Pose
-    name: str | None = static(default=None)
-
-    def to_point(self, p_world: Array) -> Array:
-        """The distance (...) to points (..., 3): trilinear within the lattice, and a lower bound beyond it.
-
-        A point at the distance `b` from the lattice, whose nearest place in it has the value `v > 0`, is at least
-        `sqrt(v^2 + b^2)` from anything inside.
-        """
-        cells = self.pose.inverse().apply(p_world) / self.spacing
-        last = np.broadcast_to(np.array(self.values.shape, cells.dtype) - 1, cells.shape)
-        within = jnp.where(cells < 0, 0, jnp.where(cells > last, last, cells))
-        corner = jnp.minimum(jnp.floor(within), last - 1)
-        index = jnp.unstack(corner.astype(jnp.int32), axis=-1)
-        share = jnp.unstack(within - corner, axis=-1)
-        value = jnp.zeros_like(share[0])
-        for sides in itertools.product((0, 1), repeat=3):
-            x, y, z = (s if side else 1 - s for s, side in zip(share, sides, strict=True))
-            value += x * y * z * self.values[tuple(i + side for i, side in zip(index, sides, strict=True))]
-        beyond = rotations.norm(cells - within) * self.spacing
-        return jnp.where(value > 0, rotations.norm(jnp.stack([value, beyond], -1)), value + beyond)
+_MOST_POINTS = 2**22  # whose tree takes 100 MB, and a second or two to sort
+_MOST_TRIANGLES = 2**21  # whose tree takes 270 MB, and some seconds to sort and weld
+_FARTHEST = 1e6  # [m] from its own origin, where float32 is down to steps of 6 cm
 
 
 @pytree
 class Scene:
-    """Obstacles in the world. `sphere`, `capsule`, `box`, `cylinder`, `plane` and `grid` make one; `of` joins them.
+    """Obstacles in the world. `box`, `plane`, `mesh`, `points` and their like make one; `of` joins them.
 
-    Only its capacity, its names and the shapes of its grids are compiled in. Batch axes hold different scenes. Solids
-    are numbered in the order given, and grids from `capacity` on.
+    Only its capacity, its names and the sizes of its grids, meshes and clouds are compiled in. Batch axes hold
+    different scenes. Solids are numbered in the order given, and those others from `capacity` on.
 
     >>> room = Scene.of([plane(), box([0.2, 0.2, 0.2], pos=[1, 0, 0.5])])
     >>> room.distance([[0, 0, 0.25], [1, 0, 0.5]]).round(3)
@@ -66,13 +47,17 @@ class Scene:
     """
 
     _solids: ArrayField = data(None, solids.WIDTH)
-    _grids: tuple[Grid, ...] = ()
+    _grids: tuple[Field, ...] = ()
     _names: tuple[str, ...] = static(default=())  # of its solids, sorted
 
     @staticmethod
-    def of(obstacles: Scene | Iterable[Scene] | None = None, capacity: int | None = None) -> Scene:
-        """One scene of all `obstacles`, with room for `capacity` solids: by default the next multiple of 8."""
-        parts = [] if obstacles is None else list(obstacles) if isinstance(obstacles, Iterable) else [obstacles]
+    def of(obstacles: Scene | Terrain | Iterable[Scene | Terrain] | None = None, capacity: int | None = None) -> Scene:
+        """One scene of all `obstacles`, with room for `capacity` solids: by default the next multiple of 8.
+
+        A `Terrain` brings the parts of all its layers: planes and boxes as solids, and the others as meshes.
+        """
+        given = [] if obstacles is None else list(obstacles) if isinstance(obstacles, Iterable) else [obstacles]
+        parts = [_of_terrain(part) if isinstance(part, Terrain) else part for part in given]
         for part in parts:
             if not isinstance(part, Scene):
                 raise JaxikError(f"an obstacle comes from collision.box, collision.sphere and so on, not {part!r:.80}")
@@ -113,12 +98,10 @@ class Scene:
 
     def distance(self, points: ArrayLike) -> Array:
         """The signed distance (...) [m] from points (..., 3) to the nearest obstacle; infinite if there is none."""
-        points = as_array(points, (3,), "points")
-        arguments = jax.tree.map(lambda x: jnp.asarray(x, float_dtype(points)), (self, points))
-        return lanes.apply(_to_point, *arguments, rank=1)
+        return _distance(self, as_array(points, (3,), "points"))
 
 
-def as_scene(obstacles: Scene | Iterable[Scene] | None) -> Scene:
+def as_scene(obstacles: Scene | Terrain | Iterable[Scene | Terrain] | None) -> Scene:
     """`obstacles` as one scene with room for a solid, unchanged if it is that already."""
     return obstacles if isinstance(obstacles, Scene) and obstacles.capacity else Scene.of(obstacles)
 
@@ -128,7 +111,7 @@ def solids_of(scene: Scene) -> Array:
     return scene._solids
 
 
-def grids_of(scene: Scene) -> tuple[Grid, ...]:
+def grids_of(scene: Scene) -> tuple[Field, ...]:
     """Its distance fields."""
     return scene._grids
 
@@ -182,7 +165,106 @@ def grid(
     xp = library(values, spacing)
     steps = [abs(xp.diff(values, axis=axis)).max((-3, -2, -1)) for axis in (-3, -2, -1)]
     slope = sum(xp.maximum(xp.divide(*xp.broadcast_arrays(step, spacing)), 1) ** 2 for step in steps) ** 0.5
-    return Scene(np.zeros((0, solids.WIDTH)), (Grid(values, spacing, slope, _pose("a grid", pos, quat)),))
+    return _field(Grid(values, spacing, slope, _pose("a grid", pos, quat)))
+
+
+def mesh(source: Any, pos: ArrayLike = ORIGIN, quat: ArrayLike = UNTURNED) -> Scene:
+    """Triangles [m] from a file, a trimesh or `(vertices, faces)`, placed at `pos` (..., 3) and `quat` (..., 4).
+
+    They may be concave, open or in pieces. Each closed piece is solid, and any other is a sheet with two sides. Build
+    it outside `jit`; `Scene.with_pose` moves it.
+
+    >>> sheet = mesh(([[0, 0, 0], [1, 0, 0], [0, 1, 0]], [[0, 1, 2]]))
+    >>> sheet.distance([[0.2, 0.2, -0.5], [2, 0, 0]]).round(3)
+    Array([0.5, 1. ], dtype=float32)
+    """
+    pose = _pose("a mesh", pos, quat)
+    corners = _triangles(source)
+    _check_faces(corners)
+    _check_extent(corners, "a mesh")
+    if not np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]).any():
+        raise JaxikError("no triangle of this mesh has any area; check its faces, or pass points to collision.points")
+    return _field(Surface(Mesh.of(*closed_parts(corners)), pose))
+
+
+def points(points: ArrayLike, radius: ArrayLike = 0.005) -> Scene:
+    """Balls of `radius` (...) [m] around `points` (n, 3) [m], as from a depth camera. Rows not finite are left out.
+
+    Only the power of two that holds `n` rows is compiled in. Build it outside `jit`; `Scene.with_pose` moves it.
+
+    >>> points([[0, 0, 0], [np.nan, 0, 0], [1, 0, 0]], radius=0.1).distance([0.75, 0, 0]).round(3)
+    Array(0.15, dtype=float32)
+    """
+    if is_traced(points):
+        raise JaxikError("a cloud is sorted into a tree when it is built; do that outside jit, and pass the scene in")
+    radius = _size(radius, (), "a cloud's radius")[..., 0]
+    rows = np.asarray(as_array(points, (), "a cloud's points"))
+    if not rows.size:
+        raise JaxikError("this cloud is empty; leave it out of the scene")
+    if rows.ndim != 2 or rows.shape[1] != 3:
+        raise JaxikError(f"a cloud's points must have shape (n, 3), not {rows.shape}; reshape an image to (-1, 3)")
+    _check_count(len(rows), _MOST_POINTS, "points", "thin the cloud out, or crop it to the workspace")
+    x, y, z = np.isfinite(rows).T
+    seen = rows.compress(x & y & z, 0).astype(np.result_type(rows, np.float32), copy=False)
+    if not len(seen):
+        raise JaxikError(f"none of this cloud's {len(rows):,} points is finite; leave it out of the scene")
+    _check_extent(seen, "a cloud")
+    return _field(Cloud.of(seen, len(rows), radius, Pose(ORIGIN, UNTURNED)))
+
+
+def _triangles(source: Any) -> np.ndarray:
+    if isinstance(source, str | os.PathLike):
+        if not Path(source).is_file():
+            raise FileError("there is no such mesh; check the path", source)
+        return read_mesh(Path(source))
+    if isinstance(source, tuple | list) and len(source) == 2:
+        _check_faces(source[1])
+        return indexed(*source)
+    if getattr(source, "is_empty", None) is True:
+        raise JaxikError("this mesh is empty; it needs at least one triangle")
+    if np.shape(getattr(source, "triangles", ()))[1:] != (3, 3):
+        raise JaxikError(f"a mesh comes from a file, a trimesh or (vertices, faces), not {source!r:.80}")
+    return np.asarray(as_finite(source.triangles, (3, 3), "a mesh's vertices"))
+
+
+def _check_faces(faces: Any) -> None:
+    count = len(faces) if isinstance(faces, Sized) else 0
+    _check_count(count, _MOST_TRIANGLES, "triangles", "simplify the mesh, or crop it to the workspace")
+
+
+def _check_count(count: int, most: int, what: str, cure: str) -> None:
+    if count > most:
+        raise JaxikError(f"{count:,} {what} are more than the {most:,} that one obstacle holds; {cure}")
+
+
+def _check_extent(coordinates: np.ndarray, what: str) -> None:
+    if (extent := abs(coordinates).max()) > _FARTHEST:
+        raise JaxikError(f"{what} reaches {extent:.3g} m from its origin; give it in metres, around the workspace")
+
+
+def _of_terrain(terrain: Terrain) -> Scene:
+    (pose, lower, upper, _), surfaces = split(terrain)
+    xp = library(lower)
+    endless = lower[..., 2:] < -FAR / 2
+    kind = xp.where(endless, solids.PLANE, solids.BOX).astype(lower.dtype)
+    centre = pose.apply(xp.where(endless, 0, (lower + upper) / 2))
+    table = joined([kind, centre, pose.quat, xp.where(endless, 0, (upper - lower) / 2), np.zeros(2, np.float32)])
+    fields = []
+    for pose, surface in surfaces:
+        if not isinstance(surface, Mesh):
+            count = 2 * surface.heights.shape[-2] * surface.heights.shape[-1]
+            _check_count(count, _MOST_TRIANGLES, "triangles", "crop the height field to the workspace")
+        fields.append(Surface(surface if isinstance(surface, Mesh) else surface.enclosure(), pose))
+    return Scene(table, tuple(fields))
+
+
+def _field(field: Field) -> Scene:
+    return Scene(np.zeros((0, solids.WIDTH)), (field,))
+
+
+@jit
+def _distance(scene: Scene, points: Array) -> Array:
+    return lanes.apply(_to_point, *cast((scene, points), float_dtype(points)), rank=1)
 
 
 def _to_point(scene: Scene, point: Array) -> Array:
@@ -191,7 +273,8 @@ def _to_point(scene: Scene, point: Array) -> Array:
         return jnp.where((solid[solids.KIND] == solids.EMPTY) | (least <= distance), least, distance), None
 
     least, _ = jax.lax.scan(visit, jnp.asarray(jnp.inf, point.dtype), scene._solids)
-    least = jnp.stack([least, *(grid.to_point(point) for grid in scene._grids)]).min()
+    for field in scene._grids:
+        least = jnp.where(jnp.isnan(field.slope), jnp.nan, jnp.minimum(least, field.to_point(point)))
     return jnp.where(jnp.isfinite(point).all() & jnp.isfinite(scene._solids).all(), least, jnp.nan)
 
 

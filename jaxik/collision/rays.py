@@ -6,20 +6,29 @@ gives that face as a plane. The distance to the plane then carries the derivativ
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik._core.arguments import library
+from jaxik._core.batches import joined
 from jaxik._core.pytrees import choose, data, pytree, static
 from jaxik._core.typing import AnyArray, Array, ArrayField
+from jaxik.collision import trees, triangles
 from jaxik.spatial import rotations
 
 FAR = 1e9  # [m], for a side that is open and a distance that is never reached
-_LEAF = 2  # triangles in a leaf of a mesh's tree; their tests are unrolled, so each lengthens the kernel
+LEAF = 2  # triangles in a leaf of a mesh's tree; their tests are unrolled, so each lengthens the kernel
 _PARALLEL = 1e-12  # a component of a direction that moves a ray by a millimetre in `FAR`
 _SLACK = 1e-6  # by which the boxes of a tree are widened, relatively: more than float32 rounds away
+_ASKEW = (0.2137, 0.3571, 1.0)  # a direction along which no one builds walls, so that a ray runs within none
+_BEDROCK = 10.0  # [m], deeper than a robot reaches, and shallow enough for float32 to keep micrometres
+_CELLS = 30_000  # up to which a height field is divided; with its sides, that fills a tree of 65,536 triangles
+_MOST_PARTS = 16  # of a cell's side, which leave a thousandth of its twist
+_FLOOR = np.array([[0, 2, 1], [0, 3, 2]])  # the triangles that face down, between four corners
 _NO_AREA = 1e-18  # keeps the normal of a triangle of no area finite
 
 
@@ -113,6 +122,37 @@ class HeightField:
         normal = jnp.concatenate([-slope / self.spacing, jnp.ones_like(height)[None]])
         return jnp.concatenate([point[:2], height[None]]), rotations.normalize(normal)
 
+    def enclosure(self) -> Mesh:
+        """A closed mesh around it, which reaches `_BEDROCK` below its lowest sample. Its size follows from the shape.
+
+        Cells are divided first. Each then gets the two triangles that lie above it, by at most a quarter of its twist.
+        """
+        xp = library(self)
+        nx, ny = self.heights.shape[-2:]
+        parts = int(np.clip(np.sqrt(_CELLS / ((nx - 1) * (ny - 1))), 1, _MOST_PARTS))
+        heights = _refined(_refined(self.heights, parts).swapaxes(-1, -2), parts).swapaxes(-1, -2)
+        number = np.arange(heights.shape[-2] * heights.shape[-1]).reshape(heights.shape[-2:])
+        places = np.indices(number.shape).reshape(2, -1).T / parts
+        rim = np.r_[number[:-1, 0], number[-1, :-1], number[:0:-1, -1], number[0, :0:-1]]
+        below = number.size + np.arange(len(rim))
+        places = np.concatenate([places, places[rim]])
+        heights = heights.reshape(*heights.shape[:-2], -1)
+        bottom = xp.repeat(heights.min(-1, keepdims=True) - _BEDROCK, len(rim), -1)
+        across = xp.multiply(*xp.broadcast_arrays(places, self.spacing[..., None, :]))
+        vertices = joined([across, xp.concatenate([heights, bottom], -1)[..., None]])
+
+        a, b, c, d = (x.ravel() for x in (number[:-1, :-1], number[1:, :-1], number[1:, 1:], number[:-1, 1:]))
+        ridge = heights[..., a] + heights[..., c] >= heights[..., b] + heights[..., d]
+        one_way = np.stack([a, b, c, a, c, d], -1).reshape(-1, 3)
+        other_way = np.stack([a, b, d, b, c, d], -1).reshape(-1, 3)
+        ridge = xp.repeat(ridge, 2, -1)[..., None, None]
+        top = xp.where(*xp.broadcast_arrays(ridge, vertices[..., one_way, :], vertices[..., other_way, :]))
+        onward = np.roll(below, -1)
+        sides = np.stack([rim, below, onward, rim, onward, np.roll(rim, -1)], -1).reshape(-1, 3)
+        rest = np.r_[sides, below[np.isin(rim, number[:: len(number) - 1, :: number.shape[1] - 1])][_FLOOR]]
+        centres = np.column_stack([places, np.zeros(len(places))])[np.r_[one_way, rest]].mean(1)
+        return Mesh.of(xp.concatenate([top, vertices[..., rest, :]], -3), np.ones(len(centres)), centres)
+
     def _patch(self, cell: Array, place: Array) -> tuple[Array, Array, Array]:
         """The height at `place`, counted in cells, with its gradient (2,) and its mixed second derivative.
 
@@ -126,67 +166,75 @@ class HeightField:
         return h00 + (h10 - h00) * x + slope[1] * y, slope, twist
 
 
+def _refined(heights: AnyArray, parts: int) -> AnyArray:
+    """`heights` (..., n) with each interval divided into `parts`, linearly."""
+    index, share = np.divmod(np.arange((heights.shape[-1] - 1) * parts + 1), parts)
+    before = heights[..., index]
+    rise = heights[..., np.minimum(index + 1, heights.shape[-1] - 1)] - before
+    return before + rise * np.broadcast_to(share / parts, rise.shape).astype(rise.dtype)
+
+
 @pytree
 class Mesh:
-    """Triangles under a complete binary tree of boxes, in which node `n` has the children `2n` and `2n + 1`.
+    """Triangles under a tree of `boxes`; see `trees`.
 
-    `skips` gives the node to visit after a node's whole subtree, or 0 at the end, so that the walk needs no stack.
+    `senses` has 1 for a triangle that bounds a solid, -1 if it is wound the wrong way, and 0 for any other or a repeat.
     """
 
     triangles: ArrayField = data(None, 3, 3)
     boxes: ArrayField = data(None, 2, 3)
-    skips: ArrayField = data(None, whole=True)
+    senses: ArrayField = data(None)
     solid: bool = static()
 
     @staticmethod
-    def of(triangles: np.ndarray, solid: bool) -> Mesh:
-        """Sort `triangles` (n, 3, 3) into a tree by halving each node along its longest side."""
-        depth = max(int(np.ceil(np.log2(len(triangles) / _LEAF))), 0)
-        order = np.arange(_LEAF << depth) * len(triangles) // (_LEAF << depth)
-        centres = triangles.mean(1)
-        for level in range(depth):
-            groups = order.reshape(1 << level, -1)
-            points = centres[groups]
-            keys = np.take_along_axis(points, np.ptp(points, axis=1).argmax(-1)[:, None, None], -1)[..., 0]
-            order = np.take_along_axis(groups, keys.argpartition(keys.shape[1] // 2, axis=1), 1).ravel()
-        corners = triangles[order].reshape(1 << depth, -1, 3)
-        margin = _SLACK * abs(corners).max()
-        levels = [np.stack([corners.min(1) - margin, corners.max(1) + margin], 1)]
-        while len(levels[0]) > 1:
-            pairs = levels[0].reshape(-1, 4, 3)
-            levels.insert(0, np.stack([pairs.min(1), pairs.max(1)], 1))
-        following = np.arange(2 << depth) + 1
-        skips = following // (following & -following)
-        skips = np.where(skips == 1, 0, skips).astype(np.int32)
-        return Mesh(triangles[order], np.concatenate([levels[0], *levels]), skips, solid)
+    def of(corners: AnyArray, senses: np.ndarray, centres: np.ndarray | None = None) -> Mesh:
+        """Sort triangles (..., n, 3, 3) into a tree. Traced or batched ones need the `centres` (n, 3) to sort by."""
+        order = trees.arranged(np.mean(corners, 1) if centres is None else centres, LEAF)
+        first = np.zeros(len(order), bool)
+        first[np.unique(order, return_index=True)[1]] = True
+        corners = corners[..., order, :, :]
+        boxes = trees.boxes_around(corners.reshape(*corners.shape[:-3], -1, 3 * LEAF, 3))
+        margin = _SLACK * abs(boxes).max((-3, -2, -1), keepdims=True)
+        margins = library(boxes).concatenate([-margin, margin], -2)
+        return Mesh(corners, boxes + margins, senses[order] * first, bool(senses.any()))
 
     def search(self, origin: Array, direction: Array, length: Array) -> Found:
         """Walk the tree, leaving out boxes beyond the best hit. In a solid mesh, a hit from behind means inside."""
-        first_leaf = len(self.skips) // 2
         side = rotations.perpendicular(direction)
         axes = jnp.stack([side, rotations.cross(direction, side), direction])
 
-        def test_leaf(node: Array, best: Found) -> Found:
-            for k in range(_LEAF):
-                face = jnp.maximum(node - first_leaf, 0) * _LEAF + k
-                distance, behind = _pierce(((self.triangles[face] - origin[None])[:, None] * axes[None]).sum(-1))
-                nearer = distance <= best.distance
-                best = choose(nearer, Found(distance, face, behind), best)
+        def visit(leaf: Array, best: Found) -> Found:
+            for k in range(LEAF):
+                face = leaf * LEAF + k
+                corners = trees.row(self.triangles, face)
+                distance, behind = _pierce(((corners - origin[None])[:, None] * axes[None]).sum(-1))
+                best = choose(distance <= best.distance, Found(distance, face, behind), best)
             return best
 
-        def visit(state: tuple[Array, Found]) -> tuple[Array, Found]:
-            node, best = state
-            enter, leave = slabs(self.boxes[node, 0], self.boxes[node, 1], origin, direction)
-            near = jnp.maximum(enter.max(), 0) <= jnp.minimum(leave.min() * (1 + _SLACK), best.distance)
-            best = jax.lax.cond(near & (node >= first_leaf), test_leaf, lambda _, best: best, node, best)
-            return jnp.where(near & (node < first_leaf), 2 * node, self.skips[node]), best
-
         reach = jnp.full_like(length, FAR / 2) if self.solid else jnp.minimum(length, FAR / 2)
-        start = (jnp.int32(1), Found(reach, jnp.int32(-1), jnp.bool_(False)))
-        _, best = jax.lax.while_loop(lambda state: state[0] > 0, visit, start)
+        nothing = Found(reach, jnp.int32(-1), jnp.bool_(False))
+        best = trees.walk(self.boxes, functools.partial(_entry, origin, direction), visit, nothing)
         inside = best.inside & self.solid
         distance = jnp.where(inside, 0, jnp.where(best.face < 0, FAR, best.distance))
         return Found(distance, jnp.maximum(best.face, 0), inside)
+
+    def contains(self, point: Array) -> Array:
+        """Whether the closed surfaces wind about a point (3,): a ray from it leaves and enters them unequally often."""
+        if not self.solid:
+            return jnp.bool_(False)
+        direction = np.array(_ASKEW, point.dtype)
+
+        def visit(leaf: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            reach, winding = state
+            for face in (leaf * LEAF + k for k in range(LEAF)):
+                crossing = triangles.crossing(trees.row(self.triangles, face), point, direction)
+                winding += trees.row(self.senses, face) * crossing
+            return reach, winding
+
+        lower, upper = trees.root(self.boxes)
+        reach = jnp.where(((point > lower) & (point < upper)).all(), FAR, -jnp.inf).astype(point.dtype)
+        entry = functools.partial(_entry, point, jnp.asarray(direction))
+        return trees.walk(self.boxes, entry, visit, (reach, jnp.zeros_like(reach)))[1] != 0
 
     def face(self, face: Array, point: Array, direction: Array) -> tuple[Array, Array]:
         """A corner of a triangle, and its normal on the ray's side."""
@@ -194,6 +242,13 @@ class Mesh:
         normal = rotations.cross(b - a, c - a)
         normal = normal / jnp.maximum(rotations.norm(normal), _NO_AREA)
         return a, jnp.where((normal * direction).sum() > 0, -normal, normal)
+
+
+def _entry(origin: Array, direction: Array, box: Array) -> Array:
+    """A distance short of that at which a ray enters a box (2, 3): negative from within, and `FAR` if it misses."""
+    enter, leave = slabs(box[0], box[1], origin, direction)
+    first = enter.max() * (1 - _SLACK)
+    return jnp.where(jnp.maximum(first, 0) <= leave.min(), first, FAR)
 
 
 def _pierce(corners: Array) -> tuple[Array, Array]:

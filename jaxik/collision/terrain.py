@@ -144,15 +144,9 @@ class Terrain:
         Both sides of a triangle are hit. Declare a closed mesh, wound anticlockwise from outside, as `solid`, and a
         ray that starts in it reports that.
         """
-        if is_traced(vertices, faces):
-            raise JaxikError("a mesh is sorted into a tree when it is built; do that outside jit, and use moved inside")
-        vertices = np.asarray(as_finite(vertices, (None, 3), "vertices"), float)
-        faces = np.asarray(faces)
-        if vertices.ndim != 2 or faces.ndim != 2 or faces.shape[1] != 3 or faces.dtype.kind not in "iu":
-            raise JaxikError(f"a mesh needs vertices (n, 3) and integer faces (m, 3), not {faces.dtype} {faces.shape}")
-        if not len(faces) or faces.min() < 0 or faces.max() >= len(vertices):
-            raise JaxikError(f"a mesh needs faces that number its vertices from 0 to {len(vertices) - 1}")
-        return Terrain._of(Pose(pos, quat), np.zeros(3), np.zeros(3), layer, Mesh.of(vertices[faces], solid))
+        corners = indexed(vertices, faces)
+        mesh = Mesh.of(corners, np.full(len(corners), float(solid)))
+        return Terrain._of(Pose(pos, quat), np.zeros(3), np.zeros(3), layer, mesh)
 
     @staticmethod
     def _of(pose: Pose, lower: AnyArray, upper: AnyArray, layer: ArrayLike, *surfaces: HeightField | Mesh) -> Terrain:
@@ -220,6 +214,33 @@ def parts_of(terrain: Terrain) -> list[TerrainPart]:
         TerrainPart(Pose(row[..., _POS], row[..., _QUAT]), row[..., _LOWER], row[..., _UPPER], surface)
         for row, surface in zip(rows, surfaces, strict=True)
     ]
+
+
+def split(terrain: Terrain) -> tuple[TerrainPart, list[tuple[Pose, HeightField | Mesh]]]:
+    """All its planes and boxes, along a last batch axis; and its surfaces, each with its pose."""
+    rows = terrain._parts
+    poses = Pose(rows[..., _POS], rows[..., _QUAT])
+    count = terrain._boxes
+    boxes = TerrainPart(poses[..., :count], rows[..., :count, _LOWER], rows[..., :count, _UPPER], None)
+    return boxes, [(poses[..., i], surface) for i, surface in enumerate(terrain._surfaces, count)]
+
+
+def indexed(vertices: ArrayLike, faces: ArrayLike) -> np.ndarray:
+    """The triangles (m, 3, 3) whose `faces` (m, 3) number `vertices` (n, 3)."""
+    if is_traced(vertices, faces):
+        raise JaxikError("a mesh is sorted into a tree when it is built; do that outside jit, and move it inside")
+    try:
+        faces = np.asarray(faces)
+    except ValueError as error:
+        raise JaxikError("a mesh needs faces of three corners each; divide the others into triangles") from error
+    if not faces.size:
+        raise JaxikError("this mesh is empty; it needs at least one triangle")
+    vertices = np.asarray(as_finite(vertices, (None, 3), "vertices"), float)
+    if vertices.ndim != 2 or faces.ndim != 2 or faces.shape[1] != 3 or faces.dtype.kind not in "iu":
+        raise JaxikError(f"a mesh needs vertices (n, 3) and integer faces (m, 3), not {faces.dtype} {faces.shape}")
+    if faces.min() < 0 or faces.max() >= len(vertices):
+        raise JaxikError(f"a mesh needs faces that number its vertices from 0 to {len(vertices) - 1}")
+    return vertices[faces]
 
 
 @pytree

@@ -25,11 +25,12 @@ def filled(values: AnyArray, spacing: AnyArray, choice: str | None) -> AnyArray:
 
 
 def _occupied(values: np.ndarray, spacing: float) -> np.ndarray:
-    """The lesser of each value and the signed distance to the unknown voxels, whose sides lie halfway between samples."""
+    """The lesser of each value and a lower bound on the signed distance to the unknown voxels, which are cubes."""
     unseen = np.isnan(values)
     if not unseen.any():
         return values
-    return np.fmin(values, spacing * np.where(unseen, 0.5 - _to_nearest(~unseen), _to_nearest(unseen) - 0.5))
+    outside = np.maximum(_to_nearest(unseen) - _HALF_DIAGONAL, 0.5)
+    return np.fmin(values, spacing * np.where(unseen, 0.5 - _to_nearest(~unseen), outside))
 
 
 def _free(values: np.ndarray, spacing: float) -> np.ndarray:

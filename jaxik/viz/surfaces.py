@@ -12,6 +12,7 @@ import numpy as np
 from jaxik._core.errors import JaxikError
 from jaxik._core.typing import AnyArray
 from jaxik.collision import Scene, Terrain, solids
+from jaxik.collision.fields import Field, Grid, Surface
 from jaxik.collision.meshes import mesh_of
 from jaxik.collision.obstacles import grids_of, solids_of
 from jaxik.collision.rays import FAR, Mesh
@@ -22,7 +23,8 @@ from jaxik.spatial import Pose
 
 NOTHING = np.zeros((0, 3, 3))
 _SIDES = 16  # of a round shape, which then falls short of its radius by 2%
-_MOST_CELLS = 80  # along each side of a height field, since matplotlib draws triangles one by one
+_MOST_CELLS = 80  # along each side of a height field or a cloud, since matplotlib draws triangles one by one
+_SPECK = 0.01  # [m], the side of the cell that shows a single point of no radius
 
 
 class Skin(NamedTuple):
@@ -83,7 +85,7 @@ def _carried(model: Model) -> np.ndarray:
 
 
 def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The triangles of a scene's planes, and those of its other obstacles. A grid shows the cells that are inside."""
+    """The triangles of a scene's planes, and those of its other obstacles. Grids and clouds show as cells."""
     planes: list[AnyArray] = [NOTHING]
     others: list[AnyArray] = [NOTHING]
     scene = jax.device_get(scene)
@@ -100,8 +102,21 @@ def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             others.append(pose.apply(_cylinder(half[0], 2 * half[2])))
         elif kind == solids.BOX:
             others.append(pose.apply(_capsule(radius, 2 * half[2]) if radius else _box(-half, half)))
-    others += [grid.pose.apply(_cells(grid.values < 0) * grid.spacing) for grid in grids_of(scene)]
+    others += [field.pose.apply(_field(field)) for field in grids_of(scene)]
     return np.concatenate(planes), np.concatenate(others)
+
+
+def _field(field: Field) -> AnyArray:
+    if isinstance(field, Surface):
+        return field.mesh.triangles
+    if isinstance(field, Grid):
+        return _cells(field.values < 0) * field.spacing
+    lower = field.points.min(0)
+    side = max(2 * float(field.radius), np.ptp(field.points, axis=0).max() / _MOST_CELLS) or _SPECK
+    cells = np.rint((field.points - lower[None]) / side).astype(int)
+    inside = np.zeros(cells.max(0) + 1, bool)
+    inside[*cells.T] = True
+    return lower + _cells(inside) * side
 
 
 def of_terrain(terrain: Terrain, bounds: np.ndarray, hull: AnyArray | None = None) -> tuple[np.ndarray, np.ndarray]:
