@@ -50,6 +50,7 @@ nav:
       - gradients.md
       - calibration.md
       - collision.md
+      - dynamics.md
       - trajectories.md
       - characters.md
       - setups.md

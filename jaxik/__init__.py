@@ -9,6 +9,7 @@ from jaxik._core.batches import broadcast
 from jaxik._core.caching import keep_compiled
 from jaxik._core.errors import FileError, JaxikError, JaxikWarning
 from jaxik.calibration import Calibration, calibrate
+from jaxik.dynamics import Payload, inverse_dynamics, mass_matrix
 from jaxik.io import Setup, load, load_clip, load_setup, load_state, save, save_clip, save_state
 from jaxik.kinematics import center_of_mass, difference, fk, integrate, jacobian, manipulability, reachable, sample
 from jaxik.model import Clip, Joint, Link, Loop, Mimic, Model, Shape, Tendon
@@ -56,6 +57,7 @@ __all__ = [
     "Loop",
     "Mimic",
     "Model",
+    "Payload",
     "Pole",
     "Pose",
     "Posture",
@@ -80,6 +82,7 @@ __all__ = [
     "difference",
     "fk",
     "integrate",
+    "inverse_dynamics",
     "io",
     "jacobian",
     "keep_compiled",
@@ -88,6 +91,7 @@ __all__ = [
     "load_setup",
     "load_state",
     "manipulability",
+    "mass_matrix",
     "reachable",
     "residuals",
     "rigs",

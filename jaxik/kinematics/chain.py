@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,24 @@ from jaxik.spatial import Pose, rotations
 # bound lies under what its precision resolves beside an entry of 1, or at a few eps of it.
 _ZERO_FLOAT32 = 1e-9
 _ZERO_FLOAT64 = 1e-15
+
+
+class Freedoms(NamedTuple):
+    """The degrees of freedom of some joints, parents first. A mimic joint has its own.
+
+    Attributes:
+        rows: (n,) The position of each one's frame among the chain's.
+        columns: (n,) The velocity coordinate that drives it.
+        rates: (n,) Its speed at unit speed of that coordinate: 1, or the slope of a mimic's polynomial.
+        slides: (n, 1) Whether it slides along its axis, or else turns about it.
+        axes: (n, 3) That axis: for a turn in the frame's own axes, for a slide in those before the joint turns.
+    """
+
+    rows: np.ndarray
+    columns: np.ndarray
+    rates: Array
+    slides: np.ndarray
+    axes: Array
 
 
 class Chain:
@@ -44,7 +63,7 @@ class Chain:
 
     def local_poses(self) -> Pose:
         """The pose of each of `self.frames` in its parent: its origin, then its joint's motion."""
-        return self.origins @ self._motions()
+        return self.origins @ self.motions()
 
     def jacobian(self, frame: int, p_world: Array) -> Array:
         """The Jacobian (6, nv) of the point `p_world`, carried by `frame`: linear rows, then angular, in world axes.
@@ -121,7 +140,7 @@ class Chain:
             value = following
         return rows, value, rate
 
-    def _motions(self) -> Pose:
+    def motions(self) -> Pose:
         """What each joint adds to its frame's origin."""
         count = len(self.frames)
         q = self.q
@@ -147,37 +166,43 @@ class Chain:
         return (coordinates[:, :, None] * self.axes[rows, :2]).sum(1)
 
     @cached_property
-    def _twists(self) -> tuple[np.ndarray, np.ndarray, Array, Array]:
-        """For each degree of freedom: its frame, its column, and its world twist `(v, w)` at that frame's origin.
-
-        The twist is `(R a, 0)` for sliding along the axis `a`, and `(0, R a)` for turning about it.
-        """
+    def freedoms(self) -> Freedoms:
+        """How the joints of `self.frames` can move at `q`."""
         freedoms = [
             (row, k, slides, axis)
             for row, kind in enumerate(self.kinds)
             for k, (slides, axis) in enumerate(_motion_subspace(kind, self.axes[row]))
         ]
         rows = np.array([row for row, _, _, _ in freedoms], int)
-        carriers = self.frames[rows]
         columns = np.array([self.tree.drives[self.frames[row]][0].v[k] for row, k, _, _ in freedoms], int)
         slides = np.array([slides for _, _, slides, _ in freedoms], bool)[:, None]
         axes = jnp.asarray(np.reshape([axis for _, _, _, axis in freedoms], (-1, 3)), self.q.dtype)
 
-        scalar_rows, _, rates = self._scalar_joints
-        axes = axes * jnp.ones(len(self.frames), self.q.dtype).at[scalar_rows].set(rates)[rows, None]
+        scalar_rows, _, slopes = self._scalar_joints
+        rates = jnp.ones(len(self.frames), self.q.dtype).at[scalar_rows].set(slopes)[rows]
         if len(swings := np.flatnonzero(self.kinds[rows] == "swing")):
             # A swing's coordinates are a rotation vector. Their rates give the angular velocity 2 conj(quat) quat'.
             swing_rows, index = self._coordinates("swing")
             rotvecs = jnp.repeat(self._in_plane(swing_rows, self.q[index]), 2, 0)
             turn, change = jax.jvp(rotations.exp, (rotvecs,), (axes[swings],))
             axes = axes.at[swings].set(2 * rotations.multiply(rotations.inverse(turn), change)[:, 1:])
+        return Freedoms(rows, columns, rates, slides, axes)
+
+    @cached_property
+    def _twists(self) -> tuple[np.ndarray, np.ndarray, Array, Array]:
+        """For each degree of freedom: its frame, its column, and its world twist `(v, w)` at that frame's origin.
+
+        The twist is `(R a, 0)` for sliding along the axis `a`, and `(0, R a)` for turning about it.
+        """
+        rows, columns, rates, slides, axes = self.freedoms
+        carriers = self.frames[rows]
 
         # A planar or free joint slides along the axes that it has before it turns.
         quats = self.pose(carriers).quat
         if len(early := np.flatnonzero(slides[:, 0] & (self.kinds[rows] != "prismatic"))):
             parents = self._world.quat[self.parent_rows[rows[early]]]
             quats = quats.at[early].set(rotations.multiply(parents, self.origins.quat[rows[early]]))
-        axes = rotations.rotate(quats, axes)
+        axes = rotations.rotate(quats, axes * rates[:, None])
         return carriers, columns, jnp.where(slides, axes, 0), jnp.where(slides, 0, axes)
 
 
@@ -219,8 +244,13 @@ def origins(model: Model, dtype: np.dtype) -> Pose:
     geometry = model.geometry
     if has_variable_geometry(model):
         return Pose(jnp.asarray(geometry.pos, dtype), rotations.normalize(jnp.asarray(geometry.quat, dtype)))
+    return Pose(with_true_zeros(geometry.pos, dtype), with_true_zeros(geometry.quat, dtype))
+
+
+def with_true_zeros(constants: AnyArray, dtype: np.dtype) -> np.ndarray:
+    """Constants of the geometry in `dtype`, with a zero for each that only rounding keeps from it."""
     noise = _ZERO_FLOAT32 if dtype == np.float32 else _ZERO_FLOAT64
-    return Pose(*(np.where(abs(x) < noise, 0, x).astype(dtype) for x in (geometry.pos, geometry.quat)))
+    return np.where(abs(constants) < noise, 0, constants).astype(dtype)
 
 
 def massive(model: Model) -> list[int]:
