@@ -16,8 +16,9 @@ from judges.dynamics import Pinocchio, with_random_inertias
 from judges.trees import random_tree
 
 BAR = jk.Model.from_links([jk.Link("bar", None, jk.Joint("pivot", axis=[0, -1, 0]), mass=2, com=[0.5, 0, 0])])
-MJCF = """<mujoco><option gravity="1 -2 -9"><flag contact="disable"/></option>
-<default><joint armature=".02"/><geom type="box" size=".1 .05 .2" pos=".1 0 .05" euler="10 20 30"/></default>
+MJCF = """<mujoco><option gravity="1 -2 -9"/>
+<default><joint armature=".02"/><geom contype="0" type="box" size=".1 .05 .2" pos=".1 0 .05" euler="10 20 30"/>
+</default>
 <worldbody><body pos="0 0 1"><joint type="free"/><geom/>
   <body pos=".2 .1 0" euler="30 0 50"><joint type="ball" pos=".1 0 0"/><geom/>
     <body pos="0 .3 0" euler="0 40 0"><geom/>
@@ -163,7 +164,7 @@ def test_derivatives_by_everything(at_rest, x64):
     for k, slope in enumerate(jax.tree.leaves(jax.jit(jax.grad(loss))(start))):
         step = 1e-6 * rng.normal(size=slope.shape)
         up, down = (loss(structure.unflatten([*leaves[:k], leaves[k] + x, *leaves[k + 1 :]])) for x in (step, -step))
-        assert up != down and (slope * step).sum() == pytest.approx((up - down) / 2, rel=1e-5)
+        assert up != down and float((slope * step).sum()) == pytest.approx(float(up - down) / 2, rel=1e-5)
 
 
 def test_derivatives_of_a_pendulum():

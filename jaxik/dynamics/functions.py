@@ -44,8 +44,8 @@ def inverse_dynamics(
 
     >>> import jaxik as jk
     >>> bar = jk.Model.from_links([jk.Link("bar", None, jk.Joint("pivot", axis=[0, -1, 0]), mass=2, com=[0.5, 0, 0])])
-    >>> print(inverse_dynamics(bar, [0.0], [0.0], [2.0]).round(2))
-    [10.81]
+    >>> round(inverse_dynamics(bar, [0.0], [0.0], [2.0]).item(), 2)
+    10.81
     """
     _check(model)
     rates = (

@@ -250,7 +250,7 @@ def origins(model: Model, dtype: np.dtype) -> Pose:
 def with_true_zeros(constants: AnyArray, dtype: np.dtype) -> np.ndarray:
     """Constants of the geometry in `dtype`, with a zero for each that only rounding keeps from it."""
     noise = _ZERO_FLOAT32 if dtype == np.float32 else _ZERO_FLOAT64
-    return np.where(abs(constants) < noise, 0, constants).astype(dtype)
+    return np.where(np.abs(constants) < noise, 0, constants).astype(dtype)
 
 
 def massive(model: Model) -> list[int]:
