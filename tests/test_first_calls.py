@@ -21,7 +21,7 @@ from jaxik import lanes
 from jaxik._core import caching, recipes, waiting
 from jaxik.kinematics import chain, functions
 from jaxik.lanes import mapping, program
-from jaxik.lanes.backends.cpu import calling, kernel
+from jaxik.lanes.backends.cpu import calling, kernel, stages
 from jaxik.lanes.backends.cuda import calling as cuda
 from jaxik.lanes.backends.interface import Role
 from jaxik.lanes.program import Program
@@ -285,6 +285,19 @@ def test_a_kernel_compiled_in_parts_gives_the_same_bits(monkeypatch):
         results.append(lanes.apply(lambda x, offset=offset: (function(x), x + offset), x, rank=1, backend="native")[0])
         assert len(list(calling._registered.values())[-1]) == cores
     np.testing.assert_array_equal(*results)
+
+
+def test_a_kernel_with_a_thousand_calls_between_its_parts_loads(monkeypatch):
+    def function(x):
+        for _ in range(600):
+            x = x * 0.5 + jnp.sqrt(abs(x))
+        return x
+
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    monkeypatch.setattr(stages, "_PIECE", 1)
+    found = lanes.apply(function, np.linspace(1, 9, 50, dtype=np.float32), rank=0, backend="native")
+    np.testing.assert_allclose(found, 4, rtol=1e-6)  # the fixed point
+    assert list(calling._registered.values())[-1][0].count(b"\0jaxik_") > 1000
 
 
 class Terminal(io.StringIO):

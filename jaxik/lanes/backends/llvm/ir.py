@@ -184,7 +184,8 @@ class Function:
         self.arguments = [Value(self, type.partition(",")[0], f"%{name}") for name, type in parameters.items()]
         listed = ", ".join(f"{type.replace(',', '')} %{name}" for name, type in parameters.items())
         signature = f"{returns} @{name}({listed}) #0"
-        self.declaration = f"declare {signature}"
+        # Without `nonlazybind`, the loader reserves no room for the callee's address, and ends the process at some 500.
+        self.declaration = f"declare {signature} nonlazybind"
         self._head = f"define {prefix} {signature} {{"
         self._returns = returns
         self._variables: list[str] = []
