@@ -45,7 +45,7 @@ def missing(found, wanted):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_branch_that_eaik_finds_is_found(family):
-    model = random_arm(list(FAMILIES).index(family), family)
+    model = random_arm(10 + list(FAMILIES).index(family), family)
     q = angles(200)
     goal = poses(model, q)
     found = jk.solve_many(model, jk.Reach("tool", pose=single(goal)), 8)

@@ -13,8 +13,20 @@ import numpy as np
 
 from jaxik._core.arguments import library
 from jaxik._core.typing import Array
-from jaxik.solver.closed_form.subproblems import Angle, Axis, along, at, crossing, half_square, unit_ellipse
+from jaxik.solver.closed_form.subproblems import (
+    Angle,
+    Axis,
+    advanced,
+    along,
+    at,
+    crossing,
+    half_square,
+    slope,
+    unit_ellipse,
+)
 from jaxik.spatial import Pose, rotations
+
+_NEWTON_STEPS = 2  # which win back the digits that a quartic loses in float32
 
 
 class SphericalWrist(NamedTuple):
@@ -118,8 +130,28 @@ def _by_quartic(left: Array, right: Array, signs: Array) -> tuple[Angle, Angle, 
     ellipse = (free.at[0].add(-solved[0])[:, :, None] * inverse[None]).sum(1)
     first, miss = unit_ellipse(ellipse, signs[0], signs[1])
     second = rotations.normalize(at(ellipse, first))
-    return jnp.where(swapped, second, first), jnp.where(swapped, first, second), miss
+    a = jnp.where(swapped, second, first)
+    b = jnp.where(swapped, first, second)
+    for _ in range(_NEWTON_STEPS):
+        a, b = _refined(left, right, a, b)
+    return a, b, miss
+
+
+def _refined(left: Array, right: Array, a: Angle, b: Angle) -> tuple[Angle, Angle]:
+    """One Newton step, `left'(a) da - right'(b) db = right(b) - left(a)`, unless it widens that gap."""
+    gap = at(right, b) - at(left, a)
+    by_a = slope(left, a)
+    by_b = slope(right, b)
+    determinant = _area(by_a, by_b)
+    next_a = advanced(a, _area(gap, by_b) / determinant)
+    next_b = advanced(b, _area(gap, by_a) / determinant)
+    better = ((at(right, next_b) - at(left, next_a)) ** 2).sum() < (gap**2).sum()
+    return jnp.where(better, next_a, a), jnp.where(better, next_b, b)
 
 
 def _determinant(side: Array) -> Array:
-    return side[1, 0] * side[2, 1] - side[1, 1] * side[2, 0]
+    return _area(side[1], side[2])
+
+
+def _area(u: Array, v: Array) -> Array:
+    return u[0] * v[1] - u[1] * v[0]

@@ -56,6 +56,16 @@ def at(coefficients: Array, angle: Angle) -> Array:
     return coefficients[0] + coefficients[1] * angle[0] + coefficients[2] * angle[1]
 
 
+def slope(coefficients: Array, angle: Angle) -> Array:
+    """The derivative of that by the angle, `k2 cos - k1 sin`."""
+    return coefficients[2] * angle[0] - coefficients[1] * angle[1]
+
+
+def advanced(angle: Angle, step: Array) -> Angle:
+    """`angle + atan(step)`, which for a small step is their sum."""
+    return rotations.normalize(jnp.stack([angle[0] - step * angle[1], angle[1] + step * angle[0]]))
+
+
 def along(circle: Array, direction: AnyArray) -> Sinusoid:
     """`direction . x`, for `x` on a `circle` (3, 3)."""
     return (circle * direction[None]).sum(1)
