@@ -51,7 +51,7 @@ def test_every_branch_that_eaik_finds_is_found(family):
     found = jk.solve_many(model, jk.Reach("tool", pose=single(goal)), 8)
     theirs = Eaik(model, "tool").branches(goal.matrix())
     total = sum(map(len, theirs))
-    assert found.branch is not None and total > 500
+    assert found.branch is not None and total >= 2 * len(q)
     assert missing(found, theirs) <= 0.002 * total
     assert missing(found, q[:, None]) == 0
 

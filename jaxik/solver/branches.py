@@ -63,7 +63,7 @@ def _polished(problem: Problem, found: tuple[Array, ...], doubtful: Array) -> tu
         this = np.arange(BRANCHES) == doubtful.argmax()
         start = jnp.where(this[:, None], found[0], 0).sum(0)
         none = jnp.int32(0)
-        searched = search(problem, start, Options(warm=True), none, none, none)
+        searched = search(problem, start, Options(warm=True, thorough=True), none, none, none)
         takes = this & searched.met & (abs(searched.q - start) < _SAME_BRANCH).all()
         new = (searched.q, searched.errors, searched.met, searched.steps)
         return jax.vmap(choose, (0, None, 0))(takes, new, found), doubtful & ~this

@@ -147,6 +147,8 @@ def _with_elimination(arm: Arm) -> Arm:
     # What remains must be small beside what is kept, or the two roots of a side would not be told apart.
     if values[side, 1] > _SLIGHTLY_OFF * values[side, 0]:
         return arm
+    if arm.exact and values[side, 1] >= _EXACT:  # the quartic has every branch, where a near sum would lose some
+        return arm
     weights = _cleaned(rows[side, 1] * np.sign(rows[side, 1, abs(rows[side, 1]).argmax()]))
     return arm._replace(elimination=Elimination(side, weights), error=max(arm.error, float(values[side, 1])))
 
