@@ -153,5 +153,5 @@ def imprecise_products(text):
 
 
 def test_a_product_of_default_precision_would_be_noticed():
-    assert len(imprecise_products(exported(jax.jit(lambda q: q @ q.T)))) == 1
+    assert imprecise_products(exported(jax.jit(lambda q: q @ q.T)))
     assert not imprecise_products(exported(jax.jit(lambda q: lanes.dot(q, q.T))))

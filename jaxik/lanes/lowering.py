@@ -27,10 +27,8 @@ Run = Callable[[Sequence[Array]], Sequence[Array]]
 @building()
 def _lower(context: Any, *args: Any, program: Program, backend: str, platform: str) -> Any:
     shapes = batch_shapes(program, context.avals_in)
-    inputs = program.jaxpr.jaxpr.invars
-    passed = [i for result in program.jaxpr.jaxpr.outvars for i, operand in enumerate(inputs) if operand is result]
-    if [context.avals_in[i].shape for i in passed] == [aval.shape for aval in context.avals_out]:
-        return [args[i] for i in passed]  # it only lends its derivative to what it is given
+    if [context.avals_in[i].shape for i in program.passed] == [aval.shape for aval in context.avals_out]:
+        return [args[i] for i in program.passed]  # it only lends its derivative to what it is given
     batch = jax.lax.broadcast_shapes((), *shapes)
     count = math.prod(batch)
     roles = tuple(Role.OWN if shape else Role.SHARED for shape in shapes)

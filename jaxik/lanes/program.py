@@ -20,7 +20,7 @@ from jaxik._core.waiting import building
 from jaxik.lanes.fingerprint import fingerprint
 
 _FOLDED = 4096  # a constant with more non-zero elements than this is passed as an operand
-_FACTS = "fingerprint", "reads"  # the properties of a program that would need its jaxpr, and so are kept with it
+_FACTS = "fingerprint", "reads", "passed"  # the properties that would need a program's jaxpr, and so are kept with it
 
 
 class _Outline(NamedTuple):
@@ -100,6 +100,12 @@ class Program:
         opened = self.jaxpr.jaxpr
         mentioned = {id(x) for atoms in (opened.outvars, *(equation.invars for equation in opened.eqns)) for x in atoms}
         return [id(x) in mentioned for x in opened.invars]
+
+    @functools.cached_property
+    def passed(self) -> list[int]:
+        """For each result that is an operand, unchanged, that operand's index."""
+        opened = self.jaxpr.jaxpr
+        return [i for result in opened.outvars for i, operand in enumerate(opened.invars) if operand is result]
 
     @functools.cached_property
     def floating(self) -> list[bool]:
