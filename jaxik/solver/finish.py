@@ -20,7 +20,9 @@ from jaxik.solver.verdict import status_of
 
 _NEAR_TIE = 1e-4  # a later descent must lower a level's error by this share to count as better
 _RESTARTS = 8  # enough to find the best of the few minima that an arm's compromise has
-_RESTARTS_AFTER_CLOSED_FORM = 1  # which has already compared all branches
+# A closed form has already compared all branches, so it is the joint limits that make further minima. These are the
+# restarts after one, while the best point has no joint on a limit, one, and several.
+_RESTARTS_BY_LIMITS = (0, 2, 6)
 
 # The turns, in order. A solve ends as soon as one settles within its tolerances.
 _FIRST, _SECOND = range(2)  # from the start and from the search's best, whichever promises more first
@@ -52,7 +54,7 @@ def finish(problem: Problem, start: Array, found: Found, options: Options, valid
         new = state.descending.progress.best
         counts = (state.turn != _SQUASH) | problem.within(new.rows).all()
         best = choose((state.turn == _FIRST) | (counts & _better(problem, new, state.best)), new, state.best)
-        turn, remains = _following(limits, options, found, state.turn)
+        turn, remains = _following(limits, options, found, best.q, state.turn)
         q = jnp.where(found_first, start, found.q)
         q = jnp.where(turn >= _RESTART, limits.project(starts.restart(limits, start, options.seed, turn - 1)), q)
         q = jnp.where(turn == _NUDGE, starts.nudged(limits, best.q), jnp.where(turn >= _SQUASH, best.q, q))
@@ -75,10 +77,13 @@ def finish(problem: Problem, start: Array, found: Found, options: Options, valid
     return solution, end.best.settled & (status != Status.INVALID)
 
 
-def _following(limits: JointLimits, options: Options, found: Found, turn: Array) -> tuple[Array, Array]:
-    """The next turn, and whether there is one."""
+def _following(limits: JointLimits, options: Options, found: Found, best: Array, turn: Array) -> tuple[Array, Array]:
+    """The next turn, and whether there is one, given the `best` point (nq,) so far."""
     brief = (options.closed_form and options.restarts is None) & ~found.met
-    restarts = jnp.minimum(options.most_restarts, jnp.where(brief, _RESTARTS_AFTER_CLOSED_FORM, _RESTARTS))
+    limited = limits.reached(best).sum()
+    none, one, several = np.array(_RESTARTS_BY_LIMITS, np.int32)
+    few = jnp.where(limited > 1, several, jnp.where(limited > 0, one, none))
+    restarts = jnp.minimum(options.most_restarts, jnp.where(brief, few, _RESTARTS))
     # A search that failed may have left the start's branch, so its best point counts as a restart.
     starting = jnp.where((restarts > 0) | found.met | options.closed_form, _RESTART + restarts, _SECOND)
     closing = _SQUASH if limits.reserve.any() else _NUDGE

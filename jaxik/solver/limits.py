@@ -68,6 +68,10 @@ class JointLimits:
         rows = jnp.zeros(len(self.problem.term), bool)
         return qp.ActiveSet(jnp.where(mobility > 0, sides, 0).astype(q.dtype), cones, rows)
 
+    def reached(self, q: Array) -> Array:
+        """Which active coordinates (n,) of `q` are on a limit."""
+        return ((q <= self.lower) | (q >= self.upper))[self.places]
+
     def project(self, q: Array) -> Array:
         """`q` brought within the limits."""
         return limits.project(jnp, self.tree, self.lower, self.upper, q)

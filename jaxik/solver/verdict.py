@@ -14,7 +14,6 @@ def status_of(limits: JointLimits, best: Descent, options: Options) -> Array:
     """The first of the statuses below that applies."""
     problem = limits.problem
     within = problem.within(best.rows)
-    x = best.q[limits.places]
     relaxed = as_pair(options.relaxed)
     near = (
         False
@@ -24,7 +23,7 @@ def status_of(limits: JointLimits, best: Descent, options: Options) -> Array:
     # A missed term has a rival if another task is at least as important.
     others = (problem.task[:, None] != problem.task[None]) & (problem.term_level[:, None] >= problem.term_level[None])
     contested = (others & ~within[:, None] & problem.used[None]).any()
-    limited = ((x <= limits.lower[limits.places]) | (x >= limits.upper[limits.places])).any()
+    limited = limits.reached(best.q).any()
     verdicts = {
         Status.INVALID: ~((best.rows.errors * best.rows.errors).sum() < jnp.inf),
         Status.SUCCESS: within.all() & (best.settled | ~problem.preferences.any()),
