@@ -87,6 +87,7 @@ def _following(limits: JointLimits, options: Options, found: Found, best: Array,
     # A search that failed may have left the start's branch, so its best point counts as a restart.
     starting = jnp.where((restarts > 0) | found.met | options.closed_form, _RESTART + restarts, _SECOND)
     closing = _SQUASH if limits.reserve.any() else _NUDGE
+    turn = jnp.where(brief, jnp.maximum(turn, _SECOND), turn)  # the search's best came from the closed form's start
     following = jnp.where(turn + 1 < starting, turn + 1, jnp.maximum(turn + 1, closing))
     if limits.reserve.any():
         return following, following <= _RESERVE
