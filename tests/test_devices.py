@@ -137,6 +137,7 @@ def animating():
 
 @pytest.mark.parametrize("part", [kinematics, solving, choosing, tracking, planning, animating])
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*an exported program must run without jaxik")
 def test_lowers_for_accelerators_in_full_precision(part):
     function = jax.jit(part() if part in (planning, animating) else part)
     text = exported(function)
