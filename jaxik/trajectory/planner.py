@@ -28,7 +28,7 @@ from jaxik.trajectory.continuous_collision import ROUNDING
 from jaxik.trajectory.goal_configurations import goal_configurations
 from jaxik.trajectory.multistart import Effort, Search
 from jaxik.trajectory.rules import Rules, as_rules, moving_coordinates, no_nan
-from jaxik.trajectory.timing import fastest_rates
+from jaxik.trajectory.timing import Bounds, fastest_rates
 from jaxik.trajectory.trajectory import Trajectory, joint_limit
 from jaxik.trajectory.verdict import Verdict, failed, no_contact, passed
 
@@ -80,7 +80,7 @@ class TimingLimits:
     def run(self, model: Model, points: Array, verdict: Verdict) -> tuple[Trajectory, Verdict]:
         """One path with its timing, and its verdict with the time."""
         velocity = jnp.minimum(self.max_velocity, model.max_velocity)
-        trajectory = Trajectory(points, fastest_rates(points, velocity, self.max_acceleration))
+        trajectory = Trajectory(points, fastest_rates(points, Bounds(velocity, self.max_acceleration)))
         verdict = failed(verdict, ~jnp.isfinite(trajectory.duration), Status.INVALID)
         return trajectory, replace(verdict, time=trajectory.time_at(verdict.progress))
 

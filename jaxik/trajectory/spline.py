@@ -14,11 +14,11 @@ from jaxik._core.typing import AnyArray, Array
 _NO_LENGTH = 1e-12  # keeps a repeated vertex from dividing by zero
 
 
-def evaluate(points: Array, s: AnyArray, order: int = 0) -> Array:
+def evaluate(points: Array, s: AnyArray, order: int = 0, steps: Array | None = None) -> Array:
     """The path (m, nq) at `s` (m,), or its first or second derivative by `s`.
 
     At the share `u` of a span it is the line between its two control points, plus `((1 - u)^3 b0 + u^3 b1) / 6` for the
-    second differences `b0` and `b1` at those.
+    second differences `b0` and `b1` at those. Pass the `steps` between the points where they are known more exactly.
     """
     xp = library(s)
     spans = len(points) - 1
@@ -26,7 +26,7 @@ def evaluate(points: Array, s: AnyArray, order: int = 0) -> Array:
     u = (s * spans - span)[:, None].astype(points.dtype)
     span = span.astype(np.int32)
     # Differences keep a joint that does not move exactly still.
-    steps = jnp.diff(points, axis=0)
+    steps = jnp.diff(points, axis=0) if steps is None else steps
     before = steps[xp.maximum(span - 1, 0)]
     own = steps[span]
     after = steps[xp.minimum(span + 1, spans - 1)]
@@ -39,6 +39,12 @@ def evaluate(points: Array, s: AnyArray, order: int = 0) -> Array:
     if order == 1:
         return spans * (own + (u**2 * bend_out - v**2 * bend_in) / 2)
     return spans**2 * (v * bend_in + u * bend_out)
+
+
+def thirds(points: Array) -> Array:
+    """The third derivative (spans, nq), which is constant on each span."""
+    steps = jnp.diff(points, axis=0)
+    return len(steps) ** 3 * jnp.diff(jnp.pad(steps, ((1, 1), (0, 0)), "edge"), 2, axis=0)
 
 
 def grid(points: Array, per_span: int) -> np.ndarray:

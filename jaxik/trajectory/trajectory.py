@@ -15,10 +15,10 @@ from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, float_dtype, pytree
-from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
+from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike, OptionalField
 from jaxik.spatial import rotations
-from jaxik.trajectory import spline
-from jaxik.trajectory.timing import fastest_rates
+from jaxik.trajectory import spline, time_laws, timing
+from jaxik.trajectory.easing import smoothest
 
 _BLOCK = 512  # samples in one call: about half a second at a controller's 1 kHz
 _LENGTH_CELLS = 8  # of the midpoint rule on each span, whose error falls with their square
@@ -38,12 +38,13 @@ class Trajectory(Record):
     """A cubic B-spline through joint space, with a timing.
 
     The path has continuous curvature, runs from the first control point to the last, and stays within their convex
-    hull. In time, velocity is continuous and acceleration is bounded.
+    hull. In time, velocity is continuous and acceleration is bounded. Under a jerk limit it is continuous too.
 
     Attributes:
         points: The control points (..., n, nq) [rad or m].
         rates: The rate of progress (..., k) [1/s] at even steps along the path. By default it takes one second at a
             steady rate; `timed` finds rates that start and end at rest.
+        easing: Under a jerk limit, the rates are steady, and this (..., m) smoothly maps their progress to the path's.
 
     >>> move = Trajectory.through([[0.0], [1.0]]).timed(max_velocity=1.0, max_acceleration=2.0)
     >>> round(float(move.duration), 2), move.resample(100).q.shape
@@ -52,6 +53,7 @@ class Trajectory(Record):
 
     points: ArrayField = data(None, None)
     rates: ArrayField = data(None, default=(1.0, 1.0))
+    easing: OptionalField = data(None, default=None)
 
     def _check(self) -> None:
         if self.points.shape[-2] < 2 or self.rates.shape[-1] < 2:
@@ -72,7 +74,7 @@ class Trajectory(Record):
     @property
     def duration(self) -> Array:
         """The time (...) [s] from start to end."""
-        return _each(_times, "(k)->(k)", self.rates)[..., -1]
+        return _each(time_laws.times, "(k)->(k)", self.rates)[..., -1]
 
     @property
     def length(self) -> Array:
@@ -87,12 +89,12 @@ class Trajectory(Record):
     def sample(self, time: ArrayLike) -> Samples:
         """The state (..., *time.shape, nq) at `time` [s]. Before the start and after the end it rests there."""
         t = jnp.asarray(time)
-        states = _each(_at, "(n,q),(k),(m)->(m,q),(m,q),(m,q)", self.points, self.rates, t.ravel())
+        states = _each(_at, f"(n,q),(m),{self._axes}->(m,q),(m,q),(m,q)", self.points, t.ravel(), *self._law)
         return Samples(t, *(x.reshape(*x.shape[:-2], *t.shape, x.shape[-1]) for x in states))
 
     def time_at(self, s: ArrayLike) -> Array:
         """The time (...) [s] at which each trajectory reaches its progress `s` (...)."""
-        return _each(_time_at, "(k),()->()", self.rates, s)
+        return _each(_time_at, f"(),{self._axes}->()", jnp.asarray(s, float_dtype(self.rates)), *self._law)
 
     def resample(self, rate: float) -> Samples:
         """The state at `rate` [Hz], as NumPy arrays, up to the first sample at or after the end of the longest."""
@@ -107,19 +109,30 @@ class Trajectory(Record):
         blocks = [self.sample(block)[1:] for block in t.reshape(-1, _BLOCK)]
         return Samples(t[:count], *(np.concatenate(parts, -2)[..., :count, :] for parts in zip(*blocks, strict=True)))
 
-    def timed(self, max_velocity: ArrayLike, max_acceleration: ArrayLike) -> Trajectory:
+    def timed(self, max_velocity: ArrayLike, max_acceleration: ArrayLike, max_jerk: ArrayLike | None = None) -> Trajectory:
         """The same path from rest to rest, about as fast as it can be run with these limits holding at every instant.
 
-        Each is one number or (..., nq), in [rad/s] and [rad/s^2], or [m/s] and [m/s^2]; `model.max_velocity` will do.
+        Each is one number or (..., nq), in radians or metres, and seconds; `model.max_velocity` will do.
         """
         nq = self.points.shape[-1]
         limits = joint_limit(max_velocity, nq, "max_velocity"), joint_limit(max_acceleration, nq, "max_acceleration")
-        return Trajectory(self.points, _each(fastest_rates, "(n,q),(q),(q)->(k)", self.points, *limits))
+        if max_jerk is None:
+            return Trajectory(self.points, _each(_fastest, "(n,q),(q),(q)->(k)", self.points, *limits))
+        jerk = joint_limit(max_jerk, nq, "max_jerk")
+        return Trajectory(self.points, *_each(_smoothest, "(n,q),(q),(q),(q)->(k),(e)", self.points, *limits, jerk))
 
     def stretched(self, duration: ArrayLike) -> Trajectory:
         """The same motion in `duration` (...) [s]. A longer one keeps the limits that it was timed for."""
         duration = as_finite(duration, (), "duration", positive=True)
-        return Trajectory(self.points, _each(_stretched, "(k),()->(k)", self.rates, duration))
+        return Trajectory(self.points, _each(_stretched, "(k),()->(k)", self.rates, duration), self.easing)
+
+    @property
+    def _law(self) -> tuple[Array, ...]:
+        return (self.rates,) if self.easing is None else (self.rates, self.easing)
+
+    @property
+    def _axes(self) -> str:
+        return "(k)" if self.easing is None else "(k),(e)"
 
 
 def joint_limit(value: ArrayLike, nq: int, what: str) -> Array:
@@ -137,13 +150,16 @@ def _each(function: Callable[..., Any], signature: str, *arrays: Array) -> Any:
         return jnp.vectorize(function, signature=signature)(*(x.astype(float_dtype(arrays[0])) for x in arrays))
 
 
-def _times(rates: Array) -> Array:
-    """When each cell's end is reached. The rate changes steadily on a cell, which so takes `2 ds / (r0 + r1)`."""
-    return jnp.pad(jnp.cumsum(2 / (len(rates) - 1) / (rates[:-1] + rates[1:])), (1, 0))
-
-
 def _stretched(rates: Array, duration: Array) -> Array:
-    return rates * _times(rates)[-1] / duration
+    return rates * time_laws.times(rates)[-1] / duration
+
+
+def _fastest(points: Array, velocity: Array, acceleration: Array) -> Array:
+    return timing.fastest_rates(points, timing.Bounds(velocity, acceleration))
+
+
+def _smoothest(points: Array, velocity: Array, acceleration: Array, jerk: Array) -> tuple[Array, Array]:
+    return smoothest(points, timing.Bounds(velocity, acceleration), jerk)
 
 
 def _length(points: Array) -> Array:
@@ -155,27 +171,12 @@ def _path(points: Array, s: Array) -> Array:
     return spline.evaluate(points, jnp.where(s < 0, 0, jnp.where(s > 1, 1, s)))
 
 
-def _at(points: Array, rates: Array, t: Array) -> tuple[Array, Array, Array]:
-    """`q(s)`, `q' r` and `q'' r^2 + q' a`, for the rate of progress `r` and its change `a = (r1^2 - r0^2) / 2 ds`."""
-    times = _times(rates)
-    cells = len(rates) - 1
-    k = jnp.clip(jnp.searchsorted(times, t, side="right") - 1, 0, cells - 1)
-    elapsed = t - times[k]
-    change = (rates[k + 1] - rates[k]) * (rates[k + 1] + rates[k]) * cells / 2
-    rate = jnp.clip(
-        rates[k] + change * elapsed, jnp.minimum(rates[k], rates[k + 1]), jnp.maximum(rates[k], rates[k + 1])
-    )
-    s = jnp.where(t >= times[-1], 1, jnp.where(t < 0, 0, k.astype(t.dtype) / cells + (rates[k] + rate) / 2 * elapsed))
-    moving = ((t >= 0) & (t <= times[-1]))[:, None]
+def _at(points: Array, t: Array, rates: Array, easing: Array | None = None) -> tuple[Array, Array, Array]:
+    """`q(s)`, `q' s'` and `q'' s'^2 + q' s''`."""
+    s, rate, change = time_laws.progress(rates, easing, t)
     q, slope, bend = (spline.evaluate(points, s, order) for order in range(3))
-    acceleration = bend * rate[:, None] ** 2 + slope * change[:, None]
-    return q, jnp.where(moving, slope * rate[:, None], 0), jnp.where(moving, acceleration, 0)
+    return q, slope * rate[:, None], bend * rate[:, None] ** 2 + slope * change[:, None]
 
 
-def _time_at(rates: Array, s: Array) -> Array:
-    """The square of the rate is linear in `s` on a cell, and its share `u` takes `2 u ds / (r0 + r)`."""
-    cells = len(rates) - 1
-    k = jnp.clip(jnp.floor(s * cells), 0, cells - 1).astype(jnp.int32)
-    u = jnp.clip(s * cells - k, 0, 1)
-    rate = jnp.sqrt((1 - u) * rates[k] ** 2 + u * rates[k + 1] ** 2)
-    return _times(rates)[k] + 2 * u / cells / jnp.where(u > 0, rates[k] + rate, 1)
+def _time_at(s: Array, rates: Array, easing: Array | None = None) -> Array:
+    return time_laws.time_at(rates, easing, s)
