@@ -52,7 +52,7 @@ def inverse_dynamics(
         None if x is None else as_array(x, (model.nv,), f'{what} for model "{model.name}"')
         for what, x in (("v", v), ("a", a))
     )
-    values = (as_configuration(model, q), *rates, as_array(gravity, (3,), "gravity"), _payloads(model, payload))
+    values = (as_configuration(model, q), *rates, as_array(gravity, (3,), "gravity"), as_payloads(model, payload))
     return over_batch(_inverse_dynamics, model, *values, backend=backend)
 
 
@@ -65,7 +65,7 @@ def mass_matrix(
     not finite gives NaN.
     """
     _check(model)
-    return over_batch(_mass_matrix, model, as_configuration(model, q), _payloads(model, payload), backend=backend)
+    return over_batch(_mass_matrix, model, as_configuration(model, q), as_payloads(model, payload), backend=backend)
 
 
 def _check(model: Model) -> None:
@@ -77,7 +77,8 @@ def _check(model: Model) -> None:
         )
 
 
-def _payloads(model: Model, payload: Any) -> tuple[Payload, ...]:
+def as_payloads(model: Model, payload: Any) -> tuple[Payload, ...]:
+    """The checked payloads for a caller's argument."""
     payloads = () if payload is None else tuple(payload) if isinstance(payload, list | tuple) else (payload,)
     for each in payloads:
         expect(each, Payload, "payload", "write jaxik.Payload(frame, mass)")

@@ -148,7 +148,7 @@ def _from_starts(
 ) -> tuple[Solution, Array]:
     """The solution from each start, and the key to sort them by: the distance from `near`, or else the error."""
     # Near a singular pose, what is merely within tolerance is a long valley, and would pass for many solutions.
-    options = Options(warm=True, thorough=True, joints=joints)
+    options = Options(warm=True, thorough=True, wraps=True, joints=joints)
     found = solved(model, tasks, q0, options, backend)
     if near is None:
         return found, found.errors.sum((-1, -2))

@@ -19,7 +19,8 @@ class Options:
     """See `solve`. None is a default, which is then compiled in and costs a call nothing."""
 
     warm: bool = static(default=False)  # whether the start is the user's own
-    thorough: bool = static(default=False)  # for `solve_many`: wrap angles, and go on past the tolerances
+    thorough: bool = static(default=False)  # whether to go on past the tolerances
+    wraps: bool = static(default=False)  # whether a warm start, too, may turn an angle once round
     closed_form: bool = static(default=False)  # whether the search starts from one
     joints: tuple[str, ...] | None = static(default=None)
     restarts: OptionalField = data(default=None)

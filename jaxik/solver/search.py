@@ -93,7 +93,7 @@ def search(problem: Problem, start: Array, options: Options, first: Array, last:
         factor = jnp.where(warm, _WARM_DAMPING, _DAMPING).astype(q.dtype)
         damping = factor * jnp.minimum(cost, _HIGHEST_COST) + _LEAST_DAMPING
         moved = problem.moved(q, _step(limits, q, here, weight, damping))
-        moved = limits.project(jnp.where(warm & (not options.thorough), moved, _wrapped(limits, moved)))
+        moved = limits.project(jnp.where(warm & (not options.wraps), moved, _wrapped(limits, moved)))
 
         slow = state.slow + ~gained
         spent = (slow >= jnp.where(warm, _WARM_PATIENCE, _PATIENCE)) | (state.age >= options.most_steps)

@@ -42,6 +42,10 @@ class Status(enum.IntEnum):
     """A path cannot be followed further on the same branch."""
     UNPROVEN = 15
     """No collision was seen, but a path grazes something for too long to prove that there is none."""
+    RATE_LIMIT = 16
+    """A motion passes a limit on velocity, acceleration or jerk, or those limits keep a tool under its set speed."""
+    EFFORT_LIMIT = 17
+    """A motion needs more torque or force than a joint may give."""
 
 
 def in_words(status: AnyArray | int) -> str:

@@ -1,21 +1,22 @@
 """The costs that the planner minimises, for your own optax loop. Each takes a `Trajectory` and gives a cost (...).
 
-They depend on the path alone, not on its timing; `trajectory.timed(...).duration` can be differentiated too.
+All but `torque` depend on the path alone, not on its timing. `trajectory.timed(...)` can be differentiated too.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.typing import Array, ArrayLike
 from jaxik.collision import Body, Scene, distances
+from jaxik.dynamics import Payload, inverse_dynamics
 from jaxik.model import Model
 from jaxik.solver import cost
 from jaxik.tasks import Task
 from jaxik.trajectory.trajectory import Trajectory
 
-__all__ = ["bending", "limits", "proximity", "stretching", "tasks"]
+__all__ = ["bending", "jerk", "limits", "proximity", "stretching", "tasks", "torque"]
 
 PER_SPAN = 3  # samples between two control points; few will do, since the verdict checks what lies between
 _OFF_ZERO = 1e-12  # keeps the derivative of a path that goes nowhere finite
@@ -37,6 +38,25 @@ def bending(trajectory: Trajectory) -> Array:
     """
     bends = jnp.diff(trajectory.points, 2, axis=-2)
     return (bends.shape[-2] + 1) ** 3 * (bends**2).sum((-2, -1))
+
+
+def jerk(trajectory: Trajectory) -> Array:
+    """The mean square of the path's third derivative by progress: the jerk, were it run steadily in one second.
+
+    For `n` spans, and the changes `c` of the control points' second differences, it is `n^5 sum(|c|^2)`.
+    """
+    bends = jnp.diff(trajectory.points, 2, axis=-2)
+    changes = jnp.diff(bends, axis=-2, prepend=0, append=0)
+    return float(changes.shape[-2]) ** 5 * (changes**2).sum((-2, -1))
+
+
+def torque(model: Model, trajectory: Trajectory, payload: Payload | Sequence[Payload] | None = None) -> Array:
+    """The mean over time of the joints' squared efforts [N^2 m^2 or N^2], with the trajectory's own timing."""
+    unit = trajectory.stretched(1.0).sample(_midpoints(trajectory))
+    q, velocity, acceleration = (jnp.moveaxis(x, -2, 0) for x in unit[1:])
+    duration = trajectory.duration[None, ..., None]
+    efforts = inverse_dynamics(model, q, velocity / duration, acceleration / duration**2, payload=payload)
+    return (efforts**2).sum(-1).mean(0)
 
 
 def proximity(
@@ -64,9 +84,12 @@ def tasks(model: Model, trajectory: Trajectory, tasks: Task | Iterable[Task]) ->
 
 def samples(trajectory: Trajectory) -> Array:
     """The configurations (m, ..., nq) at which costs are taken. The path's axis leads, so that batches broadcast."""
+    return jnp.moveaxis(trajectory.path(_midpoints(trajectory)), -2, 0)
+
+
+def _midpoints(trajectory: Trajectory) -> np.ndarray:
     cells = (trajectory.points.shape[-2] - 1) * PER_SPAN
-    s = (np.arange(cells) + 0.5) / cells
-    return jnp.moveaxis(trajectory.path(s), -2, 0)
+    return (np.arange(cells) + 0.5) / cells
 
 
 def intrusion(found: Array, within: ArrayLike) -> Array:

@@ -14,6 +14,7 @@ from jaxik.trajectory import spline, time_laws, timing
 from jaxik.trajectory.timing import Bounds, Torques
 
 _CELLS = 1024  # of time, at least
+_PER_SPAN = 4  # on average, at least
 # The windows that are tried, as multiples of a straight move's ramp, and the jerk that a ramp may take on each. A half
 # leaves room to go from speeding up straight to braking, or for the jerk of a curve.
 _WINDOWS = np.array([1, 2, 1, 1 / 2])
@@ -32,7 +33,7 @@ def smoothest(points: Array, bounds: Bounds, max_jerk: Array) -> tuple[Array, Ar
     most = jnp.minimum(by_cell[:-1], by_cell[1:])
     most = most if bounds.rates is None else jnp.minimum(most, bounds.rates)
     ramp = _ramp(points, bounds, max_jerk)
-    ticks = np.linspace(0, 1, max(_CELLS, 2 * len(most)), dtype=points.dtype)
+    ticks = np.linspace(0, 1, max(_CELLS, _PER_SPAN * len(thirds)), dtype=points.dtype)
 
     def smoothed(window: Array, share: Array) -> tuple[Array, Array, Array]:
         acceleration = jnp.minimum(bounds.acceleration, share * jnp.minimum(max_jerk, 1 / _OFF_ZERO) * window)
@@ -96,8 +97,8 @@ def _least_duration(points: Array, easing: Array, bounds: Bounds, max_jerk: Arra
 
 
 def _jerk_bound(points: Array, easing: Array, s: Array, slope: Array, bend: Array) -> Array:
-    """On each cell of time (cells, nq): `|q'''| |s'|^3 + 3 |q''| |s'| |s''| + |q'| |s'''|`, with each at its greatest."""
-    cells = len(easing)
+    """On each cell (cells, nq): `|q'''| |s'|^3 + 3 |q''| |s'| |s''| + |q'| |s'''|`, each at its greatest."""
+    cells = float(len(easing))
     steps = jnp.pad(easing, 1, "edge")[:, None]
     bends = jnp.diff(steps, axis=0)
     rate = cells * jnp.maximum(steps[1:-1], jnp.maximum(steps[:-2] + steps[1:-1], steps[1:-1] + steps[2:]) / 2)

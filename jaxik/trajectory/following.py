@@ -2,37 +2,42 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import as_array
+from jaxik._core.arguments import as_array, as_finite
 from jaxik._core.batches import core_ranks, shape_of
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, float_dtype, replace
 from jaxik._core.typing import AnyArray, Array, ArrayLike
 from jaxik.collision import Avoid, Body, Scene
+from jaxik.dynamics import Payload
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
-from jaxik.solver import Status
+from jaxik.solver import Solution, Status
+from jaxik.solver.options import Options
 from jaxik.solver.problem import checked
-from jaxik.solver.solve import solve
+from jaxik.solver.solve import solved
 from jaxik.spatial import rotations
-from jaxik.tasks import Task, protocol
-from jaxik.trajectory import batching, holding, spline
+from jaxik.tasks import Posture, Task, protocol
+from jaxik.trajectory import batching, holding, spline, tool_speed
+from jaxik.trajectory.derivatives import changing_as
 from jaxik.trajectory.goal_configurations import goal_configurations
-from jaxik.trajectory.planner import Plan, TimingLimits, snapped
+from jaxik.trajectory.motion_limits import MotionLimits
+from jaxik.trajectory.planner import Plan, scheduled, snapped
 from jaxik.trajectory.rules import Rules, as_rules, moving_coordinates, no_nan
 from jaxik.trajectory.verdict import failed, judge
 
 _JUMP = 0.5  # [rad] from one knot to the next: far more than following takes, and less than a change of branch
-_TIGHT = (2e-5, 2e-4)  # [m], [rad]; errors that differ from knot to knot would make the spline ripple
+_TIGHT = (2e-5, 2e-4)  # [m], [rad], at knots, whatever the tasks' tolerances
 _SPARE = 5e-4  # [m] beyond the margin at knots, for the path between them
 _CHECKS = 4  # samples on each span
 _RINGING = 8  # spans ahead of a jump that it disturbs: its effect falls by 3.7 with each
+_LAST = 1e9  # a priority below all of the user's
 _KNOT_STEPS = 30  # of the solver, which starts from the knot before
 
 
@@ -48,6 +53,10 @@ def follow(
     deviation: ArrayLike = (2e-3, 2e-2),
     max_velocity: ArrayLike | None = None,
     max_acceleration: ArrayLike = 10.0,
+    max_jerk: ArrayLike | None = None,
+    max_effort: ArrayLike | None = None,
+    payload: Payload | Sequence[Payload] | None = None,
+    speed: ArrayLike | None = None,
     spans: int = 128,
     seed: Array | int = 0,
 ) -> Plan:
@@ -59,6 +68,7 @@ def follow(
         start: A configuration (nq,) that meets the first waypoint, or None to choose a branch that lasts.
         tasks: With one batch axis, of two or more waypoints. Quaternions are interpolated along the short arc.
         deviation: How far, in (metres, radians), the tasks may pass their tolerances between waypoints.
+        speed: The steady speed [m/s] of the first `Reach` that has a position. By default it is as fast as allowed.
         spans: Of the spline, at least. More keep closer to sharp corners. The rest is as in `plan`.
     """
     tasks = checked(model, tasks)
@@ -67,46 +77,96 @@ def follow(
     if len(shape) != 1 or shape[0] < 2:
         raise JaxikError(f"the tasks need one batch axis, of two or more waypoints, but their batch shape is {shape}")
     start = None if start is None else as_configuration(model, start, "start")
-    timing = TimingLimits.of(model, max_velocity, max_acceleration)
-    if (start is not None and start.ndim > 1) or shape_of((rules, timing)):
+    limits = MotionLimits.of(model, max_velocity, max_acceleration, max_jerk, max_effort, payload)
+    speed = None if speed is None else as_finite(speed, (), "speed", positive=True)
+    if (start is not None and start.ndim > 1) or shape_of((rules, limits)) or np.ndim(speed):
         raise JaxikError("follow takes one start, model and scene; for a batch, use jax.vmap")
     deviation = as_array(deviation, (2,), "deviation, in metres and radians,")
     settings = shape[0], max(1, -(-spans // (shape[0] - 1))), moving_coordinates(model, joints)
-    return _follow(*settings, start, tasks, rules, timing, deviation, batching.one_seed(seed))
+    return _follow(*settings, start, tasks, rules, limits, deviation, speed, batching.one_seed(seed))
 
 
 @jit(static_argnums=(0, 1, 2))
 def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any) -> Plan:
-    """Track each branch, and take the one that lasts longest; among those a free one, and then the shortest."""
-    start, tasks, rules, timing, deviation, seed = cast(jax.lax.stop_gradient(arguments), float_dtype(arguments[:2]))
+    start, tasks, rules, limits, deviation, speed, seed = cast(arguments, float_dtype(arguments[:2]))
     near = rules.model.home if start is None else snapped(rules.model, start[None])[0]
     rules = rules.locked(moving, near)
-    spans = (count - 1) * per_leg
+    fixed = jax.lax.stop_gradient((near, tasks, rules, deviation))
+    knots, own, steps = _best_branch(count, per_leg, start is not None, *fixed, seed)
+    again = functools.partial(_knots_again, count, per_leg, start is not None)
+    points = spline.through(changing_as(again, knots, near, tasks, rules))
+
+    verdict = judge(rules, points)
+    valid = (verdict.status != Status.INVALID.value) & no_nan((tasks, speed))
+    # A miss is blamed on the obstacle that caused it, if the path touches one.
+    excused = (verdict.status == Status.COLLISION.value) & (own.status != Status.OUT_OF_REACH.value)
+    verdict = failed(verdict, (own.status != Status.SUCCESS.value) & ~excused, *own)
+    verdict = failed(verdict, ~valid, Status.INVALID)
+    if speed is None:
+        return Plan(*scheduled(rules.model, limits, points, verdict), jnp.int32(1), steps)
+    rates = tool_speed.rates(rules.model, tasks, points, speed)
+    trajectory, verdict = scheduled(rules.model, limits, points, verdict, rates)
+    return Plan(trajectory, tool_speed.judged(trajectory, rates, verdict), jnp.int32(1), steps)
+
+
+class _Fault(NamedTuple):
+    """The first place at which a branch does not follow its tasks, as in a `Verdict`."""
+
+    status: Array
+    progress: Array
+    culprit: Array
+
+
+def _best_branch(
+    count: int,
+    per_leg: int,
+    started: bool,
+    near: Array,
+    tasks: tuple[Task, ...],
+    rules: Rules,
+    deviation: Array,
+    seed: Array,
+) -> tuple[Array, _Fault, Array]:
+    """The knots, fault and steps of the branch that lasts longest; among those a free one, and then the shortest."""
     firsts = near[None]
     reached = jnp.bool_(True)
-    if start is None:
+    if not started:
         firsts, reached = goal_configurations(rules, _between(tasks, count, 0.0), near, 4 * _SPARE, seed)
     branches, steps = _track(rules, tasks, count, per_leg, firsts)
 
-    points, fault, culprit = jax.vmap(functools.partial(_faults, rules.model, tasks, count, deviation))(branches)
+    fault, culprit = jax.vmap(functools.partial(_faults, rules.model, tasks, count, deviation))(branches)
     lasts = jnp.where(fault.any(1), (fault != 0).argmax(1), fault.shape[1])
     lengths = jnp.linalg.norm(jnp.diff(branches, axis=1), axis=-1).sum(1)
     best = jnp.lexsort((lengths, ~rules.free(branches, _SPARE / 2).all(1), -lasts))[0]
-    verdict = judge(rules, points[best])
-    at = (fault[best] != 0).argmax()
-    valid = (verdict.status != Status.INVALID.value) & no_nan(tasks)
-    # A miss is blamed on the obstacle that caused it, if the path touches one.
-    blamed = fault[best].any() & (verdict.status != Status.COLLISION.value)
-    verdict = failed(verdict, blamed, fault[best, at], at / (_CHECKS * spans), culprit[best, at])
-    verdict = failed(failed(verdict, ~reached, Status.OUT_OF_REACH, 0.0), ~valid, Status.INVALID)
-    trajectory, verdict = timing.run(rules.model, points[best], verdict)
-    return Plan(trajectory, verdict, jnp.int32(1), steps[best])
+    at = jnp.where(reached, (fault[best] != 0).argmax(), 0)
+    status = jnp.where(reached, fault[best, at], Status.OUT_OF_REACH.value)
+    return (
+        branches[best],
+        _Fault(status, at / (fault.shape[1] - 1), jnp.where(reached, culprit[best, at], -1)),
+        steps[best],
+    )
 
 
-def _faults(
-    model: Model, tasks: tuple[Task, ...], count: int, deviation: Array, knots: Array
-) -> tuple[Array, Array, Array]:
-    """A branch's control points, and at samples along it, the status or 0, and the joint or task that is to blame."""
+def _knots_again(
+    count: int, per_leg: int, started: bool, knots: Array, near: Array, tasks: tuple[Task, ...], rules: Rules
+) -> Array:
+    """The `knots` as differentiable functions: each is the solution nearest to the one before."""
+    metric = 1 / jnp.where(rules.model.mobility > 0, rules.model.mobility, 1)
+
+    def advance(before: Array, knot: tuple[Array, Array]) -> tuple[Array, Array]:
+        q, place = knot
+        nearest = Posture(before, joint_weight=metric, priority=_LAST)
+        q = _knot(rules, (*_between(tasks, count, place), nearest), q).q
+        return q, q
+
+    places = jnp.arange(len(knots), dtype=knots.dtype) / per_leg
+    if started:
+        return jnp.concatenate([near[None], jax.lax.scan(advance, near, (knots[1:], places[1:]))[1]])
+    return jax.lax.scan(advance, knots[0], (knots, places))[1]
+
+
+def _faults(model: Model, tasks: tuple[Task, ...], count: int, deviation: Array, knots: Array) -> tuple[Array, Array]:
+    """At samples along a branch: the status or 0, and the joint or task that is to blame."""
     spans = len(knots) - 1
     per_leg = spans // (count - 1)
     points = spline.through(knots)
@@ -120,24 +180,27 @@ def _faults(
     jumps = moves.max(1) > _JUMP
     misses = ~(missed.max(1) <= 0)
     fault = jnp.where(jumps & (ticks > 0), Status.JUMP.value, Status.TASK_MISSED.value) * misses
-    return points, fault, jnp.where(fault == Status.JUMP.value, moves.argmax(1), missed.argmax(1))
+    return fault, jnp.where(fault == Status.JUMP.value, moves.argmax(1), missed.argmax(1))
 
 
 def _track(rules: Rules, tasks: tuple[Task, ...], count: int, per_leg: int, firsts: Array) -> tuple[Array, Array]:
     """The knots (k, spans + 1, nq) that follow from each of `firsts` (k, nq), and the solver's steps (k,)."""
-    avoid = [] if rules.body is None else [Avoid(rules.body, rules.scene, rules.margin + _SPARE, priority=0)]
 
     def advance(q: Array, place: Array) -> tuple[Array, tuple[Array, Array]]:
-        here = [
-            task if protocol.is_preference(task) else replace(task, tolerance=_TIGHT)
-            for task in _between(tasks, count, place)
-        ]
-        found = solve(rules.model, here + avoid, q, iterations=_KNOT_STEPS)
+        found = _knot(rules, _between(tasks, count, place), q)
         return found.q, (found.q, found.iterations)
 
     places = np.arange(1, (count - 1) * per_leg + 1, dtype=firsts.dtype) / per_leg
     knots, steps = jax.lax.scan(advance, firsts, jnp.asarray(places))[1]
     return jnp.concatenate([firsts[None], knots]).swapaxes(0, 1), steps.sum(0)
+
+
+def _knot(rules: Rules, tasks: tuple[Task, ...], q: Array) -> Solution:
+    """The solution from `q` (..., nq), to rounding: errors that differ from knot to knot make the spline ripple."""
+    avoid = [] if rules.body is None else [Avoid(rules.body, rules.scene, rules.margin + _SPARE, priority=0)]
+    tight = [task if protocol.is_preference(task) else replace(task, tolerance=_TIGHT) for task in tasks]
+    options = Options(warm=True, thorough=True, iterations=_KNOT_STEPS)
+    return solved(rules.model, checked(rules.model, tight + avoid), q, options, "auto")
 
 
 def _between(tasks: tuple[Task, ...], count: int, place: AnyArray | float) -> tuple[Task, ...]:

@@ -16,6 +16,7 @@ from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import choose, data, pytree, replace
 from jaxik._core.typing import Array, ArrayField, ArrayLike, OptionalField
 from jaxik.collision import Body, Scene, contact
+from jaxik.dynamics import Payload
 from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
@@ -26,11 +27,11 @@ from jaxik.tasks import Task
 from jaxik.trajectory import batching, holding
 from jaxik.trajectory.continuous_collision import ROUNDING
 from jaxik.trajectory.goal_configurations import goal_configurations
+from jaxik.trajectory.motion_limits import MotionLimits
 from jaxik.trajectory.multistart import Effort, Search
 from jaxik.trajectory.rules import Rules, as_rules, moving_coordinates, no_nan
-from jaxik.trajectory.timing import Bounds, fastest_rates
-from jaxik.trajectory.trajectory import Trajectory, joint_limit
-from jaxik.trajectory.verdict import Verdict, failed, no_contact, passed
+from jaxik.trajectory.trajectory import Trajectory
+from jaxik.trajectory.verdict import Verdict, failed, failed_at_worst, no_contact, passed
 
 Place: TypeAlias = ArrayLike | Task | Sequence[Task]
 
@@ -64,25 +65,16 @@ class Plan(Record):
         return str(self.verdict)
 
 
-@pytree
-class TimingLimits:
-    """The limits that a path is timed for."""
-
-    max_velocity: ArrayField = data(None)
-    max_acceleration: ArrayField = data(None)
-
-    @staticmethod
-    def of(model: Model, max_velocity: ArrayLike | None, max_acceleration: ArrayLike) -> "TimingLimits":
-        """The checked limits for a caller's arguments."""
-        velocity = joint_limit(np.inf if max_velocity is None else max_velocity, model.nq, "max_velocity")
-        return TimingLimits(velocity, joint_limit(max_acceleration, model.nq, "max_acceleration"))
-
-    def run(self, model: Model, points: Array, verdict: Verdict) -> tuple[Trajectory, Verdict]:
-        """One path with its timing, and its verdict with the time."""
-        velocity = jnp.minimum(self.max_velocity, model.max_velocity)
-        trajectory = Trajectory(points, fastest_rates(points, Bounds(velocity, self.max_acceleration)))
-        verdict = failed(verdict, ~jnp.isfinite(trajectory.duration), Status.INVALID)
-        return trajectory, replace(verdict, time=trajectory.time_at(verdict.progress))
+def scheduled(
+    model: Model, limits: MotionLimits, points: Array, verdict: Verdict, rates: Array | None = None
+) -> tuple[Trajectory, Verdict]:
+    """One path with its timing, and its verdict with the time. A path too heavy to hold at rest cannot be timed."""
+    trajectory, overload = limits.timed(model, points, rates)
+    if overload is not None:
+        progress = jnp.linspace(0, 1, len(overload), dtype=points.dtype)
+        verdict = failed_at_worst(verdict, overload, Status.EFFORT_LIMIT, progress)
+    verdict = failed(verdict, ~jnp.isfinite(trajectory.duration) | ~no_nan(limits), Status.INVALID)
+    return trajectory, replace(verdict, time=trajectory.time_at(verdict.progress))
 
 
 @pytree
@@ -116,6 +108,9 @@ def plan(
     comfort: ArrayLike = 0.02,
     max_velocity: ArrayLike | None = None,
     max_acceleration: ArrayLike = 10.0,
+    max_jerk: ArrayLike | None = None,
+    max_effort: ArrayLike | None = None,
+    payload: Payload | Sequence[Payload] | None = None,
     optimizer: Any = None,
     starts: int = 4,
     iterations: int = 60,
@@ -138,6 +133,8 @@ def plan(
         margin: The clearance [m] that is proven.
         comfort: How much more [m] the path keeps where there is room.
         max_velocity, max_acceleration: One number or (..., nq). The model's own speed limits hold too.
+        max_jerk: Likewise. With it, acceleration is continuous.
+        max_effort, payload: Likewise, for torques [N m] and forces [N]; and what the robot carries.
         optimizer: Any optax optimiser; its identity is compiled in. Its variables are coefficients [rad] of sine modes.
         starts, iterations, rounds: Paths optimised at once, the most steps for them, and the most such rounds.
         spans: Of the spline, from each place to the next. More suit a long or winding way.
@@ -162,10 +159,10 @@ def plan(
     stops = (*(_stop(model, place, "each via point") for place in via), _stop(model, goal, "goal"))
     request = _Request(as_configuration(model, start, "start"), stops, comfort, extra)
     rules = as_rules(model, body, scene, margin, hold)
-    timing = TimingLimits.of(model, max_velocity, max_acceleration)
+    limits = MotionLimits.of(model, max_velocity, max_acceleration, max_jerk, max_effort, payload)
     effort = Effort(optimizer, starts, iterations, rounds, spans)
     solver = functools.partial(_plan, effort, moving_coordinates(model, joints), batching.one_seed(seed))
-    return batching.in_turn(solver, request, rules, timing)
+    return batching.in_turn(solver, request, rules, limits)
 
 
 def _stop(model: Model, place: Place, what: str) -> _Stop:
@@ -178,14 +175,14 @@ def _stop(model: Model, place: Place, what: str) -> _Stop:
 
 @jit(static_argnums=(0, 1))
 def _plan(
-    effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, timing: TimingLimits
+    effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, limits: MotionLimits
 ) -> Plan:
     one = functools.partial(_plan_one, effort, moving, seed)
-    return batching.each(one, request.start, *jax.lax.stop_gradient((request, rules, timing)))
+    return batching.each(one, request.start, *jax.lax.stop_gradient((request, rules, limits)))
 
 
 def _plan_one(
-    effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, timing: TimingLimits
+    effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, limits: MotionLimits
 ) -> Plan:
     rules = rules.locked(moving, request.start)
     legs = len(request.stops)
@@ -207,7 +204,7 @@ def _plan_one(
     search = Search(rules, places[:legs], places[legs:], clearance, request.comfort, request.costs, effort)
     path = search.run(random.mixed(0, seed), fault.success)
     verdict = choose(fault.success, path.verdict, fault)
-    return Plan(*timing.run(rules.model, path.points, verdict), path.rounds, path.steps)
+    return Plan(*scheduled(rules.model, limits, path.points, verdict), path.rounds, path.steps)
 
 
 def _at_places(rules: Rules, places: Array, reached: Array) -> tuple[Verdict, Array]:

@@ -44,7 +44,7 @@ def evaluate(points: Array, s: AnyArray, order: int = 0, steps: Array | None = N
 def thirds(points: Array) -> Array:
     """The third derivative (spans, nq), which is constant on each span."""
     steps = jnp.diff(points, axis=0)
-    return len(steps) ** 3 * jnp.diff(jnp.pad(steps, ((1, 1), (0, 0)), "edge"), 2, axis=0)
+    return float(len(steps)) ** 3 * jnp.diff(jnp.pad(steps, ((1, 1), (0, 0)), "edge"), 2, axis=0)
 
 
 def grid(points: Array, per_span: int) -> np.ndarray:

@@ -36,7 +36,7 @@ class Torques(NamedTuple):
 
 
 class Bounds(NamedTuple):
-    """What a timing must keep: the joints' `velocity` and `acceleration` (nq,), and the path's own `rates` (cells + 1,)."""
+    """What a timing keeps: the joints' `velocity` and `acceleration` (nq,), and the path's `rates` (cells + 1,)."""
 
     velocity: Array
     acceleration: Array

@@ -109,7 +109,9 @@ class Trajectory(Record):
         blocks = [self.sample(block)[1:] for block in t.reshape(-1, _BLOCK)]
         return Samples(t[:count], *(np.concatenate(parts, -2)[..., :count, :] for parts in zip(*blocks, strict=True)))
 
-    def timed(self, max_velocity: ArrayLike, max_acceleration: ArrayLike, max_jerk: ArrayLike | None = None) -> Trajectory:
+    def timed(
+        self, max_velocity: ArrayLike, max_acceleration: ArrayLike, max_jerk: ArrayLike | None = None
+    ) -> Trajectory:
         """The same path from rest to rest, about as fast as it can be run with these limits holding at every instant.
 
         Each is one number or (..., nq), in radians or metres, and seconds; `model.max_velocity` will do.

@@ -1,7 +1,8 @@
 """Whether a trajectory may be run, and if not, where and why."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -10,19 +11,23 @@ from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike
-from jaxik.collision import Body, Contact, Scene
+from jaxik.collision import Body, Contact, Scene, clearance
+from jaxik.dynamics import Payload
 from jaxik.model import Model
 from jaxik.solver import Status
 from jaxik.solver.status import tally
 from jaxik.tasks import Task
 from jaxik.trajectory import batching, holding, spline
 from jaxik.trajectory.continuous_collision import ROUNDING, least_clearance
+from jaxik.trajectory.derivatives import changing_as
+from jaxik.trajectory.motion_limits import MotionLimits
 from jaxik.trajectory.rules import Rules, as_rules, no_nan
 from jaxik.trajectory.trajectory import Trajectory
 
 _TASK_CHECKS = 8  # samples on each span
 _HULL_CELLS = 16  # on each span; a cell's hull stands out of the path by the square of its length
 _ON_LIMIT = 4  # [eps], by which rounding may put a path that runs along a limit beyond it
+_ON_RATE = 1e-3  # of a limit on a rate or an effort, by which rounding may put a sample beyond it
 _TOUCHING = 1e-3  # [m]: an obstacle this near is named as the likely reason why a goal was not met
 
 _REASONS = {
@@ -35,6 +40,8 @@ _REASONS = {
     Status.OUT_OF_REACH: "no free configuration meets a goal's tasks",
     Status.JUMP: "the joints would have to jump",
     Status.UNPROVEN: "the path is too close to prove it free; give it more control points or more room",
+    Status.RATE_LIMIT: "a limit on velocity, acceleration or jerk is in the way",
+    Status.EFFORT_LIMIT: "a joint needs more effort than it may give",
     Status.INVALID: "the input is not finite, or a limit is not above zero",
 }
 
@@ -76,7 +83,9 @@ class Verdict(Record):
         if status == Status.OUT_OF_REACH:
             nearest = f": at best, {self.contact}" if self.clearance < _TOUCHING else ""
             return f"{_REASONS[status]}, {self.progress:.0%} of the way{nearest}"
-        if status in (Status.JOINT_LIMIT, Status.JUMP):
+        if status == Status.RATE_LIMIT and self.culprit < 0:
+            detail = "the tool cannot hold its speed"
+        elif status in (Status.JOINT_LIMIT, Status.JUMP, Status.RATE_LIMIT, Status.EFFORT_LIMIT):
             detail = f'"{self.coordinates[int(self.culprit)]}"'
         else:
             detail = f"task {self.culprit}" if self.culprit >= 0 else str(self.contact)
@@ -91,29 +100,57 @@ def verify(
     *,
     margin: ArrayLike = 0.0,
     hold: Task | Iterable[Task] = (),
+    max_velocity: ArrayLike | None = None,
+    max_acceleration: ArrayLike | None = None,
+    max_jerk: ArrayLike | None = None,
+    max_effort: ArrayLike | None = None,
+    payload: Payload | Sequence[Payload] | None = None,
 ) -> Verdict:
     """Judge any trajectory, such as one from your own optimiser.
 
     Joint limits and the `margin` [m] to the scene and between links are proven along the whole path, and not only at
-    samples. The tasks in `hold` are checked at 8 samples between each two control points.
+    samples. The tasks in `hold` are checked at 8 samples between each two control points. Those limits on the
+    motion that are given are checked at 4,096 times or more. The clearance can be differentiated.
     """
     expect(trajectory, Trajectory, "the path", "pass plan.trajectory, or Trajectory.through(waypoints)")
     as_array(trajectory.points, (None, model.nq), f'a trajectory for model "{model.name}"')
-    return _verify(trajectory, as_rules(model, body, scene, margin, hold))
+    rules = as_rules(model, body, scene, margin, hold)
+    limits = MotionLimits.of(model, max_velocity, max_acceleration, max_jerk, max_effort, payload)
+    return _verify(trajectory, rules, limits)
 
 
 @jit
-def _verify(trajectory: Trajectory, rules: Rules) -> Verdict:
-    def one(trajectory: Trajectory, rules: Rules) -> Verdict:
+def _verify(trajectory: Trajectory, rules: Rules, limits: MotionLimits) -> Verdict:
+    def one(trajectory: Trajectory, rules: Rules, limits: MotionLimits) -> Verdict:
         verdict = judge(rules, trajectory.points)
+        if jax.tree.leaves(limits):
+            progress, rates, efforts = jax.lax.stop_gradient(limits.uses(rules.model, trajectory))
+            verdict = failed_at_worst(verdict, rates - 1 - _ON_RATE, Status.RATE_LIMIT, progress)
+            verdict = failed_at_worst(verdict, efforts - 1 - _ON_RATE, Status.EFFORT_LIMIT, progress)
+            verdict = failed(verdict, ~no_nan((limits, trajectory)), Status.INVALID)
         return replace(verdict, time=trajectory.time_at(verdict.progress))
 
-    return batching.each(one, trajectory.points, trajectory, rules)
+    return batching.each(one, trajectory.points, trajectory, rules, limits)
 
 
 @jit
 def judge(rules: Rules, points: Array) -> Verdict:
     """The verdict on one path (n, nq), whose time is still its progress."""
+    verdict, closest = _judge(*jax.lax.stop_gradient((rules, points)))
+    if rules.body is None:
+        return verdict
+    distance = changing_as(_clearance_at, verdict.clearance, closest, rules, points)
+    return replace(verdict, contact=replace(verdict.contact, distance=distance))
+
+
+def _clearance_at(_: Array, progress: Array, rules: Rules, points: Array) -> Array:
+    """To first order, a least distance changes as the distance does at the place where it is least."""
+    assert rules.body is not None
+    return clearance(rules.model, spline.evaluate(points, progress[None])[0], rules.body, rules.scene)
+
+
+def _judge(rules: Rules, points: Array) -> tuple[Verdict, Array]:
+    """The verdict without derivatives, and the progress of its closest contact."""
     model = rules.model
     progress = jnp.zeros((), points.dtype)
     contact = no_contact((), points.dtype)
@@ -136,7 +173,7 @@ def judge(rules: Rules, points: Array) -> Verdict:
     verdict = failed(verdict, ~(excess.max() <= 0), Status.JOINT_LIMIT, at / (len(hull) - 1), joint)
     invalid = ~jnp.isfinite(points).all() | jnp.isnan(contact.distance) | ~jnp.isfinite(rules.margin)
     invalid |= ~no_nan(rules.hold)
-    return failed(verdict, invalid, Status.INVALID)
+    return failed(verdict, invalid, Status.INVALID), progress
 
 
 def no_contact(shape: int | tuple[()], dtype: np.dtype) -> Contact:
@@ -148,6 +185,12 @@ def passed(model: Model, contact: Contact, progress: Array) -> Verdict:
     """A success, with its closest contact at this progress."""
     coordinates = tuple(name for name, slot in model.topology.slots.items() for _ in slot.q)
     return Verdict(jnp.int32(Status.SUCCESS), progress, progress, jnp.int32(-1), contact, coordinates)
+
+
+def failed_at_worst(verdict: Verdict, excess: Array, status: Status, progress: Array) -> Verdict:
+    """A success overruled if any joint's `excess` (m, nq) is positive, at the `progress` (m,) where it is greatest."""
+    at, joint = jnp.unravel_index(excess.argmax(), excess.shape)
+    return failed(verdict, verdict.success & (excess > 0).any(), status, progress[at], joint)
 
 
 def failed(
