@@ -5,6 +5,7 @@ import functools
 import re
 import shutil
 import subprocess
+from pathlib import Path
 import warnings
 
 import jax
@@ -181,8 +182,10 @@ def test_the_layouts_are_those_of_xlas_header(tmp_path):
         f'_Static_assert(offsetof(XLA_FFI_{x.__name__}, {field}) == {getattr(x, field).offset}, "{field}");'
         for x in structures
         for field, _ in x._fields_
-        if x not in (layouts.Job, layouts.Claim) and field != "unused"
+        if x not in (layouts.Job, layouts.Claim) and not field.startswith("unused")
     ]
     assert len(checks) > 50
+    if "XLA_FFI_Extension_Base" not in Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text():
+        checks.insert(0, "#define XLA_FFI_Extension_Base XLA_FFI_InternalExtension")  # its later name
     (tmp_path / "layouts.c").write_text("\n".join(['#include "xla/ffi/api/c_api.h"', *checks]))
     subprocess.run(["cc", "-fsyntax-only", "-I", jax.ffi.include_dir(), tmp_path / "layouts.c"], check=True)

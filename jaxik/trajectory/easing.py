@@ -53,7 +53,9 @@ def smoothest(points: Array, bounds: Bounds, max_jerk: Array) -> tuple[Array, Ar
         stretch = jnp.maximum(duration / t[-1], 1)
         return stretch * t[-1], easing, stretch**_STEADY * t[-1]
 
-    durations, easings, scores = jax.vmap(smoothed)(_WINDOWS.astype(ramp.dtype) * ramp, _SHARES.astype(ramp.dtype))
+    durations, easings, scores = jax.vmap(smoothed)(
+        ramp * _WINDOWS.astype(ramp.dtype), jnp.asarray(_SHARES, ramp.dtype)
+    )
     best = scores.argmin()
     return jnp.where((max_jerk > 0).all(), jnp.full(2, 1 / durations[best]), jnp.nan), easings[best]
 

@@ -79,7 +79,7 @@ def follow(
     start = None if start is None else as_configuration(model, start, "start")
     limits = MotionLimits.of(model, max_velocity, max_acceleration, max_jerk, max_effort, payload)
     speed = None if speed is None else as_finite(speed, (), "speed", positive=True)
-    if (start is not None and start.ndim > 1) or shape_of((rules, limits)) or np.ndim(speed):
+    if (start is not None and start.ndim > 1) or shape_of((rules, limits)) or shape_of(speed, 0):
         raise JaxikError("follow takes one start, model and scene; for a batch, use jax.vmap")
     deviation = as_array(deviation, (2,), "deviation, in metres and radians,")
     settings = shape[0], max(1, -(-spans // (shape[0] - 1))), moving_coordinates(model, joints)

@@ -41,15 +41,23 @@ class MotionLimits:
         payload: Payload | Sequence[Payload] | None,
     ) -> "MotionLimits":
         """The checked limits for a caller's arguments."""
-        given = {"max_velocity": velocity, "max_acceleration": acceleration, "max_jerk": jerk, "max_effort": effort}
-        limits = (None if x is None else joint_limit(x, model.nq, what) for what, x in given.items())
+
+        def checked(limit: ArrayLike | None, what: str) -> Array | None:
+            return None if limit is None else joint_limit(limit, model.nq, what)
+
         payloads = as_payloads(model, payload)
         if payloads and effort is None:
             raise JaxikError("a payload counts only against max_effort; pass max_effort=model.max_effort")
         masses = model.inertias.mass
         if effort is not None and not payloads and not is_traced(masses) and not np.any(masses):
             raise JaxikError(f'model "{model.name}" has no mass for max_effort to act on; see Model.with_inertias')
-        return MotionLimits(*limits, payloads)
+        return MotionLimits(
+            checked(velocity, "max_velocity"),
+            checked(acceleration, "max_acceleration"),
+            checked(jerk, "max_jerk"),
+            checked(effort, "max_effort"),
+            payloads,
+        )
 
     def timed(self, model: Model, points: Array, rates: Array | None = None) -> tuple[Trajectory, Array | None]:
         """One path at its fastest, within the `rates` (cells + 1,) too; and its `overload` (m, nq) when at rest."""
@@ -73,7 +81,7 @@ class MotionLimits:
         count = _CHECKS * timing.cells_per_span(trajectory.points) * (len(trajectory.points) - 1)
         step = trajectory.duration / count
         t = step * np.arange(-0.5, count + 1, dtype=step.dtype)
-        _, q, velocity, acceleration = trajectory.sample(t)
+        q, velocity, acceleration = map(jnp.asarray, trajectory.sample(t)[1:])
         rates = jnp.zeros_like(q)
         efforts = jnp.zeros_like(q)
         if self.velocity is not None:
