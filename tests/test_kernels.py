@@ -5,8 +5,8 @@ import functools
 import re
 import shutil
 import subprocess
-from pathlib import Path
 import warnings
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
