@@ -104,7 +104,8 @@ def solved(model: Model, tasks: tuple[Task, ...], q0: Array | None, options: Opt
         arguments = jax.lax.stop_gradient((model, goal, options.seed))
         fixed = (*fixed[:2], lanes.apply(_closed_form, *arguments, rank=(None, None, 0), backend=backend), fixed[3])
     attempts = (np.int32(0), options.least_restarts, options.most_restarts)
-    restarting = options.damping is None and not (options.warm and options.restarts is None)
+    # A round takes a GPU twenty launches, which pay only where attempts are many. After a closed form they are few.
+    restarting = options.damping is None and (options.restarts is not None or not (options.warm or options.closed_form))
     deal = lanes.Deal(in_rounds, dealt=len(attempts)) if restarting else None
     found = lanes.apply(_search, *fixed, *attempts, rank=(*ranks, 0, 0, 0), backend=backend, deal=deal)
     solution, _ = lanes.apply(_finish, *inputs, *found, rank=(*ranks, *_FOUND_RANKS), backend=backend, tangent=_tangent)
