@@ -106,6 +106,33 @@ def test_agrees_with_vmap(function):
     assert_same(on("tpu", function, x, y), expected)
 
 
+def tables(x, table):
+    """Counted loops, some under a branch or in a loop that lanes leave apart, that read and fill arrays."""
+
+    def row(total, bounds):
+        def add(i, state):
+            return state + lanes.at(table, i)[0] * lanes.at(jnp.sin(x), i % 4) + lanes.at(TABLE, i)[1].astype(x.dtype)
+
+        found = lax.cond(total > x[0], lambda: lanes.count(bounds[0], bounds[1], add, total), lambda: total + 1)
+        return found / 2, (found * x[:2], found > 1)
+
+    def turn(state):
+        total, (stacked, flags) = lax.scan(row, state[1], np.array([[0, 3], [2, 2], [5, 9], [1, 2], [0, 7]], np.int32))
+        return state[0] + 1, total + stacked[2, 1] * flags[3] / 9
+
+    own = lanes.count(0, (3 * abs(x[1])).astype(jnp.int32), lambda i, total: total + lanes.at(table, i)[1], x[2])
+    stacks = lax.scan(row, x[3], np.array([[0, 2], [1, 6], [3, 4]], np.int32), reverse=True)
+    return own, stacks, lax.while_loop(lambda state: state[0] < 4 * x[2], turn, (0, x[1]))
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_loops_over_tables_on_every_platform(shared):
+    x, table = inputs(53)[0], np.random.default_rng(1).normal(size=(9, 2) if shared else (53, 9, 2)).astype(np.float32)
+    expected = jax.jit(jax.vmap(tables, (0, None if shared else 0)))(x, table)
+    for platform in "cpu", "cuda", "tpu":
+        assert_same(on(platform, tables, x, table, rank=(1, 2)), expected)
+
+
 def test_bytes_wrap_or_are_refused_where_a_platform_has_none():
     def function(x):
         return (100 * x).astype(jnp.int32).astype(jnp.int8)

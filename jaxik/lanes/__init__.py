@@ -11,6 +11,7 @@ from jaxik.lanes.choice import BACKENDS
 from jaxik.lanes.dealing import Deal, Lanes
 from jaxik.lanes.dependence import dependence
 from jaxik.lanes.linalg import dot, is_positive, solve_positive, svd
+from jaxik.lanes.loops import at, count
 from jaxik.lanes.mapping import apply
 from jaxik.lanes.variants import by_backend
 from jaxik.lanes.wrappers import batched, kernel
@@ -20,8 +21,10 @@ __all__ = [
     "Deal",
     "Lanes",
     "apply",
+    "at",
     "batched",
     "by_backend",
+    "count",
     "dependence",
     "dot",
     "is_positive",

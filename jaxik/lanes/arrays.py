@@ -62,6 +62,8 @@ def nodes(graph: Graph, value: Value) -> np.ndarray:
     base = value.base
     if base is None:
         return pack([graph.node("input", value.dtype, (), (value.operand, i)) for i in offsets], value.shape)
+    if base.uniform and graph.is_shared(value.operand):
+        return pack([graph.node("entry", value.dtype, (base,), (value.operand, i)) for i in offsets], value.shape)
     places = [graph.add(base, graph.const(i, "int32")) for i in offsets]
     return pack([graph.node("lookup", value.dtype, (place,), value.operand) for place in places], value.shape)
 
@@ -108,8 +110,12 @@ def pick(graph: Graph, value: Value, index: Node) -> Value:
     array = nodes(graph, value)
 
     def choose(options: list[Node]) -> Node:
-        if len(set(options)) > 4 and all(option.op == "const" for option in options):
+        distinct = len(set(options))
+        direct = index.uniform and distinct > 1 and len(options) > 2
+        if (direct or distinct > 4) and all(option.op == "const" for option in options):
             return graph.node("lookup", options[0].dtype, (index,), tuple(options))
+        if direct:
+            return graph.node("choice", options[0].dtype, (index, *options))
         chosen = options[0]
         for i, option in enumerate(options[1:], 1):
             chosen = graph.where(graph.apply("equal", index, graph.const(i, "int32")), option, chosen)

@@ -51,7 +51,9 @@ def evaluate(graph: Graph, closed: Any, *operands: Value) -> list[Value]:
             values[outputs[0]] = scalar(graph, *args, **params)
             continue
         name = equation.primitive.name
-        if rule := elementwise.RULES.get(name):
+        if name == "select_n" and len({_identity(values[x]) for x in inputs[1:]}) == 1:
+            results: Any = read(inputs[1])  # so a table that is only gated for its derivatives stays a table
+        elif rule := elementwise.RULES.get(name):
             results = arrays.each(functools.partial(rule, graph, **params), *[nodes(graph, read(x)) for x in inputs])
         elif rule := structural.RULES.get(name) or RULES.get(name):
             results = rule(graph, equation.outvars[0].aval, *map(read, inputs), **params)
@@ -94,6 +96,13 @@ def _length(jaxpr: Any) -> int:
     return sum(1 + x.params.get("length", 1) * sum(map(_length, jaxprs_in_params(x.params))) for x in jaxpr.eqns)
 
 
+def _identity(value: Value | Node) -> Any:
+    """A key that only equal values have."""
+    if isinstance(value, Stored):
+        return value.operand, value.base, value.shape, value.offsets.tobytes()
+    return value if isinstance(value, Node) else tuple(value.flat)
+
+
 def _scalars(graph: Graph, values: Sequence[Value]) -> list[Node]:
     return [node for value in values for node in nodes(graph, value).flat]
 
@@ -103,8 +112,13 @@ def _shaped(scalars: Sequence[Node], like: Sequence[Any]) -> list[Value]:
     return [arrays.pack(list(itertools.islice(source, int(np.prod(x.shape)))), x.shape) for x in like]
 
 
-def _loop(graph: Graph, test: Callable[..., Node], body: Callable[..., Any], state: Sequence[Value]) -> list[Value]:
-    with graph.inside([test(*state), *_scalars(graph, state)], repeats=True) as region:
+def _loop(
+    graph: Graph, test: Callable[..., Node], body: Callable[..., Any], state: Sequence[Value], *, counts: bool
+) -> list[Value]:
+    """If it `counts`, the first of `state` is a counter, which is all of it that the test reads."""
+    first = [test(*state), *_scalars(graph, state)]
+    with graph.inside(first, repeats=True) as region:
+        region.counted = counts and graph.lockstep is not None and first[0].uniform and first[1].uniform
         after = body(*_shaped(graph.state(region)[1:], state))
         region.next = [test(*after), *_scalars(graph, after)]
     return _shaped(graph.results(region)[1:], state)
@@ -121,7 +135,19 @@ def _while(
         lambda *state: _scalars(graph, evaluate(graph, cond_jaxpr, *args[:cond_nconsts], *state))[0],
         functools.partial(evaluate, graph, body_jaxpr, *args[cond_nconsts:end]),
         args[end:],
+        counts=_counts(cond_jaxpr.jaxpr, cond_nconsts, body_jaxpr.jaxpr, body_nconsts),
     )
+
+
+def _counts(test: Any, test_constants: int, body: Any, body_constants: int) -> bool:
+    """Whether a loop only adds a number to its first state, and ends when that reaches a fixed bound."""
+    if [equation.primitive.name for equation in test.eqns] != ["lt"] or test.outvars != test.eqns[0].outvars:
+        return False
+    counter, bound = test.eqns[0].invars
+    fixed = type(bound) is Literal or any(bound is x for x in test.invars[:test_constants])
+    steps = [x.invars for x in body.eqns if x.primitive.name == "add" and x.outvars[0] is body.outvars[0]]
+    adds = any(old is body.invars[body_constants] and type(step) is Literal for old, step in steps)
+    return fixed and adds and counter is test.invars[test_constants]
 
 
 def _scan(graph: Graph, out: Any, *args: Value, jaxpr: Any, length: int, reverse: bool, **p: Any) -> list[Value]:
@@ -130,20 +156,29 @@ def _scan(graph: Graph, out: Any, *args: Value, jaxpr: Any, length: int, reverse
     carry = args[fixed : fixed + carried]
     rows = args[fixed + carried :]
 
-    def step(done: Node, *carry: Value) -> list[Value]:
+    def place(done: Node) -> Node:
         index = graph.subtract(graph.const(length - 1, "int32"), done) if reverse else done
-        index = graph.clamp(index, 0, length - 1)  # a lane that has finished still computes
+        return graph.clamp(index, 0, length - 1)  # a lane that has finished still computes
+
+    def step(done: Node, *carry: Value) -> list[Value]:
+        index = place(done)
         return evaluate(graph, jaxpr, *consts, *carry, *(arrays.pick(graph, row, index) for row in rows))
 
-    def counted(done: np.ndarray, *carry: Value) -> list[Value]:
-        return [arrays.pack([graph.add(done.item(), graph.const(1, "int32"))], ()), *step(done.item(), *carry)]
+    def counted(done: np.ndarray, *state: Value) -> list[Value]:
+        results = step(done.item(), *state[:carried])
+        stacks = _placed(graph, place(done.item()), results[carried:], state[carried:])
+        return [arrays.pack([graph.add(done.item(), graph.const(1, "int32"))], ()), *results[:carried], *stacks]
 
     def unfinished(done: np.ndarray, *_: Value) -> Node:
         return graph.apply("less", done.item(), graph.const(length, "int32"))
 
     def as_loop() -> list[Value]:
-        return _loop(graph, unfinished, counted, [arrays.constant(graph, 0, "int32"), *args[fixed:][:carried]])[1:]
+        stacks = [arrays.constant(graph, np.zeros((length, *x.shape)), x.dtype) for x in jaxpr.out_avals[carried:]]
+        state = [arrays.constant(graph, 0, "int32"), *args[fixed:][:carried], *stacks]
+        return _loop(graph, unfinished, counted, state, counts=True)[1:]
 
+    if length > 1 and _has(jaxpr.jaxpr, "while"):  # nothing would fold across steps, and each would copy the loop
+        return as_loop()
     may_loop = length > 2 and len(jaxpr.out_avals) == carried and not _updates_in_place(jaxpr.jaxpr)
     if may_loop and _length(jaxpr.jaxpr) > _UNTRIED:
         return as_loop()
@@ -161,6 +196,29 @@ def _scan(graph: Graph, out: Any, *args: Value, jaxpr: Any, length: int, reverse
         for i, aval in enumerate(jaxpr.out_avals[carried:])
     ]
     return [*carry, *stacked]
+
+
+def _placed(graph: Graph, index: Node, rows: Sequence[Value], stacks: Sequence[Any]) -> list[Value]:
+    """Each of `stacks`, with its row at `index`. Lanes in lockstep write only that row."""
+    numbers = itertools.count()
+
+    def column(new: Node, old: list[Node]) -> list[Node]:
+        if graph.region.counted:
+            number = next(numbers)
+            return [graph.node("placed", new.dtype, (index, new), (number, len(old), k)) for k in range(len(old))]
+        return [graph.where(graph.apply("equal", index, graph.const(k, "int32")), new, x) for k, x in enumerate(old)]
+
+    def placed(row: Value, stack: np.ndarray) -> Value:
+        columns = map(column, nodes(graph, row).flat, stack.reshape(len(stack), -1).T.tolist())
+        return arrays.pack([node for nodes in zip(*columns, strict=True) for node in nodes], stack.shape)
+
+    return list(map(placed, rows, stacks))
+
+
+@functools.lru_cache(4096)
+def _has(jaxpr: Any, name: str) -> bool:
+    """Whether it uses this primitive, at any depth."""
+    return any(x.primitive.name == name or any(_has(y, name) for y in jaxprs_in_params(x.params)) for x in jaxpr.eqns)
 
 
 def _updates_in_place(jaxpr: Any) -> bool:
@@ -258,7 +316,11 @@ def _linear_map(graph: Graph, out: Any, *args: Value, forward: Any, backward: An
 
 
 def _variants(graph: Graph, out: Any, *args: Value, kernel: Any, otherwise: Callable[..., Any]) -> list[Value]:
-    return evaluate(graph, kernel if graph.fused else jax.make_jaxpr(otherwise)(*kernel.in_avals), *args)
+    key = (kernel, *map(_identity, args))
+    if key not in graph.calls or not graph.calls[key][0].open:
+        chosen = kernel if graph.fused else jax.make_jaxpr(otherwise)(*kernel.in_avals)
+        graph.calls[key] = graph.region, evaluate(graph, chosen, *args)
+    return list(graph.calls[key][1])
 
 
 def _call(graph: Graph, out: Any, *args: Value, **params: Any) -> list[Value]:

@@ -7,7 +7,7 @@ kinematic tree and of forward-mode autodiff vanish. It also hides a NaN in `x`, 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ import numpy as np
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 COMMUTATIVE = frozenset({"add", "multiply", "equal", "not_equal", "bitwise_and", "bitwise_or", "bitwise_xor"})
 DTYPES = frozenset({"bool", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))})
-MAX_NODES = 600_000
+MAX_NODES = 1_000_000  # half a gigabyte while it is built. A humanoid's tracker with all its contacts makes 700,000
 
 
 class Unsupported(Exception):
@@ -34,9 +34,16 @@ class Node:
     - `input`, whose `value` is (operand, offset);
     - `lookup`, at the offset `args[0]` of the operand, or the tuple of constants, in `value`;
     - `state` and `result`, whose `value` is (region, index): that entry of its state inside, and after, the region.
+
+    A node is `uniform` if all lanes that run in lockstep have the same value. Only such lanes have three more:
+
+    - `entry`, of a shared operand at the uniform offset `args[0] + value[1]`, where `value[0]` is the operand;
+    - `choice`, of `args[1:]` by the uniform index `args[0]`;
+    - `placed`, the next state of an array's element: `args[1]` if the uniform `args[0]` is its index. Its `value` is
+      (the array's number in its region, its length, that index).
     """
 
-    __slots__ = ("args", "dtype", "id", "op", "region", "value")
+    __slots__ = ("args", "dtype", "id", "op", "region", "uniform", "value")
 
     def __init__(self, id: int, op: str, dtype: str, args: tuple[Node, ...], value: Any, region: Region) -> None:
         self.id = id
@@ -45,6 +52,7 @@ class Node:
         self.args = args
         self.value = value
         self.region = region
+        self.uniform = op == "const"
 
     @property
     def key(self) -> Any:
@@ -62,6 +70,7 @@ class Region:
         self.parent = parent
         self.repeats = repeats
         self.open = True
+        self.counted = False  # whether entry 1 is a uniform counter, so that all lanes leave together
         self.id = 0
         self.depth: int = parent.depth + 1 if parent else 0
         # Work moves out of loops that it does not depend on, but stays in a branch, which exists to skip it.
@@ -71,11 +80,16 @@ class Region:
 
 
 class Graph:
-    """Builds nodes. Each arithmetic method returns an existing node where it can."""
+    """Builds nodes. Each arithmetic method returns an existing node where it can.
+
+    For lanes that run in `lockstep`, that names the operands which they share.
+    """
 
     fused = False  # whether it will run as one kernel, in which a branch skips work
 
-    def __init__(self) -> None:
+    def __init__(self, lockstep: Collection[int] | None = None) -> None:
+        self.lockstep = lockstep
+        self.calls: dict[Any, Any] = {}  # the results of functions with loops, which equal nodes alone would not share
         self.root = self.region = Region(None, repeats=False)
         self.size = 0
         self._known: dict[Any, Node] = {}
@@ -86,11 +100,20 @@ class Graph:
         found = self._known.get(key)
         if found is None or not found.region.open:
             region = self.region.floor if args else self.root
+            uniform = self.lockstep is not None
             for arg in args:
+                uniform = uniform and arg.uniform
                 if arg.region.depth > region.depth:
                     region = arg.region
             found = self._known[key] = self._new(op, dtype, args, value, region)
+            if uniform and op == "input":
+                uniform = self.is_shared(value[0])
+            found.uniform = uniform and (op != "lookup" or isinstance(value, tuple))
         return found
+
+    def is_shared(self, operand: int) -> bool:
+        """Whether lanes in lockstep all read the same copy of it."""
+        return self.lockstep is not None and operand in self.lockstep
 
     def _new(self, op: str, dtype: str, args: tuple[Node, ...], value: Any, region: Region) -> Node:
         self.size += 1
@@ -235,7 +258,10 @@ class Graph:
 
     def state(self, region: Region) -> list[Node]:
         """The state as the body of `region` finds it."""
-        return [self._new("state", x.dtype, (), (region, i), region) for i, x in enumerate(region.first)]
+        state = [self._new("state", x.dtype, (), (region, i), region) for i, x in enumerate(region.first)]
+        if region.counted:
+            state[1].uniform = True
+        return state
 
     def results(self, region: Region) -> list[Node]:
         """The state that `region` leaves."""

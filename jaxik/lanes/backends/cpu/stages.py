@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jaxik.lanes.backends.cpu import layouts, threads
@@ -18,7 +18,7 @@ from jaxik.lanes.backends.cpu.frame import Frame
 from jaxik.lanes.backends.cpu.registers import evictions
 from jaxik.lanes.backends.llvm.instructions import BYTES, SCALAR, STORED, Instructions
 from jaxik.lanes.backends.llvm.ir import Function
-from jaxik.lanes.backends.llvm.phases import Item, Phases
+from jaxik.lanes.backends.llvm.phases import Form, Item, Phases
 from jaxik.lanes.graph import Node, Region
 
 _PIECE = 250  # operations to a function
@@ -31,6 +31,7 @@ class Store(NamedTuple):
     value: Node
     mask: int | None = None
     keep: bool = False  # outside the mask, keep the slot's content; else write false
+    shift: Node | None = None  # a uniform number of slots to go on by
 
 
 @dataclasses.dataclass
@@ -57,6 +58,12 @@ class Stage:
         self._code = code
         self.spills: dict[int, int] = defaultdict(frame.allocate)  # slots that each piece may use for itself
         self._pieces: list[Piece] = []
+        self._arrays: dict[tuple[Node, ...], int] = {}  # options that lie in a row of slots just now
+        self.rows: dict[Node, int] = {}  # for each choice, the first slot of its options
+
+    def form(self, node: Node) -> Form:
+        """A node's operation and the operands that its own function reads."""
+        return ("choice", node.args[:1]) if node.op == "choice" else self.phases.form(node) or ("", ())
 
     def print(self, region: Region, body: Sequence[Item], stores: Sequence[Store], mask: int) -> None:
         """Run `body` in the lanes that the slot `mask` has on, and then make the `stores`."""
@@ -76,28 +83,64 @@ class Stage:
     def _cut(self, region: Region, body: Sequence[Item], stores: Sequence[Store], mask: int) -> None:
         schedule = self.phases.schedule
         piece = self._begin(region)
+        outside = dict(self._arrays)
         for item in body:
             if isinstance(item, Node):
-                piece = piece if len(piece.nodes) < _PIECE else self._begin(region)
-                piece.nodes += [item] if self.phases.form(item) else []
+                if item.op == "choice":
+                    piece.stores = self._laid_out([item])
+                    self.rows[item] = self._arrays[item.args[1:]]
+                piece = piece if len(piece.nodes) < _PIECE and not piece.stores else self._begin(region)
+                piece.nodes += [item] if self.phases.form(item) and item.op != "placed" else []
                 continue
-            state = {i: self.slots.get((item, i)) or self.frame.allocate() for i in schedule.entries[item]}
+            entries = [i for i in schedule.entries[item] if item.next[i].op != "placed"]
+            state = {i: self.slots.get((item, i)) or self.frame.allocate() for i in entries}
             self.slots.update({(item, i): slot for i, slot in state.items()})
             piece.stores = [Store(slot, item.first[i], None if i else mask) for i, slot in state.items()]
-            updates = [Store(slot, item.next[i], state[0], keep=i > 0) for i, slot in state.items()]
+            ready = [x for x in self._choices(item) if all(option.region.depth < item.depth for option in x.args[1:])]
+            piece.stores += self._laid_out(ready)
+            masks = {i: None if item.counted and i == 1 else state[0] for i in state}  # a counter stays uniform
+            updates = [Store(slot, item.next[i], masks[i], keep=i > 0) for i, slot in state.items()]
+            updates += self._stacked(item)
             with self._code.loop() as require:  # a branch switches its own mask off
                 require(self.frame.lanes_on(self._code, state[0]).differs(0))
                 self._cut(item, schedule.body[item], updates, state[0])
             piece = self._begin(region)
         piece.stores = list(stores)
+        self._arrays = outside
+
+    def _choices(self, region: Region) -> Iterator[Node]:
+        for item in self.phases.schedule.body[region]:
+            if isinstance(item, Region):
+                yield from self._choices(item)
+            elif item.op == "choice":
+                yield item
+
+    def _laid_out(self, choices: Sequence[Node]) -> list[Store]:
+        """The stores that put each one's options in a row of slots, unless they are in one."""
+        stores = []
+        for options in (choice.args[1:] for choice in choices):
+            if options not in self._arrays:
+                first = self._arrays[options] = self.frame.allocate(len(options))
+                stores += [Store(first + k * self.frame.stride, option) for k, option in enumerate(options)]
+        return stores
+
+    def _stacked(self, region: Region) -> list[Store]:
+        """For each array that a loop fills, the one store of a turn. Its elements get a row of slots."""
+        stores: dict[int, Store] = {}
+        for i in self.phases.schedule.entries[region]:
+            if (node := region.next[i]).op == "placed":
+                number, length, k = node.value
+                if number not in stores:
+                    stores[number] = Store(self.frame.allocate(length), node.args[1], shift=node.args[0])
+                self.slots[region, i] = stores[number].slot + k * self.frame.stride
+        return list(stores.values())
 
     def _allocate(self) -> None:
         """Give a slot to each value that another piece reads, and use it again once its readers are past."""
         last_reader = {}
         for i, piece in enumerate(self._pieces):
-            forms = filter(None, map(self.phases.form, piece.nodes))
-            last_reader.update({arg: i for _, args in forms for arg in args})
-            last_reader.update({store.value: i for store in piece.stores})
+            last_reader.update({arg: i for _, args in map(self.form, piece.nodes) for arg in args})
+            last_reader.update({node: i for store in piece.stores for node in (store.value, store.shift) if node})
         spare: list[int] = []
         released = defaultdict(list)
         for i, piece in enumerate(self._pieces):
@@ -122,7 +165,7 @@ class _Printer(Instructions):
 
     def piece(self, piece: Piece) -> None:
         slots = self.stage.slots
-        forms = [self.stage.phases.form(node) or ("", ()) for node in piece.nodes]
+        forms = list(map(self.stage.form, piece.nodes))
         steps = [(*args, node) for node, (_, args) in zip(piece.nodes, forms, strict=True)]
         steps.append(tuple(store.value for store in piece.stores))
         # A constant is read where it is used, and a mask has registers of its own or is soon used up.
@@ -130,24 +173,26 @@ class _Printer(Instructions):
         leaving = evictions(vectors, self.stage.frame.registers)
         for node, (op, args), evicted in zip(piece.nodes, forms, leaving, strict=False):
             values = [self.read(arg) for arg in args]
-            value = self.look_up(node, *values) if op == "lookup" else self.operation(op, node.dtype, args, values)
+            indexes = op in ("lookup", "entry", "choice")
+            value = self.look_up(node, *values) if indexes else self.operation(op, node.dtype, args, values)
             self.values[node] = value
             if node in slots:
                 self.store(slots[node], node.dtype, value)
             for other in evicted:
                 self.evict(other)
         # A state's new value may be another's old one, so those are read before any is written.
-        stores = [store for store in piece.stores if slots.get(store.value.key) != store.slot]
+        stores = [store for store in piece.stores if store.shift or slots.get(store.value.key) != store.slot]
         masks = {mask: self.load(mask, "bool") for mask in {store.mask for store in stores} if mask is not None}
         for store in stores:
             if store.value.op == "state":
                 self.read(store.value)
-        for slot, node, mask, keep in stores:
+        bases = {shift: self.slots_from(self.read(shift)) for shift in (store.shift for store in stores) if shift}
+        for slot, node, mask, keep, shift in stores:
             value = self.read(node)
             if mask is not None:
                 otherwise = self.load(slot, node.dtype) if keep else "zeroinitializer"
                 value = self.where(node.dtype, masks[mask], value, otherwise)
-            self.store(slot, node.dtype, value)
+            self.store(slot, node.dtype, value, bases[shift] if shift else "%f")
 
     def evict(self, node: Node) -> None:
         """Let the next reader load it again: from its slot, from a shared operand, or else from where it is put now."""
@@ -172,19 +217,26 @@ class _Printer(Instructions):
                 self.values[node] = self.splat(node.dtype, scalar)
         return self.values[node]
 
-    def slot_address(self, slot: int) -> str:
-        return self.emit(f"getelementptr i8, ptr %f, i64 {slot}")
+    def slot_address(self, slot: int, base: str) -> str:
+        return self.emit(f"getelementptr i8, ptr {base}, i64 {slot}")
 
-    def load(self, slot: int, dtype: str) -> str:
+    def slots_from(self, index: str) -> str:
+        """The frame's address, moved on by a uniform number of slots."""
+        return self.once(f"getelementptr [{self.stage.frame.stride} x i8], ptr %f, i32 {self.lane(index, 0)}")
+
+    def lane(self, integers: str, lane: int) -> str:
+        return self.once(f"extractelement {self.types['int32']} {integers}, i32 {lane}")
+
+    def load(self, slot: int, dtype: str, base: str = "%f") -> str:
         type = self.types["int32" if dtype == "bool" else dtype]
-        value = self.emit(f"load volatile {type}, ptr {self.slot_address(slot)}")
+        value = self.emit(f"load volatile {type}, ptr {self.slot_address(slot, base)}")
         return self.emit(f"icmp slt {type} {value}, zeroinitializer") if dtype == "bool" else value
 
-    def store(self, slot: int, dtype: str, value: str) -> None:
+    def store(self, slot: int, dtype: str, value: str, base: str = "%f") -> None:
         type = self.types["int32" if dtype == "bool" else dtype]
         if dtype == "bool":
             value = self.emit(f"sext {self.types['bool']} {value} to {type}")
-        self.function.do(f"store volatile {type} {value}, ptr {self.slot_address(slot)}")
+        self.function.do(f"store volatile {type} {value}, ptr {self.slot_address(slot, base)}")
 
     def splat(self, dtype: str, scalar: str) -> str:
         type = self.types[dtype]
@@ -204,9 +256,17 @@ class _Printer(Instructions):
         return self.element(dtype, "ptr " + self.emit(f"getelementptr {STORED[dtype]}, ptr {base}, i32 {offset}"))
 
     def look_up(self, node: Node, offsets: str) -> str:
+        dtype = node.dtype
+        if node.op == "choice":
+            return self.load(self.stage.rows[node], dtype, self.slots_from(offsets))
+        if node.op == "entry":
+            operand, offset = node.value
+            row = self.once(f"getelementptr {STORED[dtype]}, ptr {self.operand(operand)}, i32 {self.lane(offsets, 0)}")
+            return self.splat(dtype, self.element_at(dtype, row, str(offset)))
         source = self.table(node.value) if isinstance(node.value, tuple) else node.value
-        each = [self.once(f"extractelement {self.types['int32']} {offsets}, i32 {lane}") for lane in self.lanes]
-        return self.gather(node.dtype, source, each)
+        if node.uniform:
+            return self.splat(dtype, self.element_at(dtype, source, self.lane(offsets, 0)))
+        return self.gather(dtype, source, [self.lane(offsets, lane) for lane in self.lanes])
 
     def gather(self, dtype: str, source: int | str, offsets: Sequence[str]) -> str:
         """Each lane's element of a table, or of an operand: of its own problem's part, unless that is shared."""

@@ -29,7 +29,8 @@ def source(program: Program, roles: Roles) -> thread.Source:
     """The kernel's LLVM IR."""
     if ("cuda", roles) not in program.derived:
         fields = kept(
-            lambda: f"cuda {roles} {program.fingerprint}", lambda: tuple(thread.source(Phases(program, roles), roles))
+            lambda: f"cuda {roles} {program.fingerprint}",
+            lambda: tuple(thread.source(Phases(program, roles, lockstep=False), roles)),
         )
         program.derived["cuda", roles] = thread.Source._make(fields)
     return program.derived["cuda", roles]

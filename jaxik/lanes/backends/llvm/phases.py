@@ -18,7 +18,7 @@ Item = Node | Region
 
 
 class Phases:
-    """A flattened program, for operands with these roles.
+    """A flattened program, for operands with these roles, and for lanes that run in `lockstep` or each by itself.
 
     Attributes:
         results: The arrays of nodes that are not empty; `outputs` lists all their nodes.
@@ -27,12 +27,12 @@ class Phases:
         loop: None if no loop does much of the work. All the rest is then in `after`.
     """
 
-    def __init__(self, program: Program, roles: Roles) -> None:
-        graph = ElementaryGraph()
+    def __init__(self, program: Program, roles: Roles, *, lockstep: bool = True) -> None:
+        self.sizes = row_sizes(program, roles)
+        graph = ElementaryGraph({i for i, size in enumerate(self.sizes) if size is None} if lockstep else None)
         self.root = graph.root
         self.results = [result for result in flatten(graph, program.jaxpr) if result.size]
         self.outputs: list[Node] = [node for result in self.results for node in result.flat]
-        self.sizes = row_sizes(program, roles)
         self.schedule = Schedule(self.outputs)
         self._forms = _fused(self.schedule)
         self._operands: dict[Region, Iterable[Node]] = {}
@@ -85,7 +85,9 @@ class Phases:
 
     def _heaviest_loop(self, body: Sequence[Item]) -> Region | None:
         weight = self.schedule.weight
-        loop = max((item for item in body if isinstance(item, Region) and item.repeats), key=weight, default=None)
+        # The lanes of a counted loop all end together, so none could be refilled sooner.
+        loops = [item for item in body if isinstance(item, Region) and item.repeats and not item.counted]
+        loop = max(loops, key=weight, default=None)
         return loop if loop and 10 * weight(loop) >= weight(self.root) / 2 else None
 
     def _needed_by(self, loop: Region, body: Sequence[Item]) -> list[Item]:
