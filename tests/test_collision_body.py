@@ -5,6 +5,7 @@ import pytest
 import trimesh
 
 import jaxik as jk
+from jaxik import collision
 from jaxik.collision import Body
 from jaxik.io import load_srdf
 from jaxik.robots import panda
@@ -16,29 +17,39 @@ URDF = """<robot name="r"><link name="base"/>
 LINK = jk.Model.from_links([jk.Link("arm", None, jk.Joint("j"))])
 
 
-def outside(body, points):
-    """How far each point lies outside a body of spheres."""
-    return (np.linalg.norm(points[:, None] - body._shapes[:, :3], axis=-1) - body._shapes[:, 6]).min(1)
+def outside_balls(body, points):
+    """How far each point lies outside the spheres that fields see."""
+    return (np.linalg.norm(points[:, None] - body._balls[:, :3], axis=-1) - body._balls[:, 3]).min(1)
 
 
-def skin(body):
-    """Points on the body's spheres."""
-    directions = trimesh.creation.icosphere(2).vertices
-    return (body._shapes[:, None, :3] + body._shapes[:, None, 6:] * directions).reshape(-1, 3)
+def outside(model, body, points):
+    """And outside the body itself."""
+    return np.asarray(collision.clearance(model, [0.0], body, collision.sphere(0.0, points)))
 
 
-def test_spheres_cover_a_mesh_in_a_package_within_the_error_reported(tmp_path):
+def test_hulls_and_spheres_cover_a_mesh_in_a_package_within_the_error_reported(tmp_path):
     mesh, folder = trimesh.creation.torus(0.08, 0.03, 16, 8), tmp_path / "parts"
     (folder / "urdf").mkdir(parents=True)
     mesh.export(folder / "ring.stl")
     (folder / "urdf/r.urdf").write_text(URDF.format("package://parts/ring.stl"))
-    body = Body.from_model(jk.load(folder / "urdf/r.urdf"), spheres=20)
+    model = jk.load(folder / "urdf/r.urdf")
+    body = Body.from_model(model, spheres=32)
     mesh.vertices = mesh.vertices * [2, 1, 1] + [0, 0, 1]
-    assert len(body._shapes) <= 20
-    assert outside(body, trimesh.sample.sample_surface(mesh, 5000, seed=0)[0]).max() < 1e-7
-    points = skin(body)[::5]
-    stands_out = trimesh.proximity.closest_point_naive(mesh, points)[1][outside(body, points) > -1e-9].max()
+    assert len(body._shapes) <= 8 and len(body._balls) <= 32
+    skin = np.concatenate([mesh.vertices, trimesh.sample.sample_surface(mesh, 1872, seed=0)[0]])
+    assert outside_balls(body, skin).max() < 1e-7 and outside(model, body, skin).max() < 1e-6
+    points = np.random.default_rng(0).uniform(*mesh.bounds, (2000, 3))
+    covered = outside(model, body, points) < 0
+    within = np.asarray(collision.mesh(mesh).distance(points)) < 0
+    assert covered[within].all() and covered.sum() < 1.25 * within.sum()
+    stands_out = trimesh.proximity.closest_point_naive(mesh, points[covered & ~within])[1].max()
     assert stands_out <= body.fit_errors["arm"] < 0.035
+
+
+@pytest.mark.parametrize("corners", [[[0, 0, 0], [0.1, 0, 0], [0, 0.1, 0]], [[0, 0, 0], [0.1, 0, 0], [0.05, 0, 0]]])
+def test_a_mesh_without_volume_is_kept(corners):
+    body = Body.from_shapes(LINK, {"arm": [jk.Shape("mesh", [1, 1, 1], vertices=corners, faces=[[0, 1, 2]])]})
+    assert outside(LINK, body, [[0.05, 0, 0.2], [0.3, 0, 0]]) == pytest.approx(0.2, abs=1e-5)
 
 
 def test_a_missing_or_broken_mesh_says_what_to_do(tmp_path):
@@ -54,18 +65,20 @@ def test_a_missing_or_broken_mesh_says_what_to_do(tmp_path):
 
 
 @pytest.mark.parametrize("size", [[0.1, 0.2, 0.06], [0.2, 0.2, 0.0]])
-def test_spheres_cover_a_box(size):
+def test_a_box_stays_a_box_and_spheres_cover_it(size):
     body = Body.from_shapes(LINK, {"arm": [jk.Shape("box", size)]})
-    points = np.random.default_rng(0).uniform(-0.6, 0.6, (5000, 3)).clip(-0.5, 0.5) * size
-    assert outside(body, points).max() < 1e-9
-    stands_out = np.linalg.norm(np.maximum(abs(skin(body)) - np.array(size) / 2, 0), axis=-1).max()
-    assert stands_out <= body.fit_errors["arm"] < 0.055
+    points = np.random.default_rng(0).uniform(-0.2, 0.2, (2000, 3))
+    beyond = abs(points) - np.array(size) / 2
+    expected = np.linalg.norm(np.maximum(beyond, 0), axis=-1)
+    np.testing.assert_allclose(np.maximum(outside(LINK, body, points), 0), expected, atol=2e-6)
+    assert outside_balls(body, points.clip(-np.array(size) / 2, np.array(size) / 2)).max() < 1e-9
+    assert body.fit_errors == {"arm": 0}
 
 
 def test_a_cylinder_with_end_spheres_is_one_exact_capsule():
     ends = [jk.Shape("sphere", [0.1], [0, 0, z]) for z in (-0.05, 0.05)]
     body = Body.from_shapes(LINK, {"arm": [jk.Shape("cylinder", [0.1, 0.1]), *ends]})
-    np.testing.assert_allclose(body._shapes, [[0, 0, -0.05, 0, 0, 0.05, 0.1]])
+    np.testing.assert_allclose(body._shapes[:, :7], [[0, 0, -0.05, 0, 0, 0.05, 0.1]])
     assert body.fit_errors == {"arm": 0}
 
 

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import trimesh
 
 import jaxik as jk
 from jaxik import collision
@@ -56,14 +57,16 @@ def test_two_hands_hold_one_object():
     assert collision.distances(model, [0, 0.5, 2], both)[both.checks.index(("c", "bar"))] == pytest.approx(1.45)
 
 
-def test_fits_are_kept_by_their_shape_settings_and_format(tmp_path, monkeypatch):
-    fits, fit = [], shapes.covering_spheres
-    monkeypatch.setattr(shapes, "covering_spheres", lambda *arguments: fits.append(1) or fit(*arguments))
+@pytest.mark.parametrize("method", ["covering_spheres", "convex_pieces"])
+def test_fits_are_kept_by_their_shape_settings_and_format(method, tmp_path, monkeypatch):
+    fits, fit = [], getattr(shapes, method)
+    monkeypatch.setattr(shapes, method, lambda *arguments: fits.append(1) or fit(*arguments))
     monkeypatch.setattr(type(jax.config), "values", {**jax.config.values, "jax_compilation_cache_dir": str(tmp_path)})
 
     def fitted(length=0.2, spheres=4):
-        rows, error = shapes.fit([jk.Shape("box", [0.1, 0.1, length])], shapes.Fitting(spheres, 0.005))
-        return rows.tolist(), error
+        box = trimesh.creation.box([0.1, 0.1, length])
+        shape = jk.Shape("mesh", [1, 1, 1], vertices=box.vertices, faces=box.faces)
+        return jax.tree.map(np.ndarray.tolist, shapes.fit([shape], shapes.Fitting(spheres, 0.005))[0][:3])
 
     first = fitted()
     assert fitted() == first and len(fits) == 1

@@ -8,7 +8,7 @@ import pytest
 
 import jaxik as jk
 from jaxik import collision
-from jaxik.collision import Body, Scene, proximity, queries, solids
+from jaxik.collision import Body, Scene, solids
 from jaxik.spatial import rotations
 
 # Two free links: a few spheres and a capsule on one, a capsule on the other.
@@ -88,14 +88,12 @@ def test_distances_agree_with_coal(kinds):
     )
 
 
-def test_trying_every_pair_finds_the_same_as_skipping_far_ones():
+def test_xla_finds_the_same_as_the_kernel():
     rng = np.random.default_rng(5)
     scene, q = Scene.of([obstacle(kind, rng)[0] for kind in ("box", "cylinder", "plane")]), floating(rng)
-    poses = jk.fk(FLOATERS, q, [part.frame for part in BODY._parts])
-    every = jax.jit(jax.vmap(lambda poses: proximity.search(BODY, scene, poses, 0.3)))(poses)
-    near = queries.nearest(FLOATERS, q, BODY, scene, 0.3)
-    np.testing.assert_allclose(every.distance, near.distance, atol=1e-5)
-    np.testing.assert_array_equal(every[1:], near[1:])
+    fused, plain = (collision.distances(FLOATERS, q, BODY, scene, cutoff=0.3, backend=x) for x in ("native", "vmap"))
+    np.testing.assert_allclose(fused, plain, atol=1e-5)
+    np.testing.assert_allclose(collision.clearance(FLOATERS, q, BODY, scene), plain.min(-1), atol=1e-5)
 
 
 def test_depth_inside_a_cylinder():

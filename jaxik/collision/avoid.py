@@ -3,17 +3,23 @@
 import dataclasses
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array, ArrayField, ArrayLike
-from jaxik.collision import proximity
-from jaxik.collision.body import Body
+from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik._core.typing import Array, ArrayField
+from jaxik.collision import measure, proximity
+from jaxik.collision.body import Body, pairs_in_groups, sides_of
+from jaxik.collision.clusters import clustered
 from jaxik.collision.obstacles import Scene, as_scene
 from jaxik.collision.queries import Obstacles, require_body
 from jaxik.model import Model
 from jaxik.spatial import Pose
 from jaxik.tasks import Kin, Task, Term
+from jaxik.tasks.task import Contacts
+
+_SELF_FORESIGHT = 0.02  # [m] beyond the margin between links, many of which are always within a few centimetres
 
 
 @pytree
@@ -44,17 +50,37 @@ class Avoid(Task):
         require_body(self.body)
         self.__dict__["scene"] = as_scene(self.scene)
 
-    def _terms(self, kin: Kin) -> list[Term]:
-        """`r = margin + tolerance - distance <= 0`, for each of the body's checks."""
-        body = self.body
-        scene = as_scene(self.scene)
+    @property
+    def _aim(self) -> Array:
         tolerance = self._tolerances()[0]
         assert tolerance is not None  # only a preference has none
+        return self.margin + jnp.where(tolerance < jnp.inf, tolerance, 0)
+
+    def _for_model(self, model: Model) -> Task:
+        return replace(self, scene=clustered(as_scene(self.scene)))
+
+    def _terms(self, kin: Kin) -> list[Term]:
+        """`r = margin + tolerance - distance <= 0`, for each of the body's checks, or groups of them."""
+        return [Term(self._contacts(kin).value, inequality=True)]
+
+    def _contacts(self, kin: Kin) -> Contacts:
+        body, scene = parts_of(self)
         poses = [kin.pose(part.frame) for part in body._parts]
         placed = Pose(jnp.stack([pose.pos for pose in poses]), jnp.stack([pose.quat for pose in poses]))
-        aim = self.margin + jnp.where(tolerance < jnp.inf, tolerance, 0)
-        found = proximity.search(body, scene, placed, aim + self._foresight)
-        return [Term(aim - proximity.measure(body, scene, placed, found), inequality=True)]
+        aim = self._aim
+
+        sides = sides_of(body, grouped=True)
+        foresight = np.array([_SELF_FORESIGHT if others else self._foresight for _, others in sides], placed.pos.dtype)
+        found = proximity.search(body, scene, placed, aim + foresight, grouped=True)
+        distance, wrench = measure.contacts(body, scene, placed, found)
+        return Contacts(
+            value=aim - distance,
+            wrench=-wrench,
+            frames=np.array([kin.model.topology.index(part.frame) for part in body._parts]),
+            own=np.array([part for part, _ in sides], int),
+            candidates=np.array([np.isin(range(len(poses)), x) for _, x in sides], bool).reshape(-1, len(poses)),
+            other=found.partner,
+        )
 
 
 @pytree
@@ -74,9 +100,30 @@ def parts_of(task: Avoid) -> tuple[Body, Scene]:
     return task.body, as_scene(task.scene)
 
 
-def distances_at(task: Avoid, model: Model, q: Array, cutoff: ArrayLike, *, measured: bool = True) -> Array:
-    """Its distances (checks,) at one configuration, up to `cutoff`. They have derivatives only if `measured`."""
+def rows_of(task: Avoid) -> np.ndarray:
+    """For each of its body's checks, the row of the residual that has it."""
+    exposed = len(task.body._exposed)
+    rows = np.arange(len(task.body.checks))
+    for row, group in enumerate(pairs_in_groups(task.body, grouped=True), exposed):
+        rows[exposed + group] = row
+    return rows
+
+
+def distances_at(task: Avoid, model: Model, q: Array, cutoff: Array) -> Array:
+    """Its distances (checks,) at one configuration, each up to its `cutoff` (checks,), without derivatives."""
     body, scene = parts_of(task)
-    poses = proximity.part_poses(model, q, body)
-    found = proximity.search(body, scene, poses, jnp.asarray(cutoff))
-    return proximity.measure(body, scene, poses, found) if measured else found.distance
+    return proximity.search(body, scene, proximity.part_poses(model, q, body), cutoff).distance
+
+
+def clearance_at(task: Avoid, model: Model, q: Array, rows: Array) -> Array:
+    """The least of its distances at one configuration, where it has these `rows`, which show it unless it is large."""
+    body, scene = parts_of(task)
+
+    def searched() -> Array:
+        poses = proximity.part_poses(model, q, body)
+        found = proximity.search(body, scene, poses, np.inf, grouped=True, least=True)
+        distance = measure.contacts(body, scene, poses, found)[0]
+        return jnp.where(found.other >= 0, distance, jnp.maximum(distance, jnp.inf)).min()
+
+    seen = rows.max() > -0.99 * min(_SELF_FORESIGHT, task._foresight)  # not the cutoff, however that was rounded
+    return jax.lax.cond(seen, lambda: task._aim - rows.max(), searched)

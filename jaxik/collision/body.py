@@ -1,4 +1,4 @@
-"""A robot's collision model: spheres and capsules on its links, and which links are checked against which."""
+"""A robot's collision model: convex pieces on its links, and which links are checked against which."""
 
 from __future__ import annotations
 
@@ -17,42 +17,43 @@ from jaxik._core.arguments import as_names
 from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import ArrayField
-from jaxik.collision.shapes import Fitting, fit
+from jaxik.collision import pieces
+from jaxik.collision.pieces import END, RADIUS, START
+from jaxik.collision.shapes import Fit, Fitting, fit
 from jaxik.kinematics import fk, sample
 from jaxik.model import Model, Shape, contacts
 from jaxik.model.topology import Topology, read_only
-
-# The columns of a shape's row.
-START = slice(0, 3)
-END = slice(3, 6)
-RADIUS = 6
 
 # Two links overlap by design if they do in this share of sampled poses, or at home and in the smaller share.
 _ALWAYS = 0.95
 _MOSTLY = 0.5
 _SAMPLES = 200  # poses, which measure those shares to a few percent
 _ALONG_CAPSULE = 9  # spheres that stand for a capsule in that test
-_BOUNDING_STEPS = 100  # after k steps, a bounding sphere is at most 1 / sqrt(k) larger than the least
+_SINGLE_PAIRS = 64  # as an arm with a gripper has at most. Up to so many, a row for each costs a step little
+_KINDS = ("spheres", "capsules", "cylinders", "polytopes")
 
 Pairs = Iterable[tuple[str, str]]
 
 
 class Part(NamedTuple):
-    """The spheres, or the capsules, of one link or held object: its name, its frame and its rows in `Body._shapes`."""
+    """The capsules, or the other pieces, of a link or held object, with their `rows` and `balls` in the tables."""
 
     name: str
     frame: str
+    kinds: tuple[int, ...]  # of its pieces
     rows: range
-    capsules: bool
+    balls: range
 
 
 @pytree
 class Body:
-    """Spheres and capsules that contain a robot's links. Make one with `from_model` or `from_shapes`."""
+    """Convex pieces that contain a robot's links. Make one with `from_model` or `from_shapes`."""
 
-    _shapes: ArrayField = data(None, 7)  # start, end and radius [m] in the link's frame; a sphere starts where it ends
+    _shapes: ArrayField = data(None, pieces.WIDTH)
+    _vertices: ArrayField = data(None, pieces.BLOCK, 3)
+    _balls: ArrayField = data(None, 4)  # spheres that contain the links too, for obstacles that are fields
     _bounds: ArrayField = data(None, 4)  # the centre and radius of a sphere around each part
-    _errors: ArrayField = data(None)  # for each part, how far [m] its link's spheres may stand out of the true shapes
+    _errors: ArrayField = data(None)  # for each part, how far [m] its link's pieces may stand out of the true shapes
     _parts: tuple[Part, ...] = static()
     _exposed: tuple[int, ...] = static()  # the parts that are checked against a scene
     _pairs: tuple[tuple[int, int], ...] = static()  # and against each other
@@ -71,8 +72,8 @@ class Body:
     ) -> Body:
         """The body of the model's own shapes.
 
-        Spheres and capsules are kept as they are. A long cylinder becomes the capsule around it. Boxes, short cylinders
-        and meshes are covered with spheres, and `fit_errors` says how closely.
+        Spheres, capsules, boxes and cylinders are kept as they are. A mesh is covered with convex hulls, and
+        `fit_errors` says how closely. Grids, meshes and clouds in a scene see a cover of spheres instead.
 
         Args:
             ignore: The pairs of links that are never checked, as from `jaxik.io.load_srdf`. By default they are found:
@@ -80,7 +81,8 @@ class Body:
                 Either way an MJCF's `pair`, `exclude`, `contype` and `conaffinity` count too.
             mounted: The links that are not checked against a scene; by default those that cannot move.
             role: Which of the shapes to use, "collision" or "visual".
-            spheres, tolerance: A shape gets the fewest spheres, up to this many, that stand out by `tolerance` [m].
+            spheres, tolerance: A shape gets the fewest spheres, up to this many, that stand out by `tolerance` [m],
+                and a mesh likewise up to a quarter as many hulls.
             packages: The folder of each `package://` name that is neither near the model's file nor on ROS's paths.
         """
         shapes = {link.name: [shape for shape in link.shapes if shape.role == role] for link in model.topology.links}
@@ -168,34 +170,67 @@ class Body:
         if touching is None:
             bases = {_mover(tree, hand) for hand in hands}
             touching = [part.name for part in self._parts if bases & {-1, *tree.lineage([tree.index(part.frame)])}]
-        rows, error = fit([shapes] if isinstance(shapes, Shape) else shapes, Fitting(spheres, tolerance))
-        body = self._with(name, tree.frames[hands[0]], rows, error)
+        fits = fit([shapes] if isinstance(shapes, Shape) else shapes, Fitting(spheres, tolerance))
+        body = self._with(name, tree.frames[hands[0]], fits)
         new = range(len(names), len(body._parts))
         old = range(len(names))
         body = replace(body, _exposed=(*body._exposed, *new), _pairs=(*body._pairs, *itertools.product(old, new)))
         return body.ignoring(*((name, link) for link in as_names(touching)))
 
-    def _with(self, name: str, frame: str, rows: np.ndarray, error: float) -> Body:
+    def _with(self, name: str, frame: str, fits: Sequence[Fit]) -> Body:
         """The body with the parts of one more link, not yet checked against anything."""
         body = self
-        long = (rows[:, START] != rows[:, END]).any(1)
-        for capsules in np.unique(long).tolist():
-            own = rows[long == capsules]
-            first = len(body._shapes)
-            body = replace(
-                body,
-                _shapes=read_only([*body._shapes, *own]),
-                _bounds=read_only([*body._bounds, _around(own)]),
-                _errors=read_only([*body._errors, error]),
-                _parts=(*body._parts, Part(name, frame, range(first, first + len(own)), capsules)),
-            )
+        error = max((fit.error for fit in fits), default=0)
+        for capsules in False, True:
+            if own := [fit for fit in fits if (fit.rows[0][pieces.KIND] == pieces.CAPSULE) == capsules]:
+                body = body._with_part(name, frame, own, error)
         return body
 
+    def _with_part(self, name: str, frame: str, fits: Sequence[Fit], error: float) -> Body:
+        rows = np.array([row for fit in fits for row in fit.rows])
+        vertices = [points for fit in fits for points in fit.vertices]
+        balls = np.concatenate([fit.balls for fit in fits])
+        blocks = [np.resize(x, (-(-len(x) // pieces.BLOCK), pieces.BLOCK, 3)) for x in vertices]
+        ends = len(self._vertices) + np.cumsum([0, *map(len, blocks)])
+        rows[:, pieces.BLOCKS] = np.column_stack([ends[:-1], ends[1:]])
+
+        corners = [np.concatenate([x, [row[START], row[END]]]) for x, row in zip(vertices, rows, strict=True)]
+        radii = rows[:, RADIUS] + np.linalg.norm(rows[:, pieces.DISC], axis=1)
+        bound = pieces.around(np.concatenate(corners), np.repeat(radii, list(map(len, corners))))
+        spans = (range(len(old), len(old) + len(new)) for old, new in ((self._shapes, rows), (self._balls, balls)))
+        return replace(
+            self,
+            _shapes=read_only(np.concatenate([self._shapes, rows])),
+            _vertices=read_only(np.concatenate([self._vertices, *blocks])),
+            _balls=read_only(np.concatenate([self._balls, balls])),
+            _bounds=read_only([*self._bounds, bound]),
+            _errors=read_only([*self._errors, error]),
+            _parts=(*self._parts, Part(name, frame, tuple(map(int, rows[:, pieces.KIND])), *spans)),
+        )
+
     def __repr__(self) -> str:
-        capsules = sum(len(part.rows) for part in self._parts if part.capsules)
-        spheres = sum(len(part.rows) for part in self._parts) - capsules
+        counts = np.bincount([kind for part in self._parts for kind in part.kinds])
+        listed = ", ".join(f"{count} {kind}" for count, kind in zip(counts, _KINDS, strict=False) if count)
         fitted = f", fit error {1000 * self._errors.max():.1f} mm" if isinstance(self._errors, np.ndarray) else ""
-        return f"Body({spheres} spheres, {capsules} capsules, {len(self._pairs)} pairs{fitted})"
+        return f"Body({listed}, {len(self._pairs)} pairs{fitted})"
+
+
+def pairs_in_groups(body: Body, grouped: bool) -> list[np.ndarray]:
+    """The numbers of the pairs that share each result of a search.
+
+    Each is alone, unless they are to be `grouped` and are many. Then those with the same second part, which is the one
+    farther out on the robot, have one result: that of the nearest.
+    """
+    seconds = np.array([second for _, second in body._pairs], int)
+    if grouped and len(seconds) > _SINGLE_PAIRS:
+        return [np.flatnonzero(seconds == second) for second in np.unique(seconds)]
+    return list(np.arange(len(seconds))[:, None])
+
+
+def sides_of(body: Body, grouped: bool) -> list[tuple[int, list[int]]]:
+    """For each result of a search: its own part, and the parts that it may be measured to; none for the scene."""
+    groups = [[body._pairs[k] for k in group] for group in pairs_in_groups(body, grouped)]
+    return [*((i, []) for i in body._exposed), *((pairs[0][1], [first for first, _ in pairs]) for pairs in groups)]
 
 
 def _build(
@@ -206,10 +241,11 @@ def _build(
     fitting: Fitting,
 ) -> Body:
     tree = model.topology
-    body = Body(np.zeros((0, 7)), np.zeros((0, 4)), np.zeros(0), (), (), ())
+    none = np.zeros((0, 4))
+    body = Body(np.zeros((0, pieces.WIDTH)), np.zeros((0, pieces.BLOCK, 3)), none, none, np.zeros(0), (), (), ())
     for frame in progress.bar(sorted(shapes, key=tree.index), label="fitting shapes", unit="link"):
         own = shapes[frame]
-        body = body._with(frame, frame, *fit([own] if isinstance(own, Shape) else own, fitting))
+        body = body._with(frame, frame, fit([own] if isinstance(own, Shape) else own, fitting))
     if not body._parts:
         raise JaxikError("a body needs at least one shape")
     frames = [tree.index(part.frame) for part in body._parts]
@@ -252,10 +288,12 @@ def _worth_checking(model: Model, body: Body) -> tuple[tuple[int, int], ...]:
     poses = jax.tree.map(np.asarray, fk(model, q, [part.frame for part in body._parts]))
     balls = []
     for i, part in enumerate(body._parts):
-        rows = body._shapes[part.rows]
-        along = np.linspace(0, 1, _ALONG_CAPSULE if part.capsules else 1)[:, None, None]
-        centres = (rows[:, START] + along * (rows[:, END] - rows[:, START])).reshape(-1, 3)
-        balls.append((poses[:, i, None].apply(centres), np.tile(rows[:, RADIUS], len(along))))
+        own = np.asarray(body._balls[part.balls])
+        if pieces.CAPSULE in part.kinds:
+            rows = body._shapes[part.rows]
+            start, end = (np.column_stack([rows[:, side], rows[:, RADIUS]]) for side in (START, END))
+            own = np.linspace(start, end, _ALONG_CAPSULE).reshape(-1, 4)
+        balls.append((poses[:, i, None].apply(own[:, :3]), own[:, 3]))
 
     def by_design(i: int, j: int) -> bool:
         a, a_radii = balls[i]
@@ -271,13 +309,3 @@ def _mover(tree: Topology, frame: int) -> int:
     while frame >= 0 and frame not in tree.drives:
         frame = int(tree.parents[frame])
     return frame
-
-
-def _around(rows: np.ndarray) -> np.ndarray:
-    """A small sphere (4,) around some shapes, by Badoiu and Clarkson's steps towards the farthest."""
-    points = np.concatenate([rows[:, START], rows[:, END]])
-    radii = np.tile(rows[:, RADIUS], 2)
-    centre = points.mean(0)
-    for step in range(2, _BOUNDING_STEPS):
-        centre = centre + (points[(np.linalg.norm(points - centre, axis=1) + radii).argmax()] - centre) / step
-    return np.array([*centre, (np.linalg.norm(points - centre, axis=1) + radii).max()])

@@ -4,8 +4,7 @@ import itertools
 
 import numpy as np
 
-from jaxik.collision.meshes import subdivided
-from jaxik.spatial import rotations
+from jaxik.collision.meshes import subdivided, to_surface
 
 _LATTICE = 2500  # points in the solid's bounding box that are tried as centres
 _PATCHES = 2500  # about this many patches of surface are to be covered
@@ -21,11 +20,11 @@ _NO_LENGTH = 1e-9  # [m], so that a solid of no size divides nothing by zero
 _NUDGES = (1.1e-4, 2.3e-4, 3.7e-4)  # of a cell: unequal, to keep rays off the edges and diagonals of symmetric solids
 
 
-def covering_spheres(triangles: np.ndarray, count: int, tolerance: float) -> tuple[np.ndarray, float]:
+def covering_spheres(triangles: np.ndarray, count: int, tolerance: float) -> np.ndarray:
     """At most `count` spheres (k, 4), as centre and radius, that contain all of `triangles` (n, 3, 3).
 
-    It uses no more than are needed to stand out of the solid by at most `tolerance` [m]. Also returns a bound [m] on
-    how far they do stand out. A surface that is not closed is covered all the same.
+    It uses no more than are needed to stand out of the solid by at most `tolerance` [m]. A surface that is not closed
+    is covered all the same.
     """
     extent = np.ptp(triangles.reshape(-1, 3), axis=0)
     step = max(np.sqrt(2 * (extent * np.roll(extent, 1)).sum() / _PATCHES), extent.max() / _MOST_ALONG, _NO_LENGTH)
@@ -46,14 +45,13 @@ def covering_spheres(triangles: np.ndarray, count: int, tolerance: float) -> tup
     chosen = _fewest(excess.astype(np.float32), count, tolerance)
 
     centres = centres[chosen]
-    depth = np.where(chosen < len(inner), _to_surface(centres, triangles), 0)
+    depth = np.where(chosen < len(inner), to_surface(centres, triangles), 0)
     needed = np.stack([np.linalg.norm(pieces - centre, axis=-1).max(-1) for centre in centres])
     needed = np.concatenate([needed, _apart(centres, core)], 1)
     owner = (needed - depth[:, None]).argmin(0)
     radii = np.zeros(len(centres))
     np.maximum.at(radii, owner, needed.min(0, where=owner == np.arange(len(centres))[:, None], initial=np.inf))
-    used = np.unique(owner)
-    return np.column_stack([centres, radii])[used], float((radii - depth)[used].max())
+    return np.column_stack([centres, radii])[np.unique(owner)]
 
 
 def prism(outline: np.ndarray, height: float) -> np.ndarray:
@@ -119,19 +117,3 @@ def _inner_points(triangles: np.ndarray) -> np.ndarray:
 
 def _apart(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.sqrt(sum((a[:, None, k] - b[None, :, k]) ** 2 for k in range(3)))
-
-
-def _to_surface(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
-    """The distance (k,) from each point to the nearest triangle."""
-    edges = np.roll(triangles, -1, 1) - triangles
-    normals = np.cross(edges[:, 0], edges[:, 1])
-    inward = rotations.cross(normals[:, None], edges)
-    areas = np.linalg.norm(normals, axis=-1)
-    distances = []
-    for point in points:
-        offsets = point - triangles
-        along = np.clip((offsets * edges).sum(-1) / np.maximum((edges * edges).sum(-1), np.finfo(float).tiny), 0, 1)
-        to_edges = np.linalg.norm(offsets - along[..., None] * edges, axis=-1).min()
-        over = ((offsets * inward).sum(-1) > 0).all(1)
-        distances.append((abs((offsets[:, 0] * normals).sum(-1))[over] / areas[over]).min(initial=to_edges))
-    return np.array(distances)

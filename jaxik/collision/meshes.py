@@ -1,4 +1,4 @@
-"""Surfaces as triangles (n, 3, 3): reading them from a file, and dividing them."""
+"""Surfaces as triangles (n, 3, 3): reading them from a file, dividing them, and measuring to them."""
 
 import functools
 from collections.abc import Callable
@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxik._core.errors import FileError, require
 from jaxik.model import Shape
+
+_AT_ONCE = 50_000  # pairs of a point and a triangle, whose arrays then stay small
 
 
 def mesh_of(shape: Shape, locate: Callable[[str], Path]) -> np.ndarray:
@@ -50,3 +52,21 @@ def subdivided(triangles: np.ndarray, longest: float) -> np.ndarray:
         a, b, c = np.take_along_axis(triangles[large], order[..., None], 1).swapaxes(0, 1)
         triangles = np.concatenate([np.stack([a, (a + b) / 2, c], 1), np.stack([(a + b) / 2, b, c], 1)])
     return np.concatenate(done)
+
+
+def to_surface(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
+    """The distance (k,) from each point to the nearest triangle."""
+    edges = np.roll(triangles, -1, 1) - triangles
+    lengths = np.maximum((edges * edges).sum(-1), np.finfo(float).tiny)
+    normals = np.cross(edges[:, 0], edges[:, 1])
+    inward = np.cross(normals[:, None], edges)
+    normals /= np.maximum(np.linalg.norm(normals, axis=-1, keepdims=True), np.finfo(float).tiny)
+    distances = []
+    for some in np.array_split(points, 1 + min(len(points) * len(triangles) // _AT_ONCE, len(points))):
+        offsets = some[:, None, None] - triangles
+        along = np.clip(np.einsum("ptek,tek->pte", offsets, edges) / lengths, 0, 1)
+        aside = offsets - along[..., None] * edges
+        to_edges = np.sqrt(np.einsum("ptek,ptek->pte", aside, aside).min(-1))
+        over = (np.einsum("ptek,tek->pte", offsets, inward) > 0).all(-1)
+        distances.append(np.where(over, abs(np.einsum("ptk,tk->pt", offsets[:, :, 0], normals)), to_edges).min(-1))
+    return np.concatenate(distances)

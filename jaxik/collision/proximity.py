@@ -1,41 +1,57 @@
-"""The distances of a body at one configuration, to a scene and to itself.
+"""The search for what is nearest to a body at one configuration, in a scene and in the body itself.
 
-It goes in two steps. `search` finds the nearest pair of shapes for each of the body's checks, and is never
-differentiated. `measure` then gives the distance of just those pairs, so derivatives cost little however large the
-scene is.
+Parts, pieces, vertices, pairs and obstacles are all tables that loops read, so each formula is compiled once. A loop
+skips whatever a bounding sphere shows to be farther than the nearest thing so far. The search is never differentiated:
+`measure` gives the derivatives of just what it found.
 """
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
 
 from jaxik import lanes
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikWarning, unknown
 from jaxik._core.pytrees import choose
-from jaxik._core.typing import Array
-from jaxik.collision import solids
-from jaxik.collision.body import END, RADIUS, START, Body, Part
-from jaxik.collision.obstacles import Grid, Scene
+from jaxik._core.typing import Array, ArrayLike
+from jaxik.collision import clusters, convex, pieces, solids
+from jaxik.collision.body import Body, pairs_in_groups
+from jaxik.collision.fields import Field
+from jaxik.collision.obstacles import Scene
+from jaxik.collision.pieces import CENTRE, END, RADIUS, REACH, START
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.vectors import dot, unit
 
-_BEADS = 12  # spheres that stand for a capsule against a grid; more fit it closer, and each is a look-up
+_BEYOND_ROUNDING = 1e-3  # [m], so that a cutoff is never taken for a distance
 
 
 class Nearest(NamedTuple):
-    """For each check: its distance, the row of the body's shape, and the obstacle or other row, -1 if none is near."""
+    """What is nearest to one part. With nothing nearer than the cutoff, `other` is -1 and the normal is zero.
+
+    Attributes:
+        shape: The row of the part's nearest piece.
+        other: The number of the obstacle, or the row of the other part's piece.
+        partner: The number of that other part, or -1.
+        point, normal: In the world: a point of the part, and the distance's gradient by a shift of that point.
+    """
 
     distance: Array
     shape: Array
     other: Array
+    partner: Array
+    point: Array
+    normal: Array
+
+
+Look = Callable[[Nearest], Nearest]
+When = Callable[[Array, Callable[[Any], Any], Any], Any]
 
 
 def part_poses(model: Model, q: Array, body: Body) -> Pose:
@@ -44,40 +60,26 @@ def part_poses(model: Model, q: Array, body: Body) -> Pose:
     return Chain(model, q, frames).pose(frames)
 
 
-def search(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> Nearest:
-    """The nearest shapes (checks,) that are closer than `cutoff`. Input that is not finite gives distances of NaN."""
+def search(
+    body: Body, scene: Scene, poses: Pose, cutoff: ArrayLike, *, grouped: bool = False, least: bool = False
+) -> Nearest:
+    """What is nearest, within `cutoff`, for each check. Input that is not finite gives distances of NaN.
+
+    Args:
+        cutoff: One for all, or one for each result.
+        grouped: Give one result for each of the body's groups of checks.
+        least: Only the first of the least results matters. No other exceeds its true distance.
+    """
     _check_names(body, scene)
-    body, scene, poses, cutoff = jax.lax.stop_gradient((body, scene, poses, jnp.asarray(cutoff, poses.pos.dtype)))
-    # Only a kernel can skip work. XLA computes both sides of a branch, and compiles a few wide operations faster.
-    found, checksum = lanes.by_backend(_search_near, _search_all, body, scene, poses, cutoff)
-    checksum += poses.pos.sum() + poses.quat.sum() + jnp.minimum(cutoff, 0)
-    checksum += sum(grid.slope + grid.pose.pos.sum() + grid.pose.quat.sum() for grid in scene._grids)
-    return found._replace(distance=jnp.where(jnp.isfinite(checksum), found.distance, jnp.nan))
+    count = len(body._exposed) + len(pairs_in_groups(body, grouped))
+    cutoff = jnp.broadcast_to(jnp.asarray(cutoff, poses.pos.dtype), count)
+    return _search(grouped, least, *jax.lax.stop_gradient((body, scene, poses, cutoff)))
 
 
-def measure(body: Body, scene: Scene, poses: Pose, nearest: Nearest) -> Array:
-    """The distances (checks,) that `search` found, as differentiable functions of the poses, the body and the scene."""
-
-    def to_obstacle(capsules: bool, row: Array, other: Array, T_world_part: Pose) -> Array:
-        shape = _at(body._shapes, row)
-        solid = _at(scene._solids, jnp.clip(other, 0, scene.capacity - 1))
-        distance = _by_gradient(lambda shape, pose, solid: _to_solid(capsules, _moved(shape, pose), solid))(
-            shape, T_world_part, solid
-        )
-        for index, grid in enumerate(scene._grids, scene.capacity):
-            distance = jnp.where(other == index, _to_grid(capsules, _moved(shape, T_world_part), grid), distance)
-        return distance
-
-    def to_part(capsules: bool, row: Array, other: Array, T_world_part: Pose, T_world_other: Pose) -> Array:
-        sides = (_at(body._shapes, row), T_world_part), (_at(body._shapes, jnp.maximum(other, 0)), T_world_other)
-        return _by_gradient(lambda one, other: _between(capsules, _moved(*one), _moved(*other)))(*sides)
-
-    distances = nearest.distance
-    for checks, capsules, parts in _alike(body):
-        one = functools.partial(to_obstacle if len(parts) == 1 else to_part, capsules)
-        exact = jax.vmap(one)(nearest.shape[checks], nearest.other[checks], *(poses[side] for side in parts))
-        distances = distances.at[checks].set(exact)
-    return jnp.where((nearest.other >= 0) & ~jnp.isnan(nearest.distance), distances, nearest.distance)
+@jit(static_argnums=(0, 1))
+def _search(grouped: bool, least: bool, body: Body, scene: Scene, poses: Pose, cutoff: Array) -> Nearest:
+    ways = (functools.partial(_all_checks, when, grouped, least) for when in (_branch, _loop_once))
+    return lanes.by_backend(*ways, body, scene, poses, cutoff)
 
 
 def _check_names(body: Body, scene: Scene) -> None:
@@ -88,188 +90,228 @@ def _check_names(body: Body, scene: Scene) -> None:
             warnings.warn(message, JaxikWarning, stacklevel=2)
 
 
-def _counts(body: Body, scene: Scene, part: int, solid: Array) -> Array:
-    """Whether solids (..., WIDTH) are there, and this part may not touch them."""
-    counts = solid[..., solids.KIND] != solids.EMPTY
-    for number, name in enumerate(scene._names, 1):
-        if _may_touch(body, part, name):
-            counts &= solid[..., solids.NAME] != number
-    return counts
+def _branch(wanted: Array, change: Callable[[Any], Any], state: Any) -> Any:
+    """`change(state)` if that is `wanted`, else `state`."""
+    return jax.lax.cond(wanted, change, lambda state: state, state)
 
 
-def _may_touch(body: Body, part: int, name: str | None) -> bool:
-    return (body._parts[part].name, name) in body._allowed
+def _loop_once(wanted: Array, change: Callable[[Any], Any], state: Any) -> Any:
+    """The same for XLA, which under `vmap` takes every branch, but skips a loop that no item needs."""
+    return jax.lax.while_loop(lambda x: x[0], lambda x: (jnp.bool_(False), change(x[1])), (wanted, state))[1]
 
 
-def _by_gradient(function: Callable[..., Array]) -> Callable[..., Array]:
-    """The same scalar function, differentiated once in reverse however many forward derivatives a solver takes."""
+def _all_checks(
+    when: When, grouped: bool, least: bool, body: Body, scene: Scene, poses: Pose, cutoff: Array
+) -> Nearest:
+    body = jax.tree.map(lambda x: jnp.asarray(x, cutoff.dtype), body)
+    looker = _Looker(when, body, jax.tree.map(lambda x: jnp.asarray(x, cutoff.dtype), scene), poses)
+    groups = pairs_in_groups(body, grouped)
+    pairs = np.array([body._pairs[k] for group in groups for k in group], np.int32)
+    ends = np.cumsum([0, *map(len, groups)], dtype=np.int32)
+    looks: tuple[Any, Any] = looker.in_scene, functools.partial(looker.among_pairs, pairs)
 
-    def tangent(arguments: tuple[Any, ...], changes: tuple[Any, ...]) -> tuple[Array, Array]:
-        value, gradients = jax.value_and_grad(lambda arguments: function(*arguments))(arguments)
-        pairs = zip(jax.tree.leaves(gradients), jax.tree.leaves(changes), strict=True)
-        terms = [(g * change).sum() for g, change in pairs if not isinstance(change, SymbolicZero)]
-        return value, jnp.asarray(sum(terms))
+    def check(look: Callable[[Array, Nearest], Nearest], lowest: Array, row: tuple[Array, Array]) -> tuple[Array, Any]:
+        found = look(row[0], _nothing(jnp.minimum(row[1], lowest) if least else row[1]))
+        return jnp.minimum(lowest, found.distance), found
 
-    wrapped = jax.custom_jvp(function)
-    wrapped.defjvp(tangent, symbolic_zeros=True)
-    return wrapped
+    lowest = jnp.asarray(jnp.inf, cutoff.dtype)
+    results = [jax.tree.map(lambda x: x[None][:0], _nothing(lowest))]
+    tables = np.array(body._exposed, np.int32), np.column_stack([ends[:-1], ends[1:]])
+    cutoffs = jnp.split(cutoff, [len(body._exposed)])
+    for look, table, own in zip(looks, tables, cutoffs, strict=True):
+        if len(table):
+            lowest, found = jax.lax.scan(functools.partial(check, look), lowest, (table, own))
+            results.append(found)
+    found = jax.tree.map(lambda *parts: jnp.concatenate(parts), *results)
 
-
-def _alike(body: Body) -> list[tuple[np.ndarray, bool, np.ndarray]]:
-    """The checks in groups that share a formula: their indices, whether they have capsules, and their parts by side."""
-    groups: dict[tuple[int, bool], list[tuple[int, ...]]] = {}
-    for check, parts in enumerate([*((i,) for i in body._exposed), *body._pairs]):
-        groups.setdefault((len(parts), any(body._parts[i].capsules for i in parts)), []).append((check, *parts))
-    return [(np.array(rows)[:, 0], capsules, np.array(rows)[:, 1:].T) for (_, capsules), rows in groups.items()]
-
-
-def _search_all(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[Nearest, Array]:
-    """The nearest shapes, by trying every pair, and a sum of the scene's solids."""
-    placed = _placed(body, poses)
-    count = len(body.checks)
-    found = Nearest(jnp.full(count, cutoff), jnp.zeros(count, jnp.int32), jnp.full(count, -1, jnp.int32))
-    for checks, capsules, parts in _alike(body):
-        rows = _rows([body._parts[i] for i in parts[0]])
-        if len(parts) == 2:
-            others = _rows([body._parts[i] for i in parts[1]])
-            distances = _between(capsules, placed[rows][:, :, None], placed[others][:, None])
-        else:
-            others = np.tile(np.arange(scene.capacity + len(scene._grids), dtype=np.int32), (len(checks), 1))
-            distances = jax.vmap(functools.partial(_to_solid, capsules, placed[rows]), out_axes=2)(scene._solids)
-            distances = jnp.dstack([distances, *(_to_grid(capsules, placed[rows], grid) for grid in scene._grids)])
-            on_solids = jnp.stack([_counts(body, scene, i, scene._solids) for i in parts[0]])
-            on_grids = np.array([[not _may_touch(body, i, grid.name) for grid in scene._grids] for i in parts[0]], bool)
-            distances = jnp.where(jnp.hstack([on_solids, on_grids])[:, None], distances, jnp.inf)
-        flat = distances.reshape(len(checks), -1)
-        each = np.arange(len(checks))
-        row, other = jnp.divmod(flat.argmin(1), others.shape[1])
-        least = Nearest(flat.min(1), jnp.asarray(rows)[each, row], jnp.asarray(others)[each, other])
-        least = _closer(least, Nearest(*(x[checks] for x in found)))
-        found = Nearest(*(x.at[checks].set(new) for x, new in zip(found, least, strict=True)))
-    return found, scene._solids.sum()
+    checksum = clusters.checksum(scene) + poses.pos.sum() + poses.quat.sum() + cutoff.min(initial=0)
+    checksum += sum(grid.slope + grid.pose.pos.sum() + grid.pose.quat.sum() for grid in scene._grids)
+    return found._replace(distance=jnp.where(jnp.isfinite(checksum), found.distance, jnp.nan))
 
 
-def _search_near(body: Body, scene: Scene, poses: Pose, cutoff: Array) -> tuple[Nearest, Array]:
-    """The same, skipping every pair of parts, or part and solid, that a bounding sphere rules out."""
-    centres = poses.apply(body._bounds[:, :3])
-    radii = body._bounds[:, 3]
-    exposed = np.array(body._exposed, int)
-    placed = _placed(body, poses)
-    shapes = [placed[part.rows.start : part.rows.stop] for part in body._parts]
-    nothing = Nearest(cutoff, jnp.int32(0), jnp.int32(-1))
-
-    def near_solid(i: int, solid: Array, index: Array, best: Nearest) -> Nearest:
-        return _least(_to_solid(body._parts[i].capsules, shapes[i], solid), body._parts[i].rows.start, index, best)
-
-    def near_part(i: int, j: int, best: Nearest) -> Nearest:
-        def visit(state: tuple[Array, Nearest]) -> tuple[Array, Nearest]:
-            row, best = state
-            other = _moved(_at(body._shapes, row), T_world_other)
-            return row + 1, _least(_between(capsules, shapes[i], other[None]), body._parts[i].rows.start, row, best)
-
-        rows = body._parts[j].rows
-        T_world_other = poses[j]
-        capsules = body._parts[i].capsules or body._parts[j].capsules
-        # Unlike a scan this is never unrolled, so the code does not grow with the square of the number of shapes.
-        return jax.lax.while_loop(lambda state: state[0] < rows.stop, visit, (jnp.int32(rows.start), best))[1]
-
-    def visit(index: Array, state: tuple[list[Nearest], Array]) -> tuple[list[Nearest], Array]:
-        def improve(found: list[Nearest]) -> list[Nearest]:
-            bounds = solids.to_point(solid, solids.pose(solid).inverse().apply(centres[exposed])) - radii[exposed]
-            if body._allowed:
-                bounds = jnp.where(jnp.array([_counts(body, scene, i, solid) for i in exposed], bool), bounds, jnp.inf)
-            return [
-                _if_near(bound, functools.partial(near_solid, i, solid, index), best)
-                for i, bound, best in zip(exposed, bounds, found, strict=True)
-            ]
-
-        found, checksum = state
-        solid = _at(scene._solids, index)
-        found = jax.lax.cond(solid[solids.KIND] != solids.EMPTY, improve, lambda found: found, found)
-        return found, checksum + solid.sum()
-
-    state = [nothing] * len(exposed), jnp.zeros_like(cutoff)
-    found, checksum = jax.lax.fori_loop(np.int32(0), np.int32(scene.capacity), visit, state)
-    for index, grid in enumerate(scene._grids, scene.capacity):
-        for k, i in enumerate(exposed):
-            part = body._parts[i]
-            if not _may_touch(body, i, grid.name):
-                found[k] = _least(_to_grid(part.capsules, shapes[i], grid), part.rows.start, index, found[k])
-    first, second = np.array(body._pairs, int).reshape(-1, 2).T
-    bounds = rotations.norm(centres[first] - centres[second]) - radii[first] - radii[second]
-    for (i, j), bound in zip(body._pairs, bounds, strict=True):
-        found.append(_if_near(bound, functools.partial(near_part, i, j), nothing))
-    return jax.tree.map(lambda *column: jnp.stack(column)[1:], nothing, *found), checksum
-
-
-def _if_near(bound: Array, look: Callable[[Nearest], Nearest], best: Nearest) -> Nearest:
-    """`look(best)`, unless nothing at `bound` or beyond could improve on `best`."""
-    return jax.lax.cond(bound < best.distance, look, _same, best)
-
-
-def _same(best: Nearest) -> Nearest:
-    return best
-
-
-@jit
-def _least(distances: Array, first_row: Array, other: Array, best: Nearest) -> Nearest:
-    """`best`, or the least of the `distances` from a run of shapes to `other`."""
-    row = jnp.int32(first_row) + jax.lax.argmin(distances, 0, np.int32)
-    return _closer(Nearest(distances.min(), row, jnp.int32(other)), best)
+def _nothing(cutoff: Array) -> Nearest:
+    zero = jnp.zeros(3, cutoff.dtype)
+    return Nearest(cutoff, jnp.int32(0), jnp.int32(-1), jnp.int32(-1), zero, zero)
 
 
 def _closer(found: Nearest, best: Nearest) -> Nearest:
     return choose(found.distance < best.distance, found, best)
 
 
-@jit(static_argnums=0)
-def _to_solid(capsules: bool, shapes: Array, solid: Array) -> Array:
-    """The distances (...) from shapes (..., 7) in the world to a solid."""
-    local = _moved(shapes, solids.pose(solid).inverse())
-    start = local[..., START]
-    end = local[..., END]
-    radius = local[..., RADIUS]
-    return (solids.to_segment(solid, start, end) if capsules else solids.to_point(solid, start)) - radius
+class _Looker:
+    """Each method gives the nearer of `best` and of what it finds."""
 
+    def __init__(self, when: When, body: Body, scene: Scene, poses: Pose) -> None:
+        self.when = when
+        self.body = body
+        self.scene = scene
+        self.poses = poses
+        self.centres = poses.apply(body._bounds[:, :3])
+        self.kinds = frozenset(kind for part in body._parts for kind in part.kinds)
 
-@jit(static_argnums=0)
-def _to_grid(capsules: bool, shapes: Array, grid: Grid) -> Array:
-    start = shapes[..., START]
-    axis = shapes[..., END] - shapes[..., START]
-    radius = shapes[..., RADIUS]
-    if not capsules:
-        return grid.to_point(start) - radius
-    # A grid is not convex, so a row of spheres covers the capsule. Each needs the radius sqrt(r^2 + (spacing / 2)^2).
-    beads = jnp.linspace(start, start + axis, _BEADS)
-    least = grid.to_point(beads).min(0)
-    return least - rotations.norm(jnp.stack([radius, rotations.norm(axis) / (2 * _BEADS - 2)], -1))
+    def in_scene(self, part: Array, best: Nearest) -> Nearest:
+        """From one part to all obstacles."""
+        scene = self.scene
+        centre, radius = self._bound(part)
 
+        def at_solid(number: Array, best: Nearest) -> Nearest:
+            def look(best: Nearest) -> Nearest:
+                bound = solids.to_point(solid, solids.pose(solid).inverse().apply(centre)) - radius
+                return self._if_near(bound, functools.partial(self._to_solid, part, solid, number), best)
 
-@jit(static_argnums=0)
-def _between(capsules: bool, shapes: Array, others: Array) -> Array:
-    """The distances (...) between shapes (..., 7) in the same frame."""
-    if capsules:
-        cores = solids.between_segments(shapes[..., START], shapes[..., END], others[..., START], others[..., END])
-    else:
-        cores = rotations.norm(shapes[..., START] - others[..., START])
-    return cores - shapes[..., RADIUS] - others[..., RADIUS]
+            solid = lanes.at(scene._solids, number)
+            counts = solid[solids.KIND] != solids.EMPTY
+            for place, name in enumerate(scene._names, 1):
+                counts &= (solid[solids.NAME] != place) | self._avoids(part, name)
+            return self.when(counts, look, best)
 
+        best = clusters.visit(scene, centre, lambda gap, *rest: self._if_near(gap - radius, *rest), at_solid, best)
+        for number, field in enumerate(scene._grids, scene.capacity):
+            best = self.when(
+                self._avoids(part, field.name), functools.partial(self._to_field, part, field, number), best
+            )
+        return best
 
-@jit
-def _moved(shapes: Array, pose: Pose) -> Array:
-    return jnp.concatenate([pose.apply(shapes[..., START]), pose.apply(shapes[..., END]), shapes[..., RADIUS:]], -1)
+    def among_pairs(self, pairs: np.ndarray, run: Array, best: Nearest) -> Nearest:
+        """Between the two parts of each of a `run` (2,) of the `pairs`."""
 
+        def at_pair(pair: Array, best: Nearest) -> Nearest:
+            partner, part = lanes.at(pairs, pair)
+            centre, radius = self._bound(part)
+            other_centre, other_radius = self._bound(partner)
+            bound = rotations.norm(centre - other_centre) - radius - other_radius
+            return self._if_near(bound, functools.partial(self._to_part, part, partner), best)
 
-def _placed(body: Body, poses: Pose) -> Array:
-    """All shapes (n, 7) in the world."""
-    return _moved(body._shapes, poses[np.repeat(range(len(body._parts)), [len(part.rows) for part in body._parts])])
+        return lanes.count(run[0], run[1], at_pair, best)
 
+    def _to_solid(self, part: Array, solid: Array, number: Array, best: Nearest) -> Nearest:
+        T_world_solid = solids.pose(solid)
+        T_solid_part = T_world_solid.inverse() @ self._pose(part)
 
-def _rows(parts: Sequence[Part]) -> np.ndarray:
-    """The rows (parts, most) of each part's shapes, repeated to a common length."""
-    most = max(len(part.rows) for part in parts)
-    return np.array([np.resize(part.rows, most) for part in parts], np.int32)
+        def at_piece(row: Array, piece: Array, best: Nearest) -> Nearest:
+            def found(distance: Array, point: Array, normal: Array) -> Nearest:
+                placed = T_world_solid.apply(point), rotations.rotate(T_world_solid.quat, normal)
+                return Nearest(distance - piece[RADIUS], row, number, jnp.int32(-1), *placed)
 
+            def capsule(best: Nearest) -> Nearest:
+                # The distance is convex, and so above its tangent at the centre.
+                bound = to_centre - abs(dot(away, ends[1] - centre)) - piece[RADIUS]
+                return self._if_near(bound, lambda x: _closer(found(*solids.nearest_on_segment(solid, *ends)), x), best)
 
-def _at(table: Array, row: Array) -> Array:
-    return jax.lax.dynamic_index_in_dim(table, row, keepdims=False, allow_negative_indices=False)
+            def hull(best: Nearest) -> Nearest:
+                def support(normal: Array) -> tuple[Array, Array]:
+                    return self._lowest(piece, T_solid_part, normal), solids.farthest(solid, normal)
+
+                enough = best.distance + piece[RADIUS] + solid[solids.RADIUS]
+                gap, normal, point = convex.separation(support, away, enough, solid[solids.KIND] == solids.PLANE)
+                return _closer(found(gap - solid[solids.RADIUS], point, normal), best)
+
+            centre = T_solid_part.apply(piece[CENTRE])
+            ends = T_solid_part.apply(piece[START]), T_solid_part.apply(piece[END])
+            to_centre, away = jax.value_and_grad(solids.to_point, 1)(solid, centre)
+            if pieces.SPHERE in self.kinds:
+                ball = found(to_centre, centre, away)
+                best = choose(self._is(piece, pieces.SPHERE), _closer(ball, best), best)
+            if pieces.CAPSULE in self.kinds:
+                best = self.when(self._is(piece, pieces.CAPSULE), capsule, best)
+            if self.kinds & pieces.HULLS:
+                best = self.when(
+                    self._is(piece, *pieces.HULLS) & (to_centre - piece[REACH] < best.distance), hull, best
+                )
+            return best
+
+        return self._over_pieces(part, at_piece, best)
+
+    def _to_field(self, part: Array, field: Field, number: int, best: Nearest) -> Nearest:
+        """From the part's spheres, but for those that the last measurement and the field's slope rule out."""
+        T_world_part = self._pose(part)
+
+        def at_ball(row: Array, state: tuple[Nearest, Array, Array]) -> tuple[Nearest, Array, Array]:
+            def look(state: tuple[Nearest, Array, Array]) -> tuple[Nearest, Array, Array]:
+                point = T_world_part.apply(ball[:3])
+                # Looking a radius further than could matter rules out the neighbours too.
+                reach = state[0].distance + 2 * ball[3] + _BEYOND_ROUNDING
+                value, normal = jax.value_and_grad(field.to_point)(point, reach)
+                found = Nearest(value - ball[3], jnp.int32(0), jnp.int32(number), jnp.int32(-1), point, normal)
+                return _closer(found, state[0]), ball[:3], value
+
+            best, last, value = state
+            ball = lanes.at(self.body._balls, row)
+            return self.when(
+                value - field.slope * rotations.norm(ball[:3] - last) - ball[3] < best.distance, look, state
+            )
+
+        start, stop = self._span(part, "balls")
+        return lanes.count(start, stop, at_ball, (best, best.point, jnp.full_like(best.distance, -jnp.inf)))[0]
+
+    def _to_part(self, part: Array, partner: Array, best: Nearest) -> Nearest:
+        T_world_partner = self._pose(partner)
+        T_partner_part = T_world_partner.inverse() @ self._pose(part)
+        around = lanes.at(self.body._bounds, partner)
+
+        def at_piece(row: Array, piece: Array, best: Nearest) -> Nearest:
+            def at_other(other_row: Array, other: Array, best: Nearest) -> Nearest:
+                def found(gap: Array, normal: Array, point: Array) -> Nearest:
+                    placed = T_world_partner.apply(point), rotations.rotate(T_world_partner.quat, normal)
+                    return Nearest(gap - radii, row, other_row, partner, *placed)
+
+                def rounded(best: Nearest) -> Nearest:
+                    point = centre
+                    offset = apart
+                    if pieces.CAPSULE in self.kinds:
+                        point, offset = solids.nearest_between_segments(*ends, other[START], other[END])
+                    return _closer(found(rotations.norm(offset), unit(offset, 0 * offset, 0), point), best)
+
+                def hull(best: Nearest) -> Nearest:
+                    def support(normal: Array) -> tuple[Array, Array]:
+                        highest = pieces.farthest(other, self.body._vertices, normal, self.kinds)
+                        return self._lowest(piece, T_partner_part, normal), highest
+
+                    return _closer(found(*convex.separation(support, apart, best.distance + radii)), best)
+
+                radii = piece[RADIUS] + other[RADIUS]
+                apart = centre - other[CENTRE]
+                if not self.kinds & pieces.HULLS:
+                    return rounded(best)
+                near = rotations.norm(apart) - piece[REACH] - other[REACH] < best.distance
+                hulls = self._is(piece, *pieces.HULLS) | self._is(other, *pieces.HULLS)
+                best = self.when(near & ~hulls, rounded, best) if self.kinds - pieces.HULLS else best
+                return self.when(near & hulls, hull, best)
+
+            centre = T_partner_part.apply(piece[CENTRE])
+            ends = T_partner_part.apply(piece[START]), T_partner_part.apply(piece[END])
+            bound = rotations.norm(centre - around[:3]) - piece[REACH] - around[3]
+            return self._if_near(bound, functools.partial(self._over_pieces, partner, at_other), best)
+
+        return self._over_pieces(part, at_piece, best)
+
+    def _over_pieces(self, part: Array, look: Callable[[Array, Array, Nearest], Nearest], best: Nearest) -> Nearest:
+        start, stop = self._span(part, "rows")
+        return lanes.count(start, stop, lambda row, best: look(row, lanes.at(self.body._shapes, row), best), best)
+
+    def _lowest(self, piece: Array, pose: Pose, normal: Array) -> Array:
+        """The point of a piece at `pose` that is lowest along `normal`."""
+        direction = -rotations.rotate(rotations.inverse(pose.quat), normal)
+        return pose.apply(pieces.farthest(piece, self.body._vertices, direction, self.kinds))
+
+    def _if_near(self, bound: Array, look: Look, best: Nearest) -> Nearest:
+        """`look(best)`, unless nothing at `bound` or beyond could improve on `best`."""
+        return self.when(bound < best.distance, look, best)
+
+    def _is(self, piece: Array, *kinds: int) -> Array:
+        if self.kinds <= set(kinds):
+            return jnp.bool_(True)
+        return jnp.stack([piece[pieces.KIND] == kind for kind in sorted(self.kinds & set(kinds))]).any()
+
+    def _avoids(self, part: Array, name: str | None) -> Array:
+        return lanes.at(np.array([(own.name, name) not in self.body._allowed for own in self.body._parts]), part)
+
+    def _span(self, part: Array, table: str) -> Array:
+        spans = [getattr(own, table) for own in self.body._parts]
+        return lanes.at(np.array([(span.start, span.stop) for span in spans], np.int32), part)
+
+    def _pose(self, part: Array) -> Pose:
+        return Pose(lanes.at(self.poses.pos, part), lanes.at(self.poses.quat, part))
+
+    def _bound(self, part: Array) -> tuple[Array, Array]:
+        return lanes.at(self.centres, part), lanes.at(self.body._bounds, part)[3]

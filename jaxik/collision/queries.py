@@ -1,6 +1,8 @@
 """The public distance queries: each checks its arguments and maps `proximity` over a batch."""
 
+import functools
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +13,9 @@ from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import data, pytree, static
 from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
-from jaxik.collision import proximity
+from jaxik.collision import measure, proximity
 from jaxik.collision.body import Body
+from jaxik.collision.clusters import clustered
 from jaxik.collision.obstacles import Scene, as_scene
 from jaxik.collision.proximity import Nearest
 from jaxik.kinematics.batching import over_batch
@@ -62,7 +65,7 @@ def distances(
     `cutoff`, and a small one is much faster. They can be differentiated by `q`, the scene and the model's geometry.
     Input that is not finite gives NaN.
     """
-    return _distances(backend, *_checked(model, q, body, scene), cutoff)
+    return _distances(False, backend, *_checked(model, q, body, scene), cutoff)
 
 
 def clearance(
@@ -83,13 +86,12 @@ def clearance(
     >>> round(float(clearance(arm, [0.0, 0.0], body, collision.sphere(0.1, pos=[1, 0, 0]))), 4)
     0.15
     """
-    found = distances(model, q, body, scene, cutoff=cutoff, backend=backend)
-    return found.min(-1, initial=jnp.inf)
+    return _distances(True, backend, *_checked(model, q, body, scene), cutoff)
 
 
 def contact(model: Model, q: ArrayLike, body: Body, scene: Obstacles = None) -> Contact:
     """The `clearance` at `q` (..., nq), with the link and the obstacle or other link that it lies between."""
-    return closest(body, nearest(*_checked(model, q, body, scene), np.inf))
+    return _over_batch(_contact, True, "auto", *_checked(model, q, body, scene), np.inf)
 
 
 def closest(body: Body, found: Nearest) -> Contact:
@@ -102,13 +104,6 @@ def closest(body: Body, found: Nearest) -> Contact:
     return Contact(found.distance.min(-1), check, jnp.where(check < len(body._exposed), other, -1), body.checks)
 
 
-@jit(static_argnames="backend")
-def nearest(model: Model, q: Array, body: Body, scene: Scene, cutoff: Array, backend: str = "auto") -> Nearest:
-    """`proximity.search` over a batch: the distances without derivatives, for less work."""
-    arguments = jax.lax.stop_gradient((model, q, body, scene, jnp.asarray(cutoff)[..., None]))
-    return over_batch(_search, *arguments, backend=backend)
-
-
 def require_body(body: Body) -> Body:
     """`body`, if it is one."""
     expect(body, Body, "body", "make one with collision.Body.from_model(model)")
@@ -119,15 +114,67 @@ def _checked(model: Model, q: ArrayLike, body: Body, scene: Obstacles) -> tuple[
     return model, as_configuration(model, q), require_body(body), as_scene(scene)
 
 
-@jit(static_argnums=0)
-def _distances(backend: str, model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Array:
-    found = nearest(model, q, body, scene, cutoff, backend)
-    return over_batch(_measure, model, q, body, scene, found, backend=backend)
+@jit(static_argnums=(0, 1))
+def _distances(least: bool, backend: str, *arguments: Any) -> Array:
+    leaves, structure = jax.tree.flatten(arguments)
+    return _searched((structure, least, backend), *leaves)
 
 
-def _search(model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Nearest:
-    return proximity.search(body, scene, proximity.part_poses(model, q, body), cutoff[0])
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _searched(settings: tuple[Any, bool, str], *leaves: Array) -> Array:
+    structure, least, backend = settings
+    return _over_batch(_values, least, backend, *structure.unflatten(leaves))
+
+
+@functools.partial(_searched.defjvp, symbolic_zeros=True)
+def _searched_jvp(settings: tuple[Any, bool, str], leaves: tuple[Array, ...], changes: tuple[Any, ...]) -> Any:
+    """Only a derivative needs to know what was nearest, and the kernel that measures it."""
+    structure, least, backend = settings
+
+    def function(*leaves: Array) -> Array:
+        model, q, body, scene, cutoff = structure.unflatten(leaves)
+        found = _over_batch(_witnesses, least, backend, model, q, body, scene, cutoff)
+        result = over_batch(_measure, model, q, body, scene, found, backend=backend)
+        if not least or not body.checks:
+            return result.min(-1, initial=jnp.inf) if least else result
+        return jnp.take_along_axis(result, found.distance.argmin(-1, keepdims=True), -1)[..., 0]
+
+    return measure.jvp_of_moving(function, leaves, changes)
+
+
+@jit(static_argnums=(0, 1, 2))
+def _over_batch(
+    function: Any, least: bool, backend: str, model: Model, q: Array, body: Body, scene: Scene, cutoff: Array
+) -> Any:
+    """A `function` of what `proximity.search` finds, without derivatives."""
+    arguments = jax.lax.stop_gradient((model, q, body, clustered(scene), jnp.asarray(cutoff)[..., None]))
+    return over_batch(function, *arguments, static=(least,), backend=backend)
+
+
+def _search(least: bool, model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Nearest:
+    return proximity.search(body, scene, proximity.part_poses(model, q, body), cutoff, least=least)
+
+
+def _values(least: bool, *arguments: Any) -> Array:
+    found = _search(least, *arguments).distance
+    return found.min(initial=jnp.inf) if least else found
+
+
+def _contact(least: bool, model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Contact:
+    return closest(body, _search(least, model, q, body, scene, cutoff))
+
+
+def _witnesses(least: bool, model: Model, q: Array, body: Body, scene: Scene, cutoff: Array) -> Nearest:
+    """With one axis for each field, as a batch's arrays have, and without what is not needed."""
+    found = _search(least, model, q, body, scene, cutoff)
+    size = found.point.size * measure.needs_points(body, scene)
+    return found._replace(
+        partner=found.partner[:0], point=found.point.ravel()[:size], normal=found.normal.ravel()[:size]
+    )
 
 
 def _measure(model: Model, q: Array, body: Body, scene: Scene, found: Nearest) -> Array:
-    return proximity.measure(body, scene, proximity.part_poses(model, q, body), found)
+    count = len(found.distance)
+    point, normal = (x.reshape(count, 3) if x.size else jnp.zeros((count, 3), q.dtype) for x in found[-2:])
+    found = found._replace(partner=jnp.zeros_like(found.other), point=point, normal=normal)
+    return measure.distances(body, scene, proximity.part_poses(model, q, body), found)

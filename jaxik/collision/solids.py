@@ -7,9 +7,10 @@ a rounded box of no extent, and a capsule one with extent along z alone, so one 
 import jax
 import jax.numpy as jnp
 
+from jaxik import lanes
 from jaxik._core.typing import Array
 from jaxik.spatial import Pose, rotations
-from jaxik.spatial.vectors import dot
+from jaxik.spatial.vectors import dot, unit
 
 EMPTY, BOX, CYLINDER, PLANE = range(4)
 # The columns of a solid's row.
@@ -54,32 +55,56 @@ def to_point(solid: Array, point: Array) -> Array:
 @jax.jit
 def to_segment(solid: Array, start: Array, end: Array) -> Array:
     """The least signed distance (...) from a solid to any point of the segments (..., 3), given in its own frame."""
+    low, high, share = _lowest_place(*jax.lax.stop_gradient((solid, start, end)))
+    sides = [to_point(solid, start + t[..., None] * (end - start)) for t in (low, high)]
+    return (1 - share) * sides[0] + share * sides[1]
 
-    def along(solid: Array, start: Array, end: Array, t: Array) -> Array:
-        return to_point(solid, start + t[..., None] * (end - start))
+
+def nearest_on_segment(solid: Array, start: Array, end: Array) -> tuple[Array, Array, Array]:
+    """`to_segment` for one segment, with the point that has it and its gradient by a shift of the segment."""
+    low, high, share = _lowest_place(solid, start, end)
+    points = start[None] + jnp.stack([low, high])[:, None] * (end - start)[None]
+    values, slopes = jax.vmap(jax.value_and_grad(to_point, 1), (None, 0))(solid, points)
+    distance, point, slope = ((1 - share) * x[0] + share * x[1] for x in (values, points, slopes))
+    return distance, point, slope
+
+
+def farthest(solid: Array, direction: Array) -> Array:
+    """The point (3,) of a solid, without its rounding, that is farthest along `direction`; a plane's origin."""
+    corner = jnp.where(direction < 0, -solid[HALF], solid[HALF])
+    rim = solid[HALF][0] * unit(direction[:2], jnp.zeros_like(direction[:2]), 1e-18)
+    return jnp.concatenate([jnp.where(solid[KIND] == CYLINDER, rim, corner[:2]), corner[2:]])
+
+
+def _lowest_place(solid: Array, start: Array, end: Array) -> tuple[Array, Array, Array]:
+    """Two places on either side of where segments are nearest to a solid, and the share of the second in their mix."""
 
     def halve(_: Array, bracket: tuple[Array, ...]) -> tuple[Array, ...]:
         low, high, falling, rising = bracket
         middle = (low + high) / 2
-        slope = jax.jvp(lambda t: along(*fixed, t), (middle,), (jnp.ones_like(middle),))[1]
+        slope = jax.jvp(lambda x: to_point(solid, x), (start + middle[..., None] * (end - start),), (end - start,))[1]
         sides = zip((low, middle, falling, slope), (middle, high, -slope, rising), strict=True)
         return tuple(jnp.where(slope > 0, *side) for side in sides)
 
     # The distance to a convex solid is convex along a line, so bisection finds its minimum.
-    fixed = jax.lax.stop_gradient((solid, start, end))
     zero = jnp.zeros(start.shape[:-1], start.dtype)
     halvings = 20 if start.dtype == jnp.float32 else 40  # to 1e-6 or 1e-12 of the segment, near the precision of each
-    low, high, falling, rising = jax.lax.fori_loop(0, halvings, halve, (zero, zero + 1, zero, zero))
+    whole: tuple[Array, ...] = zero, zero + 1, zero, zero
+    low, high, falling, rising = lanes.count(0, halvings, halve, whole)
     # Inside, the minimum lies on a crease. Mixing its two sides so that their slopes cancel gives the true derivative.
-    share = falling / jnp.maximum(falling + rising, jnp.finfo(start.dtype).tiny)
-    return (1 - share) * along(solid, start, end, low) + share * along(solid, start, end, high)
+    return low, high, falling / jnp.maximum(falling + rising, jnp.finfo(start.dtype).tiny)
 
 
 @jax.jit
 def between_segments(a_start: Array, a_end: Array, b_start: Array, b_end: Array) -> Array:
-    """The distance (...) between segments (..., 3), which may be parallel or have no length.
+    """The distance (...) between segments (..., 3), which may be parallel or have no length."""
+    return rotations.norm(nearest_between_segments(a_start, a_end, b_start, b_end)[1])
 
-    It is the least `|offset + t b - s a|` for `s` and `t` in [0, 1]: the lines' nearest `s` is clipped, then each of
+
+def nearest_between_segments(a_start: Array, a_end: Array, b_start: Array, b_end: Array) -> tuple[Array, Array]:
+    """The point (..., 3) of the first segments that is nearest to the second, and its offset from those.
+
+    That is the least `|offset + t b - s a|` for `s` and `t` in [0, 1]: the lines' nearest `s` is clipped, then each of
     `t` and `s` is made the best for the other. After Ericson, "Real-Time Collision Detection", 5.1.9.
     """
 
@@ -95,4 +120,4 @@ def between_segments(a_start: Array, a_end: Array, b_start: Array, b_end: Array)
     t = fraction(dot(s[..., None] * a - offset, b), dot(b, b))
     s = fraction(dot(t[..., None] * b + offset, a), dot(a, a))
     s, t = jax.lax.stop_gradient((s, t))  # at a minimum they add nothing to the first derivative
-    return rotations.norm(offset + t[..., None] * b - s[..., None] * a)
+    return a_start + s[..., None] * a, s[..., None] * a - t[..., None] * b - offset

@@ -13,8 +13,9 @@ import numpy as np
 
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
-from jaxik.collision.body import RADIUS, Body
+from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene
+from jaxik.collision.pieces import RADIUS
 from jaxik.kinematics.chain import origins
 from jaxik.model import Model
 from jaxik.spatial import rotations
@@ -69,27 +70,27 @@ def rate_bounds(model: Model, body: Body, scene: Scene, size: Array, rate: Array
     links' lengths from that joint to the far side of the part's bounding sphere.
     """
     tree = model.topology
-    offsets = rotations.norm(origins(model, rate.dtype).pos)
     zero = jnp.zeros((), rate.dtype)
-    motions = {frame: _joint_motion(model, frame, size, rate) for frame in tree.drives}
-    shares: list[dict[int, Array]] = []  # for each part, the speed and the turning that each joint above it can give it
-    for part, bound in zip(body._parts, body._bounds, strict=True):
-        lever = rotations.norm(bound[:3]) + bound[3]
-        share = {}
-        for frame in reversed(tree.lineage([tree.index(part.frame)])):
-            if frame in motions:
-                turning, sliding, slid = motions[frame]
-                share[frame] = jnp.stack([turning * lever + sliding, turning])
-                lever = lever + slid
-            lever += offsets[frame]
-        shares.append(share)
-    still = jnp.stack([zero, zero])
+    lineages = [tree.lineage([tree.index(part.frame)])[::-1] for part in body._parts]
+    driven = sorted({frame for lineage in lineages for frame in lineage} & set(tree.drives))
+    # For each frame, and last for none: its joint's turning, sliding and slide, and its distance from its parent.
+    motions = jnp.array([_joint_motion(model, frame, size, rate) for frame in driven], rate.dtype).reshape(-1, 3)
+    frames = jnp.zeros((len(tree.frames) + 1, 4), rate.dtype).at[np.array(driven, int), :3].set(motions)
+    frames = frames.at[:-1, 3].set(rotations.norm(origins(model, rate.dtype).pos))
+    depth = max(map(len, lineages))
+    above = np.array([[*lineage, *[-1] * (depth - len(lineage))] for lineage in lineages])
+    turning, sliding, slid, offsets = jnp.unstack(frames[above], axis=-1)
+
+    reach = rotations.norm(body._bounds[:, :3]) + body._bounds[:, 3]
+    levers = jnp.cumsum(jnp.concatenate([reach[:, None], slid + offsets], 1), 1)[:, :-1]
+    # For each part, what its nearest so many frames can give it.
+    sums = jnp.cumsum(jnp.pad(jnp.stack([turning * levers + sliding, turning], -1), ((0, 0), (1, 0), (0, 0))), 1)
     slope = jnp.stack([zero + 1, *(grid.slope for grid in scene._grids)]).max()
-    sums = [slope * sum(shares[i].values(), still) for i in body._exposed]
     # A joint that carries both parts of a pair does not change their distance.
-    for a, b in ((shares[i], shares[j]) for i, j in body._pairs):
-        sums.append(sum(((a | b)[frame] for frame in sorted(a.keys() ^ b.keys())), still))
-    return Rates(*jnp.stack(sums).T)
+    pairs = np.array(body._pairs, int).reshape(-1, 2)
+    own = np.array([[len({*lineages[i]} - {*lineages[j]}) for i, j in (pair, pair[::-1])] for pair in pairs], int)
+    between = sums[pairs, own.reshape(-1, 2)].sum(1)
+    return Rates(*jnp.concatenate([slope * sums[np.array(body._exposed, int), -1], between]).T)
 
 
 def straight_motion(model: Model, body: Body, scene: Scene, q: Array, way: Array, floor: Array) -> Motion:
@@ -103,10 +104,12 @@ def straight_motion(model: Model, body: Body, scene: Scene, q: Array, way: Array
     size = abs(q).at[tree.plain[0]].add(abs(way)[tree.plain[1]])
     speed, turning = rate_bounds(model, body, scene, size, abs(way))
     speed = jnp.maximum(speed, _SLOWEST)
-    radii = [body._shapes[part.rows.start : part.rows.stop, RADIUS].min() for part in body._parts]
-    rho = floor + jnp.stack([*(radii[i] for i in body._exposed), *(radii[i] + radii[j] for i, j in body._pairs)])
+    radii = jnp.stack([body._shapes[part.rows.start : part.rows.stop, RADIUS].min() for part in body._parts])
+    pairs = np.array(body._pairs, int).reshape(-1, 2)
+    rho = floor + jnp.concatenate([radii[np.array(body._exposed, int)], radii[pairs].sum(1)])
     linear = all(len(polynomial) <= 2 for _, polynomial in tree.drives.values())
-    smooth = np.array([linear and (other is not None or not scene._grids) for _, other in body.checks])
+    exact = all(field.exact for field in scene._grids)
+    smooth = np.array([linear and (other is not None or exact) for _, other in body.checks])
     bend = jnp.where(smooth & (rho > 0), speed * (2 * turning + speed / rho), jnp.inf)
     return Motion(speed, bend, jnp.maximum(rho, _THINNEST))
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import lanes
 from jaxik._core.arguments import library
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
@@ -75,6 +76,24 @@ class Chain:
         arms = p_world[None] - self.pose(carriers[own]).pos
         twists = jnp.concatenate([linear[own] + rotations.cross(angular[own], arms), angular[own]], -1)
         return self._in_columns(twists, columns[own])
+
+    def relative_jacobian(self, wrench: Array, own: np.ndarray, others: list[np.ndarray], other: Array) -> Array:
+        """The rates (k, nv) at which the joints work against wrenches (k, 6) between pairs of frames.
+
+        A wrench is taken about the world's origin. It acts on the frame `own` (k,), and against the frame `other` (k,),
+        which is one of its `others`, or against the world if there are none. A joint that carries both does no work.
+        """
+        carriers, columns, linear, angular = self._twists
+        twists = jnp.concatenate([linear + rotations.cross(self.pose(carriers).pos, angular), angular], -1)
+        carried = np.zeros((len(self.tree.frames), len(carriers)), bool)
+        carried[self.frames] = [np.isin(carriers, self.tree.lineage([frame])) for frame in self.frames]
+        possible = np.array([np.isin(range(len(carried)), frames) for frames in others]).reshape(len(own), -1)
+        always = np.array([carried[frames].all(0) & bool(len(frames)) for frames in others]).reshape(carried[own].shape)
+        sometimes = possible[:, None] & carried.T[None] & ~always[..., None]
+        frames = np.flatnonzero(sometimes.any((0, 1)))
+        against = always | (sometimes[..., frames] & (other[:, None] == frames[None])[:, None]).any(-1)
+        signs = carried[own].astype(wrench.dtype) - against.astype(wrench.dtype)
+        return self._in_columns((signs * lanes.dot(wrench, twists.T)).T, columns)
 
     def center_of_mass(self) -> Array:
         """The centre of mass (3,) in the world, `sum(m c) / sum(m)`. The chain must hold all of `massive(model)`."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
-from jaxik.solver import descent, starts
+from jaxik.solver import avoidance, descent, starts
 from jaxik.solver.level import Descent
 from jaxik.solver.limits import JointLimits
 from jaxik.solver.options import Options
@@ -43,7 +43,9 @@ class _State(NamedTuple):
 def finish(problem: Problem, start: Array, found: Found, options: Options, valid: Array) -> tuple[Solution, Array]:
     """The solution, and whether it is a settled minimum."""
     limits = JointLimits(problem)
-    found_first = found.met | options.closed_form
+    # Among obstacles a descent is dear, and the search has compared many answers. One from its best will do.
+    once = avoidance.is_one_goal(problem) and options.restarts is None and not options.warm and not limits.reserve.any()
+    found_first = found.met | options.closed_form | once
 
     def step(state: _State) -> _State:
         reserve = (state.turn >= _SQUASH) & (state.turn != _NUDGE) & limits.reserve.any()
@@ -59,6 +61,9 @@ def finish(problem: Problem, start: Array, found: Found, options: Options, valid
         q = jnp.where(turn >= _RESTART, limits.project(starts.restart(limits, start, options.seed, turn - 1)), q)
         q = jnp.where(turn == _NUDGE, starts.nudged(limits, best.q), jnp.where(turn >= _SQUASH, best.q, q))
         enough = (problem.nearly_within(best.rows).all() & best.settled) | ~((best.rows.errors**2).sum() < jnp.inf)
+        if once:
+            clear = problem.within(best.rows)[problem.term[avoidance.contact_rows(problem)]].all()
+            enough |= ~found.met & clear & (best.settled | (turn > _SECOND))
         running = remains & ~enough & (options.most_steps > 0)
         return _State(turn, descent.begin(limits, q), best, state.steps + new.steps, running)
 

@@ -78,7 +78,15 @@ class Problem:
         scale: A weight for each row (m,) that makes lengths and angles comparable, whatever the user's weights.
     """
 
-    def __init__(self, model: Model, tasks: Sequence[Task], q: Array, joints: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        tasks: Sequence[Task],
+        q: Array,
+        joints: Sequence[str] | None = None,
+        *,
+        active: np.ndarray | None = None,
+    ) -> None:
         self.model = model
         self.tree = model.topology
         self.dtype = q.dtype
@@ -112,7 +120,7 @@ class Problem:
         allowed = self.tree.coordinates(
             self.tree.slot(name).frame for name in (model.joints if joints is None else joints)
         )
-        self.active = np.flatnonzero(allowed & depends.any(0))
+        self.active = np.flatnonzero(allowed & depends.any(0)) if active is None else active
         self.scale = jnp.where(self.angular, _RADIAN, 1 / self.size)[self.term]
         self.used = self._any_by(self.term, self.weight != 0, len(terms))
         self.depends = depends[self.task][:, self.active]

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes, qp
+from jaxik._core.pytrees import replace
 from jaxik._core.typing import Array
-from jaxik.solver import starts
+from jaxik.solver import avoidance, starts
 from jaxik.solver.limits import JointLimits
 from jaxik.solver.options import MOST_RESTARTS, Options
 from jaxik.solver.problem import Linearisation, Problem
@@ -30,6 +31,8 @@ _WARM_PATIENCE = 10
 # Attempts times the least error so far, at which a goal is given up. These lose under one reachable goal in 10,000.
 _PERSISTENCE = 8
 _CLOSED_FORM_PERSISTENCE = 0.25  # which has already tried every branch
+_CONTACT_PERSISTENCE = 0.5
+_CONTACT_PATIENCE = 2  # from an answer that collides
 
 
 class Found(NamedTuple):
@@ -79,25 +82,36 @@ def search(problem: Problem, start: Array, options: Options, first: Array, last:
     """
     limits = JointLimits(problem)
     weight = jnp.where(problem.bounded[problem.term] & (problem.tolerance < jnp.inf)[problem.term], problem.scale, 0)
+    plain = avoidance.without_contacts(problem, start)
 
     def iterate(state: _Attempt) -> _Attempt:
         found = state.found
         restarts = (state.age == 0) & (found.attempts > 1)
         q = jnp.where(restarts, starts.restart(limits, start, options.seed, found.attempts - 1), state.q)
+        warm = options.warm & (found.attempts == 1)
+        patience = jnp.where(warm, _WARM_PATIENCE, _PATIENCE)
+        if plain is not None:
+            leaps = (state.age == 0) & ~warm
+            none = jnp.int32(0)
+            near = search(plain, q, replace(options, warm=False, thorough=False), none + ~leaps, none, none)
+            q = near.q
+            found = found._replace(steps=found.steps + near.steps)
+            patience = jnp.where(warm, patience, jnp.where(leaps & ~near.concluded, 0, _CONTACT_PATIENCE))
         here = problem.linearise(q)
         cost = ((weight * problem.violation(here.rows.residual)) ** 2).sum()
         gained = cost < _SLOW * state.cost
         met = problem.nearly_within(here.rows).all() & ~(gained & options.thorough)
 
-        warm = options.warm & (found.attempts == 1)
         factor = jnp.where(warm, _WARM_DAMPING, _DAMPING).astype(q.dtype)
         damping = factor * jnp.minimum(cost, _HIGHEST_COST) + _LEAST_DAMPING
         moved = problem.moved(q, _step(limits, q, here, weight, damping))
         moved = limits.project(jnp.where(warm & (not options.wraps), moved, _wrapped(limits, moved)))
 
         slow = state.slow + ~gained
-        spent = (slow >= jnp.where(warm, _WARM_PATIENCE, _PATIENCE)) | (state.age >= options.most_steps)
+        spent = (slow >= patience) | (state.age >= options.most_steps)
         hopeless = ~(cost < jnp.inf) & (state.age == 0) & (found.attempts == 1)
+        if plain is not None:
+            hopeless |= ~warm & avoidance.blocked(problem, here.rows)
         best = met | (cost < found.cost)
         lowest = jnp.where(best, cost, found.cost)
         worthwhile = _worthwhile(problem, options, weight, lowest)
@@ -135,10 +149,13 @@ def _worthwhile(problem: Problem, options: Options, weight: Array, cost: Array) 
 
     A goal that can be met, but has not been in many attempts, has nearly always been missed narrowly.
     """
-    if problem.bounded[problem.term].sum() > 6 or problem.inequality.any():
+    contacts = avoidance.is_one_goal(problem)
+    if not contacts and (problem.bounded[problem.term].sum() > 6 or problem.inequality.any()):
         return jnp.int32(MOST_RESTARTS + 1)
     allowance = jnp.where(weight > 0, weight * problem.tolerance[problem.term], 0).sum()
-    persistence = _CLOSED_FORM_PERSISTENCE if options.closed_form else _PERSISTENCE
+    persistence = (
+        _CONTACT_PERSISTENCE if contacts else _CLOSED_FORM_PERSISTENCE if options.closed_form else _PERSISTENCE
+    )
     attempts = persistence / jnp.maximum(jnp.sqrt(cost) - allowance, persistence / MOST_RESTARTS)
     return attempts.astype(jnp.int32)
 

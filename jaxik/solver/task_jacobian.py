@@ -33,6 +33,7 @@ class TaskJacobian:
     Attributes:
         terms: Its terms at a stand-in configuration: their shapes, kinds and weights are the true ones.
         frames, massive: The frames whose poses it reads, and those whose masses it does.
+        contacts: Its `Contacts` at the stand-in, if it is a task that has them.
     """
 
     def __init__(self, model: Model, task: Task, q: Array) -> None:
@@ -41,6 +42,7 @@ class TaskJacobian:
         self.q = q
         self._survey = Survey(model, q)
         self.terms = protocol.terms(task, self._survey)
+        self.contacts = protocol.contacts(task, self._survey)
         self.frames = self._survey.frames
         self.massive = self._survey.massive
 
@@ -55,6 +57,8 @@ class TaskJacobian:
         than differentiating through the tree. The Hessian is that of the frames' poses under the wrenches
         `y . dr / dtwist`, without the residual's own curvature.
         """
+        if self.contacts is not None:
+            return self._by_contacts(chain)
         q, pos, quat, center = self._inputs(chain)
         tree = chain.tree
         parts = [chain.jacobian(frame, pos[i]) for i, frame in enumerate(self.frames)]
@@ -84,6 +88,29 @@ class TaskJacobian:
             return total
 
         return TaskLinearisation(residual, jnp.where(self.coordinates[None], lanes.dot(slopes, moves), 0), curvature)
+
+    def _by_contacts(self, chain: Chain) -> TaskLinearisation:
+        """The same for a task that gives the wrenches itself, in work that grows only with its rows."""
+        found = protocol.contacts(self.task, self._kin(*self._inputs(chain)))
+        assert found is not None
+        frames = found.frames
+        others = [frames[mask] for mask in found.candidates]
+        chosen = found.candidates & (found.other[:, None] == np.arange(len(frames))[None])
+        chosen = jnp.where(found.candidates.sum(1, keepdims=True) > 1, chosen, found.candidates)
+        other = jnp.where(chosen, frames[None], 0).sum(1)
+        jacobian = chain.relative_jacobian(found.wrench, frames[found.own], others, other)
+
+        def curvature(multipliers: Array) -> Array:
+            sides = np.eye(len(frames), dtype=multipliers.dtype)[found.own] - chosen.astype(multipliers.dtype)
+            wrenches = lanes.dot(sides.T, multipliers[:, None] * found.wrench)
+            total = jnp.zeros((chain.tree.nv,) * 2, multipliers.dtype)
+            for frame, wrench in zip(frames, jnp.where(jnp.isnan(wrenches), 0, wrenches), strict=True):
+                origin = chain.pose(frame).pos
+                wrench = wrench.at[3:].add(rotations.cross(wrench[:3], origin))
+                total += hessian.under_wrench(chain.tree, chain.jacobian(frame, origin), wrench)
+            return total
+
+        return TaskLinearisation(found.value.astype(chain.q.dtype), jacobian, curvature)
 
     @functools.cached_property
     def coordinates(self) -> np.ndarray:
@@ -119,7 +146,10 @@ class TaskJacobian:
     def _reads(self) -> list[np.ndarray]:
         count = len(self.frames)
         dtype = self.q.dtype
-        return lanes.dependence(self._rows, self.q, *(jnp.zeros(shape, dtype) for shape in ((count, 3), (count, 4), 3)))
+        shapes = (count, 3), (count, 4), 3
+        if self.contacts is not None:
+            return [np.zeros(self.q.shape, bool), *(np.ones(shape, bool) for shape in shapes)]
+        return lanes.dependence(self._rows, self.q, *(jnp.zeros(shape, dtype) for shape in shapes))
 
     @functools.cached_property
     def _direct(self) -> np.ndarray:
@@ -134,8 +164,11 @@ class TaskJacobian:
         poses = chain.pose(np.array(self.frames, int))
         return chain.q, poses.pos, poses.quat, chain.center_of_mass() if self.massive else jnp.zeros(3, chain.q.dtype)
 
+    def _kin(self, q: Array, pos: Array, quat: Array, center: Array) -> Kin:
+        return Kin(self.model, q, {frame: Pose(pos[i], quat[i]) for i, frame in enumerate(self.frames)}, center)
+
     def _rows(self, q: Array, pos: Array, quat: Array, center: Array) -> Array:
-        kin = Kin(self.model, q, {frame: Pose(pos[i], quat[i]) for i, frame in enumerate(self.frames)}, center)
+        kin = self._kin(q, pos, quat, center)
         return jnp.concatenate(
             [jnp.zeros(0, q.dtype), *(term.value.astype(q.dtype) for term in protocol.terms(self.task, kin))]
         )

@@ -8,7 +8,7 @@ from jaxik._core.typing import Array
 from jaxik.model import Model
 from jaxik.tasks.kin import Kin
 from jaxik.tasks.residual import Residual
-from jaxik.tasks.task import Bound, ReachTest, Task, Term
+from jaxik.tasks.task import Bound, Contacts, ReachTest, Task, Term
 from jaxik.tasks.velocity import Command
 
 
@@ -20,6 +20,11 @@ def for_model(task: Task, model: Model) -> Task:
 def terms(task: Task, kin: Kin) -> list[Term]:
     """The residual at the configuration that `kin` shows. Weights do not depend on that."""
     return task._terms(kin)
+
+
+def contacts(task: Task, kin: Kin) -> Contacts | None:
+    """The rows of its `terms` with their derivatives, if it is a task that keeps bodies apart. Those rows are dear."""
+    return task._contacts(kin)
 
 
 def tolerances(task: Task) -> tuple[Bound, Bound]:

@@ -38,6 +38,26 @@ class Term(NamedTuple):
     inequality: bool = False
 
 
+class Contacts(NamedTuple):
+    """Rows that each depend on the pose of one frame, in the world or seen from one of several others.
+
+    Such a task may read many frames, of which a row feels two at most. So it gives its own derivatives.
+
+    Attributes:
+        value: The rows (k,).
+        wrench: Their gradients (k, 6) by the twists of their own frames, about the world's origin.
+        frames: The numbers (n,) of some frames. The other fields say which of these is each row's `own` (k,), which
+            are its `candidates` (k, n) for the other side, and which of those is that `other` (k,) just now.
+    """
+
+    value: Array
+    wrench: Array
+    frames: np.ndarray
+    own: np.ndarray
+    candidates: np.ndarray
+    other: Array
+
+
 @pytree
 class Task:
     """Something asked of a configuration: what all tasks share. For one of your own, use `Residual`.
@@ -58,6 +78,9 @@ class Task:
 
     def _terms(self, kin: Kin) -> list[Term]:
         raise NotImplementedError
+
+    def _contacts(self, kin: Kin) -> Contacts | None:
+        return None
 
     def _for_model(self, model: Model) -> Task:
         return self

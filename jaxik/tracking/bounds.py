@@ -1,5 +1,7 @@
 """How far the joints may travel in one step: the limits of position, velocity and acceleration as one box."""
 
+import copy
+
 import jax
 import jax.numpy as jnp
 
@@ -70,6 +72,13 @@ class StepBounds:
         self.low, self.high = self.hard
         change = None if acceleration is None else jnp.where(free, HUGE, jnp.maximum(acceleration * dt**2, 1 / HUGE))
         self.swings = Swings(self.limits, q, self.farthest, velocity * dt, change)
+
+    def for_problem(self, problem: Problem) -> "StepBounds":
+        """The same bounds, for other tasks in the same coordinates."""
+        bounds = copy.copy(self)
+        bounds.limits = copy.copy(self.limits)
+        bounds.limits.problem = problem
+        return bounds
 
     def slow_to(self, speed: Array) -> None:
         """Keep below `speed` (nv,) too, as far as the limits allow."""

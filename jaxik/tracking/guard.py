@@ -19,7 +19,7 @@ from jaxik import lanes, qp
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
 from jaxik.collision import sweeps
-from jaxik.collision.avoid import Avoid, distances_at, parts_of
+from jaxik.collision.avoid import Avoid, clearance_at, distances_at, parts_of, rows_of
 from jaxik.kinematics import space
 from jaxik.solver.problem import Problem
 from jaxik.tracking import ranges
@@ -50,8 +50,8 @@ class Chase(NamedTuple):
 
     Attributes:
         reserve: The room (m,) [m] that each row of the problem must have left at the step's end.
-        chased, before, escape: For each check (k,): whether it is approached, its row at the last step's end, and the
-            acceleration [m/s^2] with which its link can back away.
+        chased, before, escape: For each guarded row (k,): whether it is approached, its value at the last step's end,
+            and the acceleration [m/s^2] with which its link can back away.
     """
 
     reserve: Array
@@ -69,7 +69,9 @@ class _Attempt(NamedTuple):
 
 
 class Guard:
-    """The checks (k,) of all `Avoid` tasks, in a step within `bounds` from where the rows have this `value` (m,).
+    """The rows (k,) of all `Avoid` tasks, in a step within `bounds` from where all rows have this `value` (m,).
+
+    A row may stand for the nearest of several checks. A line is proven for each of those, at its own speed.
 
     Attributes:
         rows: Their rows (k,) in the problem.
@@ -82,12 +84,17 @@ class Guard:
         self._problem = problem
         self._bounds = bounds
         self._tasks = list(guarded.values())
-        self._splits = np.cumsum([(owners == i).sum() for i in guarded])[:-1]
+        counts = [int((owners == i).sum()) for i in guarded]
+        self._firsts = np.cumsum([0, *counts])[:-1]
+        self._splits = np.cumsum([len(task.body.checks) for task in self._tasks])[:-1]
+        self._checks = np.concatenate([x + rows_of(task) for x, task in zip(self._firsts, self._tasks, strict=True)])
         self._value = value[self.rows]
         tolerance = problem.tolerance[problem.term[self.rows]]
         self._hard = (problem.weight[self.rows] != 0) & (tolerance < jnp.inf)
         self._tolerance = jnp.where(self._hard, tolerance, 0)
-        self._margin = jnp.concatenate([jnp.full(len(t.body.checks), t.margin, value.dtype) for t in self._tasks])
+        self._margin = jnp.array([task.margin for task in self._tasks], value.dtype)[
+            np.repeat(range(len(counts)), counts)
+        ]
         self._gaps = self._tolerance - self._value  # above the margin, at the step's start
 
         self._change = None
@@ -119,12 +126,14 @@ class Guard:
 
         They are not if a gap closes at a speed `v` that its link cannot shed in time: `v^2 > 2 escape gap`.
         """
-        found = jnp.concatenate([distances_at(task, self._problem.model, q, np.inf) for task in self._tasks])
-        broken = self._hard & (found < self._margin)
+        firsts = self._firsts
+        each = zip(self._tasks, jnp.split(value[self.rows], firsts[1:]), strict=True)
+        found = jnp.stack([clearance_at(task, self._problem.model, q, rows) for task, rows in each])
+        broken = (self._hard[firsts] & (found < self._margin[firsts])).any()
         if chase is not None:
             closing = jnp.maximum(value[self.rows] - chase.before, 0) / self._bounds.dt
-            broken |= chase.chased & (closing**2 > 2 * chase.escape * (found - self._margin))
-        return jnp.where(self._problem.weight[self.rows] != 0, found, jnp.inf).min(), ~broken.any()
+            broken |= (chase.chased & (closing**2 > 2 * chase.escape * (self._tolerance - value[self.rows]))).any()
+        return jnp.where(self._problem.weight[self.rows[firsts]] != 0, found, jnp.inf).min(), ~broken
 
     def safe(self, wanted: Array, valid: Array) -> tuple[Array, Array]:
         """A travel (nv,) near the `wanted` one, and whether its line is proven clear.
@@ -174,23 +183,24 @@ class Guard:
         return jnp.where(self._gaps >= 0, qp.clip(self._gaps - _NOISE, 0, spare), self._gaps - _ROOM)
 
     def _sweep(self, travel: Array, floor: Array, wanted: Array) -> sweeps.Sweep:
-        model, tasks, q, way, least, gaps = jax.lax.stop_gradient(
-            (self._problem.model, self._tasks, self._bounds.start, self._way(travel), self._margin + floor, self._gaps)
+        hard, least, start = (x[self._checks] for x in (self._hard, self._margin + floor, self._gaps - floor))
+        model, tasks, q, way, least, start = jax.lax.stop_gradient(
+            (self._problem.model, self._tasks, self._bounds.start, self._way(travel), least, start)
         )
         each = [
             sweeps.straight_motion(model, *parts_of(task), q, way, own)
             for task, own in zip(tasks, jnp.split(least, self._splits), strict=True)
         ]
         motion = jax.tree.map(lambda *parts: jnp.concatenate(parts), *each)
-        cutoff = (least + motion.speed).max() + _ROOM  # with a larger gap, the whole line is within reach
+        # With a larger gap, the whole line is within reach.
+        cutoffs = jnp.split(least + motion.speed + _ROOM, self._splits)
 
         def gaps_at(place: Array) -> Array:
             there = space.integrate(model.topology, q, place * way)
-            found = jnp.concatenate([distances_at(task, model, there, cutoff, measured=False) for task in tasks])
-            return jnp.where(self._hard, found - least, HUGE)
+            found = [distances_at(task, model, there, cutoff) for task, cutoff in zip(tasks, cutoffs, strict=True)]
+            return jnp.where(hard, jnp.concatenate(found) - least, HUGE)
 
-        start = jnp.where(self._hard, gaps - jax.lax.stop_gradient(floor), HUGE)
-        return sweeps.sweep(gaps_at, start, motion, wanted)
+        return sweeps.sweep(gaps_at, jnp.where(hard, start, HUGE), motion, wanted)
 
     def _projected(self, travel: Array, place: Array, floor: Array) -> Array:
         """The travel (nv,) that the tasks feel least apart from this one, among those that the linear checks allow.

@@ -7,14 +7,17 @@ configuration where it is, by as many corrections as that takes.
 
 from __future__ import annotations
 
+import copy
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxik import qp
+from jaxik import lanes, qp
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import AnyArray, Array
+from jaxik.solver import avoidance
 from jaxik.solver.problem import Linearisation, Problem
 from jaxik.spatial import rotations
 from jaxik.tracking import ranges
@@ -199,18 +202,8 @@ class _Step:
     def run(self) -> tuple[TrackerState, TrackerInfo]:
         problem = self.problem
         bounds = self.bounds
-        still = _Trial(bounds.swings.sliding() / self.substeps, self.value)
-        shortfall = self.memory.shortfall
-        start = _Progress(
-            still.travel,
-            shortfall,
-            still,
-            self._begun(bounds.swings.at_stop(bounds.swings.sliding())),
-            jnp.int32(1),
-            jnp.bool_(False),
-            self.valid,
-        )
-        end = repeat(self._correct, start)
+        plain = avoidance.without_contacts(problem, bounds.start)
+        end = self._corrected(self.valid) if plain is None else self._corrected_among_contacts(plain)
         travel = end.travel
         proven = jnp.bool_(True)
         if bounds.acceleration is not None and ranges.has_ranges(problem.tree):
@@ -219,8 +212,10 @@ class _Step:
             travel, proven = self.guard.safe(travel, self.valid)
         q = bounds.configuration(travel)
         if travel is not end.travel:
-            limited = end.limited | (travel != end.travel).any()
-            end = end._replace(travel=travel, best=_Trial(travel, problem.kept(q)), limited=limited)
+            changed = (travel != end.travel).any()
+            reached = end.best.value
+            value = jax.lax.cond(changed, lambda: problem.kept(q), lambda: reached)
+            end = end._replace(travel=travel, best=_Trial(travel, value), limited=end.limited | changed)
         clearance, kept = (None, True) if self.guard is None else self.guard.judged(q, end.best.value, self.chase)
         errors = lengths(problem, problem.violation(end.best.value))
         exceeded = self.reiterating & bounds.exceeded_by(end.travel)
@@ -230,6 +225,43 @@ class _Step:
         flags = False, on_target, self.reiterating, exceeded, end.limited, ~(proven & kept), self.substeps
         info = TrackerInfo._packed(problem.errors_by_task(errors)[: len(self.targets.tasks)], clearance, *flags)
         return TrackerState(q, velocity, jnp.concatenate(memory)), info
+
+    def _corrected(self, wanted: Array) -> _Progress:
+        """The end of all substeps, if they are `wanted`."""
+        swings = self.bounds.swings
+        still = _Trial(swings.sliding() / self.substeps, self.value)
+        begun = self._begun(swings.at_stop(swings.sliding()))
+        start = _Progress(still.travel, self.memory.shortfall, still, begun, jnp.int32(1), jnp.bool_(False), wanted)
+        return repeat(self._correct, start)
+
+    def _corrected_among_contacts(self, plain: Problem) -> _Progress:
+        """The same, by the `plain` problem of the other tasks if no contact is in their way. That is far less work."""
+        problem = self.problem
+        contacts = avoidance.contact_rows(problem)
+        terms = np.unique(problem.term[~contacts])
+        reserve = 0 if self.chase is None else self.chase.reserve
+
+        def apart(value: Array) -> Array:
+            return ((value + reserve < 0) | (problem.weight == 0))[contacts].all()
+
+        others = copy.copy(self)
+        others.problem = plain
+        others.bounds = self.bounds.for_problem(plain)
+        others.chase = None
+        others.value, others.error, others.moved = (x[~contacts] for x in (self.value, self.error, self.moved))
+        others.feedback = self.feedback[np.unique(problem.level[~contacts])]
+        others.memory = self.memory._replace(shortfall=self.memory.shortfall[terms])
+        quick = others._corrected(self.valid)
+        value = problem.kept(self.bounds.configuration(quick.travel))
+        # A step that ends apart may have passed through something thin, which its start would have seen coming.
+        foreseen = self.value + lanes.dot(problem.linearise(self.bounds.start).jacobian, quick.travel[problem.active])
+        free = apart(value) & apart(foreseen)
+        end = self._corrected(self.valid & ~free)
+        shortfall = jnp.zeros_like(end.shortfall).at[terms].set(quick.shortfall)
+        best = _Trial(quick.travel, value)
+        return choose(
+            free, end._replace(travel=quick.travel, shortfall=shortfall, best=best, limited=quick.limited), end
+        )
 
     def _begun(self, q: Array) -> _Substep:
         """The joints that are at a position limit start active, so that a pose that has settled there stays still."""

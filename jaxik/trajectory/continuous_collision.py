@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxik import lanes
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
 from jaxik.collision import proximity, queries, sweeps
 from jaxik.collision.body import Body
+from jaxik.collision.clusters import clustered
 from jaxik.collision.obstacles import Scene
 from jaxik.collision.queries import Contact
 from jaxik.model import Model
@@ -43,7 +43,8 @@ def least_clearance(
     If it was, and the contact is `margin + ROUNDING` or more, then no part of the path comes closer than `margin`.
     """
     cells = spline.cells(points, -(-_CELLS // (len(points) - 1)))
-    known = queries.nearest(model, cells[:, 0], body, scene, np.inf).distance.min(initial=jnp.inf)
+    scene = clustered(scene)
+    known = queries.clearance(*jax.lax.stop_gradient((model, cells[:, 0], body, scene))).min(initial=jnp.inf)
     checked = lanes.apply(_check_cell, model, body, scene, cells, jnp.stack([known, margin])[None], rank=2)
     k = checked.nearest.distance.argmin()
     return checked.nearest[k], (k + checked.where[k]) / len(cells), (checked.u > 1).all()
@@ -63,7 +64,7 @@ def _check_cell(model: Model, body: Body, scene: Scene, cell: Array, levels: Arr
 
     def advance(state: _Progress) -> _Progress:
         poses = proximity.part_poses(model, spline.on_cell(cell, state.u), body)
-        found = proximity.search(body, scene, poses, known + ACCURACY + speeds.max() * (1 - state.u))
+        found = proximity.search(body, scene, poses, known + ACCURACY + speeds * (1 - state.u))
         contact = queries.closest(body, found)
         closer = ~(contact.distance >= state.nearest.distance)
         where, nearest = choose(closer, (state.u, contact), (state.where, state.nearest))

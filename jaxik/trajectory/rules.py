@@ -10,9 +10,9 @@ from jaxik._core.arguments import as_names
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, replace
 from jaxik._core.typing import Array, ArrayField, ArrayLike
-from jaxik.collision import Body, Scene
+from jaxik.collision import Body, Scene, clearance
 from jaxik.collision.obstacles import as_scene
-from jaxik.collision.queries import nearest, require_body
+from jaxik.collision.queries import require_body
 from jaxik.model import Model
 from jaxik.model.model import topology_of
 from jaxik.solver.problem import checked
@@ -39,7 +39,7 @@ class Rules:
         if self.body is None:
             return jnp.ones(q.shape[:-1], bool)
         needed = self.margin + spare
-        return (nearest(self.model, q, self.body, self.scene, needed).distance >= needed).all(-1)
+        return clearance(self.model, q, self.body, self.scene, cutoff=needed) >= needed
 
     def locked(self, moving: tuple[bool, ...], q: Array) -> "Rules":
         """The rules with the coordinates that are not `moving` limited to their values in `q` (nq,)."""

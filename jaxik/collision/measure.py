@@ -1,0 +1,134 @@
+"""The derivatives of what a search found, which cost little however large the body and the scene are.
+
+At a minimum, moving the nearest points adds nothing to the first derivative. So it is that of the distance between the
+two pieces that were found, or for hulls that of their gap along the normal that was found.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from jaxik import lanes
+from jaxik._core.compiled import jit
+from jaxik._core.typing import Array
+from jaxik.collision import pieces, solids
+from jaxik.collision.body import Body, sides_of
+from jaxik.collision.obstacles import Scene
+from jaxik.collision.pieces import END, RADIUS, START
+from jaxik.collision.proximity import Nearest
+from jaxik.lanes.program import merge, select
+from jaxik.spatial import Pose, rotations
+from jaxik.spatial.vectors import dot
+
+
+def distances(body: Body, scene: Scene, poses: Pose, found: Nearest) -> Array:
+    """The distances (checks,) that were `found`, as differentiable functions of the poses and the scene."""
+    change = _change(False, body, scene, poses, found, jnp.zeros((len(found.distance), 6), found.distance.dtype))
+    return found.distance + change
+
+
+def contacts(body: Body, scene: Scene, poses: Pose, found: Nearest) -> tuple[Array, Array]:
+    """For groups: the distances, and their gradients (groups, 6) by their own parts' twists about the world's origin.
+
+    Both are differentiable, and cost nothing until they are differentiated.
+    """
+    leaves, structure = jax.tree.flatten((body, scene, poses, found))
+    return _contacts(structure, *leaves)
+
+
+def needs_points(body: Body, scene: Scene) -> bool:
+    """Whether `distances` reads the points and the normals that were found."""
+    return bool(scene._grids) or any(pieces.HULLS.intersection(part.kinds) for part in body._parts)
+
+
+def jvp_of_moving(function: Callable[..., Any], leaves: Sequence[Array], changes: Sequence[Any]) -> tuple[Any, Any]:
+    """`jax.jvp`, without the changes that are symbolic zeros, which for a table would be as large as it is."""
+    moving = [not isinstance(change, SymbolicZero) for change in changes]
+    still = select(moving, leaves, False)
+    return jax.jvp(lambda *x: function(*merge(moving, x, still)), select(moving, leaves), select(moving, changes))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _contacts(structure: Any, *leaves: Array) -> tuple[Array, Array]:
+    return _as_found(structure.unflatten(leaves)[-1])
+
+
+def _as_found(found: Nearest) -> tuple[Array, Array]:
+    return found.distance, jnp.concatenate([found.normal, rotations.cross(found.point, found.normal)], -1)
+
+
+@functools.partial(_contacts.defjvp, symbolic_zeros=True)
+def _contacts_jvp(structure: Any, leaves: tuple[Array, ...], changes: tuple[Any, ...]) -> tuple[Any, Any]:
+    def function(*leaves: Array) -> tuple[Array, Array]:
+        body, scene, poses, found = structure.unflatten(leaves)
+        distance, wrench = _as_found(jax.lax.stop_gradient(found))
+        change, back = jax.vjp(functools.partial(_change, True, body, scene, poses, found), jnp.zeros_like(wrench))
+        (slope,) = back(jnp.ones_like(change))
+        return distance + change, wrench + (slope - jax.lax.stop_gradient(slope))
+
+    return jvp_of_moving(function, leaves, changes)
+
+
+@jit(static_argnums=0)
+def _change(grouped: bool, body: Body, scene: Scene, poses: Pose, found: Nearest, twists: Array) -> Array:
+    """Zeros that have the derivatives of the distances, also by a twist (k, 6) of each one's own part alone."""
+    sides = sides_of(body, grouped)
+    fixed = jax.lax.stop_gradient(poses)
+    owners = np.array([part for part, _ in sides], int)
+    turns = jnp.concatenate([jnp.ones_like(twists[:, :1]), twists[:, 3:] / 2], -1)
+    own = Pose(twists[:, :3], turns) @ poses[owners]
+    if needs_points(body, scene):
+        found = found._replace(point=own.apply(fixed[owners].inverse().apply(found.point)))
+
+    alike: dict[tuple[bool, int], list[int]] = {}  # by the formula that they need
+    for row, (part, others) in enumerate(sides):
+        kind = max(kind for i in (part, *others) for kind in body._parts[i].kinds)
+        alike.setdefault((bool(others), min(kind, pieces.CYLINDER)), []).append(row)
+    values = jnp.zeros_like(found.distance)
+    for (paired, kind), listed in alike.items():
+        rows = np.array(listed)
+        some = jax.tree.map(lambda x, rows=rows: x[rows], found)
+        if paired:
+            partners = np.array([sides[row][1][0] for row in rows])
+            other = poses[jnp.where(np.array([len(sides[row][1]) > 1 for row in rows]), some.partner, partners)]
+            value = jax.vmap(functools.partial(_to_part, body, kind))(some, own[rows], other)
+        else:
+            value = jax.vmap(functools.partial(_to_solid, body, scene, kind))(some, own[rows])
+        values = values.at[rows].set(value)
+    exposed = len(body._exposed)
+    for number, field in enumerate(scene._grids if exposed else (), scene.capacity):
+        value = jax.lax.map(field.to_point, found.point[:exposed])
+        values = values.at[:exposed].set(jnp.where(found.other[:exposed] == number, value, values[:exposed]))
+    values = jnp.where((found.other >= 0) & ~jnp.isnan(found.distance), values, 0)
+    return values - jax.lax.stop_gradient(values)
+
+
+def _to_solid(body: Body, scene: Scene, kind: int, found: Nearest, T_world_part: Pose) -> Array:
+    solid = lanes.at(scene._solids, found.other)
+    T_solid_world = solids.pose(solid).inverse()
+    if kind in pieces.HULLS:
+        normal = jax.lax.stop_gradient(rotations.rotate(T_solid_world.quat, found.normal))
+        return dot(normal, T_solid_world.apply(found.point) - solids.farthest(solid, normal)) - solid[solids.RADIUS]
+    start, end, radius = _placed(body, found.shape, T_solid_world @ T_world_part)
+    return (solids.to_segment(solid, start, end) if kind == pieces.CAPSULE else solids.to_point(solid, start)) - radius
+
+
+def _to_part(body: Body, kind: int, found: Nearest, T_world_part: Pose, T_world_partner: Pose) -> Array:
+    if kind in pieces.HULLS:
+        T_partner_world = T_world_partner.inverse()
+        normal = jax.lax.stop_gradient(rotations.rotate(T_partner_world.quat, found.normal))
+        return dot(normal, T_partner_world.apply(found.point))
+    *one, radius = _placed(body, found.shape, T_world_part)
+    *other, other_radius = _placed(body, found.other, T_world_partner)
+    gap = solids.between_segments(*one, *other) if kind == pieces.CAPSULE else rotations.norm(one[0] - other[0])
+    return gap - radius - other_radius
+
+
+def _placed(body: Body, row: Array, pose: Pose) -> tuple[Array, Array, Array]:
+    piece = lanes.at(body._shapes, row).astype(pose.pos.dtype)
+    return pose.apply(piece[START]), pose.apply(piece[END]), piece[RADIUS]
