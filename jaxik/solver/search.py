@@ -31,8 +31,8 @@ _WARM_PATIENCE = 10
 # Attempts times the least error so far, at which a goal is given up. These lose under one reachable goal in 10,000.
 _PERSISTENCE = 8
 _CLOSED_FORM_PERSISTENCE = 0.25  # which has already tried every branch
-_CONTACT_PERSISTENCE = 0.5
-_CONTACT_PATIENCE = 2  # from an answer that collides
+_CONTACT_PERSISTENCE = 0.5  # at which a centimetre inside an obstacle is worth fifty attempts
+_CONTACT_PATIENCE = 2  # for an answer that collides, whose steps cost as much as a whole new attempt
 
 
 class Found(NamedTuple):
@@ -110,9 +110,9 @@ def search(problem: Problem, start: Array, options: Options, first: Array, last:
         slow = state.slow + ~gained
         spent = (slow >= patience) | (state.age >= options.most_steps)
         hopeless = ~(cost < jnp.inf) & (state.age == 0) & (found.attempts == 1)
-        if plain is not None:
-            hopeless |= ~warm & avoidance.blocked(problem, here.rows)
-        best = met | (cost < found.cost)
+        blocked = plain is not None and ~warm & avoidance.blocked(problem, here.rows)
+        hopeless |= blocked
+        best = met | blocked | (cost < found.cost)
         lowest = jnp.where(best, cost, found.cost)
         worthwhile = _worthwhile(problem, options, weight, lowest)
         enough = (found.attempts > most) | ((found.attempts > last) & (found.attempts >= worthwhile))
