@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import time
 
 import numpy as np
@@ -69,7 +70,8 @@ def pixel(camera, point, viewport):
 
 
 def enter(field, value):
-    field.fill(str(value))
+    field.select_text()
+    field.press_sequentially(str(value), delay=30)
     field.press("Enter")
 
 
@@ -100,9 +102,14 @@ def test_the_tool_follows_a_target_dragged_on_the_page(page):
             page.screenshot(path=SCREENSHOT)
 
         fields = page.locator("input[inputmode]")  # the target's x, y and z, the two settings, then the joints
-        enter(fields.nth(5), 0.5)
-        until(viewer, lambda: abs(viewer.q[0] - 0.5) < 1e-3)
+        enter(fields.nth(5), 0.2)
+        until(viewer, lambda: abs(viewer.q[0] - 0.2) < 1e-3)
+        enter(fields.nth(5), -0.5)
+        until(viewer, lambda: abs(viewer.q[0] + 0.5) < 1e-3)
         np.testing.assert_allclose(viewer.tasks[0].pos, tool(viewer), atol=1e-4)
+
+        enter(fields.nth(1), -0.05)
+        until(viewer, lambda: viewer.tasks[0].pos[1] == -0.05)
 
         enter(fields.nth(4), 0.3)
         enter(fields.nth(2), 3)
@@ -128,12 +135,34 @@ def test_a_setup_is_reloaded_and_a_broken_one_changes_nothing(tmp_path):
         assert not viewer._error.content
 
 
+def test_a_setup_that_loses_the_dragged_frame_is_refused_and_the_camera_stays(tmp_path):
+    path = tmp_path / "cell.toml"
+    path.write_text(SETUP)
+    with Viewer(jk.io.Reloader(path), frames=TOOL, port=0) as viewer:
+        camera = viewer.server.initial_camera
+        camera.position = (1, 2, 3)
+        path.write_text('version = 1\n[model]\nfile = "ur5"\n')
+        until(viewer, lambda: f"no frame &quot;{TOOL}" in viewer._error.content)
+        assert len(viewer.q) == 7
+        path.write_text(SETUP)
+        until(viewer, lambda: not viewer._error.content)
+        np.testing.assert_array_equal(camera.position, [1, 2, 3])
+
+
+def test_a_port_that_is_taken_is_reported():
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.warns(jk.JaxikWarning, match="is taken"):
+        Viewer(ARM, [], port=taken.getsockname()[1]).close()
+
+
 def test_a_clip_climbs_the_stairs():
     clip = character.walk(seconds=3, rate=30)
     with Viewer(clip, terrain="stairs", port=0) as viewer:
         viewer.step(2.9)
         x, _, height = clip.sample(2.9)[:3]
         assert viewer.q[2] - height == pytest.approx(0.17 * (x - 1) / 0.29, abs=0.17) and x > 2
+        viewer._controls._placing.value = False
+        viewer.step(0.01)
+        assert viewer._controls.stage._ground.opacity < 0.5
 
 
 def test_limbs_get_targets_and_a_grippers_fingers_do_not():
@@ -148,6 +177,8 @@ def test_the_command_keeps_to_loopback_and_explains_bad_input(capsys):
     for arguments, message in [
         (["panda", "--frame", "panda_hnad", "--port", "0"], 'did you mean "panda_hand"'),
         (["panda", "--terrain", "stairs"], "needs a clip"),
+        (["pnada"], 'did you mean "panda"'),
+        (["walk", "--terrain", "absent.stl"], "no such file; name a mesh"),
         (["panda", "--port", "70000"], "up to 65535"),
     ]:
         assert main(["view", *arguments]) == 2

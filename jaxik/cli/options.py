@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxik import io, robots
 from jaxik._core import display
+from jaxik._core.errors import unknown
 from jaxik.model import Model
 
 
@@ -41,6 +42,8 @@ def model(arguments: argparse.Namespace, name: str = "file") -> Model:
     if path in robots.__all__ and not os.path.isfile(path):
         built = getattr(robots, path)()
         return io.robot_files.floating(built) if arguments.floating_base else built
+    if path.isalnum() and not os.path.exists(path):
+        raise unknown("file or built-in robot", path, robots.__all__)
     return io.load(path, **loading(arguments))
 
 

@@ -13,6 +13,8 @@ from jaxik.viz.drawing import CONTACT, TARGET, sole_rays
 from jaxik.viz.posing import Listen
 from jaxik.viz.stage import Stage, colour
 
+_NUDGE = 1e-6  # [s], too little to see
+
 
 class Playback:
     """Plays a clip in a loop.
@@ -67,9 +69,13 @@ class Playback:
         if self._feet is not None:
             self._rays.points, self._rays.colors = self._ray_lines(abs(self.clip.times - time).argmin())
             self._rays.visible = self._placing.value
+            self.stage.fade_ground(not self._placing.value)
 
     def _scrub(self) -> None:
         self._time = self._slider.value
+        # A time of the playing clip may still be on its way to the page, and viser sends only what has changed.
+        self._slider.value = self._time + _NUDGE
+        self._slider.value = self._time
         self._playing.value = False
 
     def _ray_lines(self, key: int) -> tuple[np.ndarray, np.ndarray]:

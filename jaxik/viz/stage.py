@@ -16,6 +16,7 @@ from jaxik.viz.drawing import OBSTACLE, ROBOT
 
 _PLANES = "#a9a69c"
 _GROUND = "#94805f"
+_SEE_THROUGH = 0.25  # the opacity of ground that a figure passes through
 
 
 def colour(code: str) -> tuple[int, ...]:
@@ -40,6 +41,7 @@ class Stage:
         self.missing = skin.missing
         self._parts = {frame: self._mesh(f"/robot/{frame}", part, ROBOT) for frame, part in skin.parts.items()}
         self._bones = None
+        self._ground: Any = None
         if not skin.whole:
             segments = surfaces.bones(model, points)
             width = self.size / 70
@@ -58,8 +60,13 @@ class Stage:
             if self._bones is not None:
                 self._bones.points = surfaces.bones(self.model, poses.pos).astype(np.float32)
 
-    def surround(self, points: AnyArray, up: np.ndarray, scene: Scene, terrain: Terrain | None) -> None:
-        """Add the ground and the obstacles, and aim the camera at the frames' `points` (keys, frames, 3)."""
+    def fade_ground(self, faded: bool) -> None:
+        """Make the ground see-through, or solid again."""
+        if self._ground is not None:
+            self._ground.opacity = _SEE_THROUGH if faded else None
+
+    def surround(self, points: AnyArray, up: np.ndarray, scene: Scene, terrain: Terrain | None, aim: bool) -> None:
+        """Add the ground and the obstacles. With `aim`, turn the camera to the frames' `points` (keys, frames, 3)."""
         upright = rotations.between([0, 0, 1], up)
         way = (points[-1] - points[0]).mean(0)
         points = points.reshape(-1, 3)
@@ -69,19 +76,21 @@ class Stage:
         bounds = np.stack([points.min(0) - self.size, points.max(0) + self.size])
         middle = bounds.mean(0)
         extent = max(float(np.linalg.norm(np.ptp(points, axis=0))), self.size)
-        self.server.scene.set_up_direction(tuple(up))
-        camera = self.server.initial_camera
-        camera.up = up
-        camera.look_at = middle
-        camera.far = 100 * extent
-        camera.position = middle + extent * (side + 0.45 * up)
+        if aim:
+            self.server.scene.set_up_direction(tuple(up))
+            camera = self.server.initial_camera
+            camera.up = up
+            camera.look_at = middle
+            camera.far = 100 * extent
+            camera.position = middle + extent * (side + 0.45 * up)
         walls, obstacles = surfaces.of_scene(scene, bounds)
         corners = np.array(list(itertools.product(*bounds.T)))
         floors, ground = surfaces.of_terrain(terrain, bounds, corners) if terrain else (surfaces.NOTHING,) * 2
         planes = np.concatenate([walls, floors])
-        for name, triangles, code in ("obstacles", obstacles, OBSTACLE), ("ground", ground, _GROUND):
-            if len(triangles):
-                self._mesh(f"/{name}", triangles, code)
+        if len(obstacles):
+            self._mesh("/obstacles", obstacles, OBSTACLE)
+        if len(ground):
+            self._ground = self._mesh("/ground", ground, _GROUND)
         if len(planes):
             self._mesh("/planes", planes, _PLANES).cast_shadow = False
         elif not len(ground):

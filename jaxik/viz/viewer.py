@@ -34,6 +34,14 @@ from jaxik.viz.stage import Stage
 _RATE = 60  # [Hz], a screen's
 _LONGEST_STEP = 0.1  # [s], so that a pause, such as a compile, does not end in a leap
 _RELOAD_EVERY = 0.25  # [s], which feels immediate after saving a file
+# viser's number boxes rewrite "-0" as "0", so that typing -0.5 would give 0.5. This keeps a negative zero from them.
+# A script does not run when it is added to a page, but an image's handler does. The style widens a slider's box.
+_NUMBER_BOXES = r"""
+<img hidden src="data:," onerror="window.jaxikMinus ??= !window.addEventListener('input', event => {
+    if (event.target.inputMode && /^-0*\.?0*$/.test(event.target.value)) event.stopPropagation()
+}, true)">
+<style>.mantine-NumberInput-root[style*="3rem"] { min-width: 3.8rem }</style>
+"""
 
 
 class Viewer:
@@ -48,7 +56,7 @@ class Viewer:
         terrain: Ground to show, and to place a clip's feet on: a `Terrain` or a mesh's file. For a clip also "flat",
             "slope", "stairs", "steps" or "uneven".
         host: The address to listen on. The page asks for no password, so by default only this computer can open it.
-        port: If it is taken, the next free one is used.
+        port: If it is taken, the next free one is used, with a warning.
 
     Attributes:
         server: The `viser.ViserServer`, for additions of your own.
@@ -82,9 +90,13 @@ class Viewer:
         self._closed = threading.Event()
         self._polled = time.monotonic()
         self._thread = threading.Thread(target=self.run, daemon=True)
+        self._latest = self._subject
+        self._refusal: JaxikError | None = None
         self.server = _serve(host, port)
         try:
-            self._build(q)
+            if port not in (0, self.server.get_port()):
+                warnings.warn(f"port {port} is taken, so the page is at {self.url}", JaxikWarning, stacklevel=2)
+            self._build(q, aim=True)
         except BaseException:
             self.close()
             raise
@@ -160,7 +172,7 @@ class Viewer:
 
         return callback
 
-    def _build(self, q: ArrayLike | None) -> None:
+    def _build(self, q: ArrayLike | None, aim: bool = False) -> None:
         subject = self._subject
         gui = self.server.gui
         model = self._model
@@ -169,8 +181,10 @@ class Viewer:
         gui.configure_theme(control_width="large", show_logo=False, show_share_button=False)
         gui.main_panel.dock_right()
         gui.set_panel_label(model.name)
+        gui.add_html(_NUMBER_BOXES)
+        self._error = gui.add_html(note("Compiling..."))
+        self.server.flush()
         stage = Stage(self.server, model)
-        self._error = gui.add_html("")
         if stage.missing:
             gui.add_html(
                 note(display.text(f"{len(stage.missing)} meshes are not shown. The first: {stage.missing[0]}"))
@@ -178,7 +192,7 @@ class Viewer:
         self._controls: Posing | Playback
         if isinstance(subject, Clip):
             self._controls = playback = Playback(stage, self._listen, subject, self._terrain)
-            stage.surround(playback.points, playback.up, self._scene, playback.terrain)
+            stage.surround(playback.points, playback.up, self._scene, playback.terrain, aim)
         else:
             q = model.clip(model.home if q is None else q)
             setup = subject if isinstance(subject, Setup) else None
@@ -196,22 +210,36 @@ class Viewer:
             points = stage.poses(q).pos
             up = find_up(model, points[None]) if model.topology.source.skeleton_up else np.eye(3)[2]
             assert not isinstance(self._terrain, str)  # only a clip has one by name
-            stage.surround(points[None], up, self._scene, self._terrain)
+            stage.surround(points[None], up, self._scene, self._terrain, aim)
         self._actions.clear()
         self._controls.step(1 / _RATE)
+        self._error.content = ""
 
     def _reload(self, reloader: Reloader) -> None:
-        old = self._subject
-        before = self._model
+        seen = self._latest
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", JaxikWarning)  # the page shows it
-            self._subject = reloader.poll()
-        if self._subject is not old:
-            now = self._model
-            self._build(self.q if (before.joints, before.nq) == (now.joints, now.nq) else None)
-        message = f"{reloader.error} (the last good settings stay in force)"
-        self._error.content = note(f'<b style="color:#c2185b">{display.text(message)}</b>') if reloader.error else ""
+            self._latest = latest = reloader.poll()
+        if latest is not seen:
+            self._refusal = self._adopt(latest)
+        error = reloader.error or self._refusal
+        message = f"{error} (the last good settings stay in force)"
+        self._error.content = note(f'<b style="color:#c2185b">{display.text(message)}</b>') if error else ""
         self._polled = time.monotonic()
+
+    def _adopt(self, setup: Setup) -> JaxikError | None:
+        """Show another set-up. If it does not suit the viewer's own frames or tasks, stay as before and say why."""
+        old = self._subject
+        q = self.q
+        same = (self._model.joints, self._model.nq) == (setup.model.joints, setup.model.nq)
+        try:
+            self._subject = setup
+            self._build(q if same else None)
+        except JaxikError as error:
+            self._subject = old
+            self._build(q)
+            return error
+        return None
 
 
 def _serve(host: str, port: int) -> Any:

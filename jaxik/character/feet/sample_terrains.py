@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.errors import FileError, JaxikError, unknown
 from jaxik.character.feet.placement import Feet
 from jaxik.collision import Terrain
 from jaxik.collision.meshes import read_mesh
@@ -34,6 +34,8 @@ def check_kind(kind: str) -> None:
 def from_file(path: str) -> Terrain:
     """The terrain in a mesh's file."""
     check_kind(path)
+    if not Path(path).is_file():
+        raise FileError(f"there is no such file; name a mesh, or one of {', '.join(KINDS)}", path)
     corners = read_mesh(Path(path)).reshape(-1, 3)
     return Terrain.mesh(corners, np.arange(len(corners)).reshape(-1, 3))
 
