@@ -17,12 +17,16 @@ _REPETITIVE = 64  # elements, beyond which an array is likely to be mostly zeros
 
 @dataclasses.dataclass(frozen=True)
 class Stored:
-    """Elements of an operand, at `base + offsets`, that no one has read yet. A large table thus costs no nodes."""
+    """Elements of an operand, at `base + offsets`, that no one has read yet. A large table thus costs no nodes.
+
+    With a `gate`, they are zeros where that is false.
+    """
 
     operand: int
     dtype: str
     offsets: np.ndarray
     base: Node | None = None
+    gate: Node | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -58,6 +62,9 @@ def nodes(graph: Graph, value: Value) -> np.ndarray:
     """`value` as nodes, read from its operand if it has not been."""
     if not isinstance(value, Stored):
         return value
+    if (gate := value.gate) is not None:
+        zero = graph.const(0, value.dtype)
+        return each(lambda x: graph.where(gate, x, zero), nodes(graph, dataclasses.replace(value, gate=None)))
     offsets = value.offsets.ravel().tolist()
     base = value.base
     if base is None:

@@ -1,5 +1,6 @@
 """Flattening: interpreting a jaxpr over arrays of scalar nodes."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from jaxik.lanes.graph import Graph, Node, Unsupported
 
 _UNROLLED = 2000  # a scan of fewer operations than this is unrolled
 _UNTRIED = 10_000  # equations in a step, of which too few would fold away for a trial of unrolling to be worth its time
+_TABLE = 256  # elements in a branch's result, beyond which it is worth asking whether it is only handed on
 _UNBRANCHED = 48  # a branch of fewer costs less than the test that would skip it
 
 
@@ -99,7 +101,7 @@ def _length(jaxpr: Any) -> int:
 def _identity(value: Value | Node) -> Any:
     """A key that only equal values have."""
     if isinstance(value, Stored):
-        return value.operand, value.base, value.shape, value.offsets.tobytes()
+        return value.operand, value.base, value.gate, value.shape, value.offsets.tobytes()
     return value if isinstance(value, Node) else tuple(value.flat)
 
 
@@ -241,13 +243,18 @@ def _cond(graph: Graph, out: Any, index: Value, *args: Value, branches: Sequence
     small = []
     large = []
     tests = [graph.apply("equal", which, graph.const(i, which.dtype)) for i in range(len(branches))]
+    tables = _handed_on(graph, tests, branches, args)
+
+    def computed(branch: Any, known: Sequence[Value]) -> list[Node]:
+        return _scalars(graph, [x for i, x in enumerate(evaluate(graph, branch, *known)) if i not in tables])
+
     for taken, branch in zip(tests, branches, strict=True):
         known = [_assuming({test: test is taken for test in tests}, arg) for arg in args]
         size = graph.size
         with graph.inside((), repeats=False) as region:
-            region.next = [graph.const(False, "bool"), *_scalars(graph, evaluate(graph, branch, *known))]
+            region.next = [graph.const(False, "bool"), *computed(branch, known)]
         if graph.size - size < _UNBRANCHED + len(region.next) // 2:
-            small.append((taken, _scalars(graph, evaluate(graph, branch, *known))))
+            small.append((taken, computed(branch, known)))
         else:
             large.append((taken, region))
     results = small[0][1] if small else [graph.const(0, node.dtype) for node in large[0][1].next[1:]]
@@ -258,7 +265,27 @@ def _cond(graph: Graph, out: Any, index: Value, *args: Value, branches: Sequence
         region.id = graph.size + 1
         graph.size += 1
         results = graph.results(region)[1:]
-    return _shaped(results, avals)
+    rest = iter(_shaped(results, [aval for i, aval in enumerate(avals) if i not in tables]))
+    return [tables[i] if i in tables else next(rest) for i in range(len(avals))]
+
+
+def _handed_on(graph: Graph, tests: list[Node], branches: Sequence[Any], args: Sequence[Value]) -> dict[int, Stored]:
+    """The large results, by number, that are an operand in one branch and zeros in the others, as in reverse mode."""
+    large = [i for i, aval in enumerate(branches[0].out_avals) if aval.size > _TABLE]
+    if not large or not any(isinstance(arg, Stored) and arg.offsets.size > _TABLE for arg in args):
+        return {}
+    with graph.inside((), repeats=False):
+        results = [evaluate(graph, branch, *args) for branch in branches]
+
+    def is_zero(value: Value) -> bool:
+        return not isinstance(value, Stored) and all(x.op == "const" and x.value == 0 for x in set(value.flat))
+
+    tables = {}
+    for i in large:
+        given = [(test, own[i]) for test, own in zip(tests, results, strict=True) if not is_zero(own[i])]
+        if len(given) == 1 and isinstance(table := given[0][1], Stored) and table.base is None and table.gate is None:
+            tables[i] = dataclasses.replace(table, gate=given[0][0])
+    return tables
 
 
 def _assuming(outcomes: dict[Node, bool], value: Value) -> Value:
@@ -283,7 +310,9 @@ def _assuming(outcomes: dict[Node, bool], value: Value) -> Value:
         outcome = chosen if outcomes[test] else otherwise
         return decided(outcome) if outcome.region.open else node
 
-    return value if isinstance(value, Stored) else arrays.each(decided, value)
+    if isinstance(value, Stored):
+        return dataclasses.replace(value, gate=None) if value.gate is not None and outcomes.get(value.gate) else value
+    return arrays.each(decided, value)
 
 
 def _platform_index(graph: Graph, out: Any, *, platforms: Sequence[Any]) -> Value:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import jaxpr_as_fun
 
 from jaxik import lanes
@@ -39,22 +40,23 @@ def repeat(body: Callable[[State], State], state: State) -> State:
 
         return jax.lax.while_loop(more, turn, (jnp.int32(0), start[:count]))
 
-    def in_floats(function: Callable[[Arrays], Arrays], at: Arrays) -> Callable[[Arrays], Arrays]:
-        return lambda floats: select(varying, function(merge(floating, floats, select(floating, at, False))))
+    def of_moving(function: Callable[[Arrays], Arrays], moving: list[bool], at: Arrays) -> Callable[[Arrays], Arrays]:
+        return lambda floats: select(varying, function(merge(moving, floats, select(moving, at, False))))
 
-    def push_forward(start: Arrays, turns: Array, changes: Arrays) -> Arrays:
-        return jax.jvp(in_floats(lambda x: run(x, turns)[1], start), (select(floating, start),), (changes,))[1]
+    def push_forward(moving: list[bool], start: Arrays, turns: Array, changes: Arrays) -> Arrays:
+        return jax.jvp(of_moving(lambda x: run(x, turns)[1], moving, start), (select(moving, start),), (changes,))[1]
 
-    def pull_back(start: Arrays, turns: Array, cotangents: Arrays) -> Arrays:
+    def pull_back(moving: list[bool], start: Arrays, turns: Array, cotangents: Arrays) -> Arrays:
         split = sum(varying)
 
         def turn_back(carry: tuple[Array, Arrays, Arrays]) -> tuple[Array, Arrays, Arrays]:
             left, of_state, of_constants = carry
             at = [*run(start, left - 1)[1], *start[count:]]
-            (pulled,) = jax.vjp(in_floats(lambda x: jaxpr_as_fun(jaxpr)(*x), at), select(floating, at))[1](of_state)
+            turn = of_moving(lambda x: jaxpr_as_fun(jaxpr)(*x), moving, at)
+            (pulled,) = jax.vjp(turn, select(moving, at))[1](of_state)
             return left - 1, pulled[:split], jax.tree.map(jnp.add, of_constants, pulled[split:])
 
-        zeros = [jnp.zeros_like(x) for x in select(floating, start)[split:]]
+        zeros = [jnp.zeros_like(x) for x in select(moving, start)[split:]]
         _, of_state, of_constants = jax.lax.while_loop(lambda c: c[0] > 0, turn_back, (turns, cotangents, zeros))
         return [*of_state, *of_constants]
 
@@ -62,12 +64,15 @@ def repeat(body: Callable[[State], State], state: State) -> State:
     def whole(start: Arrays) -> Arrays:
         return run(start)[1]
 
-    @whole.defjvp
+    @functools.partial(whole.defjvp, symbolic_zeros=True)
     def whole_jvp(primals: tuple[Arrays], tangents: tuple[Arrays]) -> tuple[Arrays, list[Any]]:
         turns, end = run(primals[0])
         none = [jnp.zeros(x.shape, jax.dtypes.float0) for x in select(varying, end, False)]
-        changes = select(floating, tangents[0])
-        forward, backward = (functools.partial(way, primals[0], turns) for way in (push_forward, pull_back))
+        # A constant that does not change is left out, since for a table its zeros would be carried through the loops.
+        still = [isinstance(change, SymbolicZero) for change in tangents[0]]
+        moving = [floating[i] and (i < count or not still[i]) for i in range(len(still))]
+        changes = [jnp.zeros_like(x) if isinstance(x, SymbolicZero) else x for x in select(moving, tangents[0])]
+        forward, backward = (functools.partial(way, moving, primals[0], turns) for way in (push_forward, pull_back))
         return end, merge(varying, lanes.linear_map(forward, backward, changes)(changes), none)
 
     return structure.unflatten(whole([*leaves, *constants]))
