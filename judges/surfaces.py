@@ -1,7 +1,10 @@
 """Distances to triangles and clouds, by other libraries in float64; and things to measure."""
 
+import coal
 import numpy as np
 import trimesh
+
+import jaxik as jk
 
 
 def unsigned(triangles: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -28,6 +31,31 @@ def winding(triangles: np.ndarray, points: np.ndarray) -> np.ndarray:
 def signed(triangles: np.ndarray, points: np.ndarray) -> np.ndarray:
     """`unsigned`, but negative within a closed mesh."""
     return np.where(abs(winding(triangles, points)) > 0.5, -1, 1) * unsigned(triangles, points)
+
+
+def for_coal(mesh: trimesh.Trimesh) -> coal.CollisionGeometry:
+    """Coal's tree over the mesh's triangles, which has no inside."""
+    tree = coal.BVHModelOBBRSS()
+    tree.beginModel(len(mesh.faces), len(mesh.vertices))
+    tree.addVertices(np.array(mesh.vertices))
+    tree.addTriangles(np.array(mesh.faces))
+    tree.endModel()
+    return tree
+
+
+def from_shapes(tree: coal.CollisionGeometry, shape: coal.CollisionGeometry, poses: jk.Pose) -> np.ndarray:
+    """Coal's distance (n,) to a shape at each of `poses` (n,). In an overlap it stops at the first triangle."""
+    request = coal.DistanceRequest()
+    request.gjk_tolerance = 1e-9
+    turns = jk.rotations.to_matrix(jk.rotations.normalize(np.asarray(poses.quat, float)))
+    places = map(coal.Transform3s, turns, np.asarray(poses.pos, float))
+    still = coal.Transform3s()
+    return np.array([coal.distance(tree, still, shape, place, request, coal.DistanceResult()) for place in places])
+
+
+def from_capsules(tree: coal.CollisionGeometry, radius: float, length: float, poses: jk.Pose) -> np.ndarray:
+    """The same for a capsule along z, by its axis, so that it holds in an overlap too."""
+    return np.maximum(from_shapes(tree, coal.Capsule(0, length), poses), 0) - radius
 
 
 def depth_image(seed: int, rows: int = 250, columns: int = 400) -> np.ndarray:

@@ -12,8 +12,8 @@ from jaxik._core.typing import Array, ArrayField
 from jaxik.collision import measure, proximity
 from jaxik.collision.body import Body, pairs_in_groups, sides_of
 from jaxik.collision.clusters import clustered
-from jaxik.collision.obstacles import Scene, as_scene
-from jaxik.collision.queries import Obstacles, require_body
+from jaxik.collision.obstacles import Obstacles, Scene, as_scene
+from jaxik.collision.queries import require_body
 from jaxik.model import Model
 from jaxik.spatial import Pose
 from jaxik.tasks import Kin, Task, Term

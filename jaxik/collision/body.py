@@ -51,7 +51,7 @@ class Body:
 
     _shapes: ArrayField = data(None, pieces.WIDTH)
     _vertices: ArrayField = data(None, pieces.BLOCK, 3)
-    _balls: ArrayField = data(None, 4)  # spheres that contain the links too, for obstacles that are fields
+    _balls: ArrayField = data(None, 4)  # spheres that contain the links too, for grids, and deep inside other fields
     _bounds: ArrayField = data(None, 4)  # the centre and radius of a sphere around each part
     _errors: ArrayField = data(None)  # for each part, how far [m] its link's pieces may stand out of the true shapes
     _parts: tuple[Part, ...] = static()

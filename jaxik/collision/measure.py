@@ -18,6 +18,7 @@ from jaxik._core.compiled import jit
 from jaxik._core.typing import Array
 from jaxik.collision import pieces, solids
 from jaxik.collision.body import Body, sides_of
+from jaxik.collision.fields import Exact, Field
 from jaxik.collision.obstacles import Scene
 from jaxik.collision.pieces import END, RADIUS, START
 from jaxik.collision.proximity import Nearest
@@ -102,7 +103,7 @@ def _change(grouped: bool, body: Body, scene: Scene, poses: Pose, found: Nearest
         values = values.at[rows].set(value)
     exposed = len(body._exposed)
     for number, field in enumerate(scene._grids if exposed else (), scene.capacity):
-        value = jax.lax.map(field.to_point, found.point[:exposed])
+        value = _to_field(body, field, found.other[:exposed] == number, found.point[:exposed], found.normal[:exposed])
         values = values.at[:exposed].set(jnp.where(found.other[:exposed] == number, value, values[:exposed]))
     values = jnp.where((found.other >= 0) & ~jnp.isnan(found.distance), values, 0)
     return values - jax.lax.stop_gradient(values)
@@ -116,6 +117,18 @@ def _to_solid(body: Body, scene: Scene, kind: int, found: Nearest, T_world_part:
         return dot(normal, T_solid_world.apply(found.point) - solids.farthest(solid, normal)) - solid[solids.RADIUS]
     start, end, radius = _placed(body, found.shape, T_solid_world @ T_world_part)
     return (solids.to_segment(solid, start, end) if kind == pieces.CAPSULE else solids.to_point(solid, start)) - radius
+
+
+def _to_field(body: Body, field: Field, nearest: Array, points: Array, normals: Array) -> Array:
+    """For the exposed parts, where this field is the `nearest`. An axis that pierces a sheet has no normal."""
+    if not isinstance(field, Exact):
+        return jax.lax.map(field.to_point, points)
+    hulls = np.array([bool(pieces.HULLS.intersection(body._parts[i].kinds)) for i in body._exposed])
+    values = field.along(normals, points)
+    if hulls.all():
+        return values
+    cutoffs = jnp.where(nearest & ~hulls & normals.any(-1), jnp.inf, -jnp.inf)
+    return jnp.where(cutoffs > 0, jax.lax.map(lambda x: field.to_point(*x), (points, cutoffs)), values)
 
 
 def _to_part(body: Body, kind: int, found: Nearest, T_world_part: Pose, T_world_partner: Pose) -> Array:

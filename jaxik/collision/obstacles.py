@@ -51,7 +51,7 @@ class Scene:
     _names: tuple[str, ...] = static(default=())  # of its solids, sorted
 
     @staticmethod
-    def of(obstacles: Scene | Terrain | Iterable[Scene | Terrain] | None = None, capacity: int | None = None) -> Scene:
+    def of(obstacles: Obstacles = None, capacity: int | None = None) -> Scene:
         """One scene of all `obstacles`, with room for `capacity` solids: by default the next multiple of 8.
 
         A `Terrain` brings the parts of all its layers: planes and boxes as solids, and the others as meshes.
@@ -101,7 +101,10 @@ class Scene:
         return _distance(self, as_array(points, (3,), "points"))
 
 
-def as_scene(obstacles: Scene | Terrain | Iterable[Scene | Terrain] | None) -> Scene:
+Obstacles = Scene | Terrain | Iterable[Scene | Terrain] | None
+
+
+def as_scene(obstacles: Obstacles) -> Scene:
     """`obstacles` as one scene with room for a solid, unchanged if it is that already."""
     return obstacles if isinstance(obstacles, Scene) and obstacles.capacity else Scene.of(obstacles)
 
@@ -251,7 +254,9 @@ def _of_terrain(terrain: Terrain) -> Scene:
     table = joined([kind, centre, pose.quat, xp.where(endless, 0, (upper - lower) / 2), np.zeros(2, np.float32)])
     fields = []
     for pose, surface in surfaces:
-        if not isinstance(surface, Mesh):
+        if isinstance(surface, Mesh):
+            _check_count(surface.triangles.shape[-3], _MOST_TRIANGLES, "triangles", "crop the terrain's mesh")
+        else:
             count = 2 * surface.heights.shape[-2] * surface.heights.shape[-1]
             _check_count(count, _MOST_TRIANGLES, "triangles", "crop the height field to the workspace")
         fields.append(Surface(surface if isinstance(surface, Mesh) else surface.enclosure(), pose))

@@ -21,7 +21,7 @@ from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array, ArrayLike
 from jaxik.collision import clusters, convex, pieces, solids
 from jaxik.collision.body import Body, pairs_in_groups
-from jaxik.collision.fields import Field
+from jaxik.collision.fields import Exact, Field
 from jaxik.collision.obstacles import Scene
 from jaxik.collision.pieces import CENTRE, END, RADIUS, REACH, START
 from jaxik.kinematics.chain import Chain
@@ -167,9 +167,8 @@ class _Looker:
 
         best = clusters.visit(scene, centre, lambda gap, *rest: self._if_near(gap - radius, *rest), at_solid, best)
         for number, field in enumerate(scene._grids, scene.capacity):
-            best = self.when(
-                self._avoids(part, field.name), functools.partial(self._to_field, part, field, number), best
-            )
+            look: Callable[..., Nearest] = self._to_items if isinstance(field, Exact) else self._to_field
+            best = self.when(self._avoids(part, field.name), functools.partial(look, part, field, number), best)
         return best
 
     def among_pairs(self, pairs: np.ndarray, run: Array, best: Nearest) -> Nearest:
@@ -222,7 +221,37 @@ class _Looker:
 
         return self._over_pieces(part, at_piece, best)
 
-    def _to_field(self, part: Array, field: Field, number: int, best: Nearest) -> Nearest:
+    def _to_items(self, part: Array, field: Exact, number: int, best: Nearest) -> Nearest:
+        """From the part's pieces to a mesh or a cloud. Where a hull is deep inside, the part's spheres count too."""
+        T_field_part = field.pose.inverse() @ self._pose(part)
+
+        def at_piece(row: Array, piece: Array, best: Nearest) -> Nearest:
+            def closer(found: convex.Separation, best: Nearest) -> Nearest:
+                placed = field.pose.apply(found.point), rotations.rotate(field.pose.quat, found.normal)
+                distance = found.gap - piece[RADIUS]
+                return _closer(Nearest(distance, row, jnp.int32(number), jnp.int32(-1), *placed), best)
+
+            def rounded(best: Nearest) -> Nearest:
+                end = T_field_part.apply(piece[END]) if pieces.CAPSULE in self.kinds else None
+                enough = best.distance + piece[RADIUS]
+                return closer(field.from_segment(T_field_part.apply(piece[START]), end, enough), best)
+
+            def hull(best: Nearest) -> Nearest:
+                def look(best: Nearest) -> Nearest:
+                    lowest = functools.partial(self._lowest, piece, T_field_part)
+                    found, deep = field.from_hull(lowest, centre, best.distance + piece[RADIUS])
+                    return self.when(deep, functools.partial(self._to_field, part, field, number), closer(found, best))
+
+                centre = field.from_segment(T_field_part.apply(piece[CENTRE]), None, best.distance + piece[REACH])
+                return self._if_near(centre.gap - piece[REACH], look, best)
+
+            if self.kinds - pieces.HULLS:
+                best = self.when(self._is(piece, pieces.SPHERE, pieces.CAPSULE), rounded, best)
+            return self.when(self._is(piece, *pieces.HULLS), hull, best) if self.kinds & pieces.HULLS else best
+
+        return self._over_pieces(part, at_piece, best)
+
+    def _to_field(self, part: Array, field: Field | Exact, number: int, best: Nearest) -> Nearest:
         """From the part's spheres, but for those that the last measurement and the field's slope rule out."""
         T_world_part = self._pose(part)
 

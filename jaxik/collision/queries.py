@@ -1,7 +1,6 @@
 """The public distance queries: each checks its arguments and maps `proximity` over a batch."""
 
 import functools
-from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -16,13 +15,11 @@ from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
 from jaxik.collision import measure, proximity
 from jaxik.collision.body import Body
 from jaxik.collision.clusters import clustered
-from jaxik.collision.obstacles import Scene, as_scene
+from jaxik.collision.obstacles import Obstacles, Scene, as_scene
 from jaxik.collision.proximity import Nearest
 from jaxik.kinematics.batching import over_batch
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
-
-Obstacles = Scene | Iterable[Scene] | None
 
 
 @pytree

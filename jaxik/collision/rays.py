@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import lanes
 from jaxik._core.arguments import library
 from jaxik._core.batches import joined
 from jaxik._core.pytrees import choose, data, pytree, static
@@ -27,7 +28,7 @@ _SLACK = 1e-6  # by which the boxes of a tree are widened, relatively: more than
 _ASKEW = (0.2137, 0.3571, 1.0)  # a direction along which no one builds walls, so that a ray runs within none
 _BEDROCK = 10.0  # [m], deeper than a robot reaches, and shallow enough for float32 to keep micrometres
 _CELLS = 30_000  # up to which a height field is divided; with its sides, that fills a tree of 65,536 triangles
-_MOST_PARTS = 16  # of a cell's side, which leave a thousandth of its twist
+_MOST_PARTS = 16  # of a cell's side, which leave 1/256 of its twist
 _FLOOR = np.array([[0, 2, 1], [0, 3, 2]])  # the triangles that face down, between four corners
 _NO_AREA = 1e-18  # keeps the normal of a triangle of no area finite
 
@@ -206,7 +207,7 @@ class Mesh:
         def visit(leaf: Array, best: Found) -> Found:
             for k in range(LEAF):
                 face = leaf * LEAF + k
-                corners = trees.row(self.triangles, face)
+                corners = lanes.at(self.triangles, face)
                 distance, behind = _pierce(((corners - origin[None])[:, None] * axes[None]).sum(-1))
                 best = choose(distance <= best.distance, Found(distance, face, behind), best)
             return best
@@ -227,8 +228,8 @@ class Mesh:
         def visit(leaf: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             reach, winding = state
             for face in (leaf * LEAF + k for k in range(LEAF)):
-                crossing = triangles.crossing(trees.row(self.triangles, face), point, direction)
-                winding += trees.row(self.senses, face) * crossing
+                crossing = triangles.crossing(lanes.at(self.triangles, face), point, direction)
+                winding += lanes.at(self.senses, face) * crossing
             return reach, winding
 
         lower, upper = trees.root(self.boxes)
@@ -244,7 +245,7 @@ class Mesh:
         return a, jnp.where((normal * direction).sum() > 0, -normal, normal)
 
 
-def _entry(origin: Array, direction: Array, box: Array) -> Array:
+def _entry(origin: Array, direction: Array, box: Array, _: object) -> Array:
     """A distance short of that at which a ray enters a box (2, 3): negative from within, and `FAR` if it misses."""
     enter, leave = slabs(box[0], box[1], origin, direction)
     first = enter.max() * (1 - _SLACK)

@@ -13,8 +13,9 @@ import numpy as np
 
 from jaxik._core.arguments import library
 from jaxik._core.typing import AnyArray, Array
+from jaxik.lanes import at
 
-_SAMPLES = 16  # of a node's items, which tell its longest side about as well as all do
+_SAMPLES = 8  # of a node's items, which tell its longest side about as well as all do
 
 Best = TypeVar("Best", bound=tuple[Any, ...])
 
@@ -28,12 +29,15 @@ def arranged(centres: np.ndarray, leaf: int, least: int = 1) -> np.ndarray:
     depth = (max(-(-count // leaf), least) - 1).bit_length()
     order = np.arange(leaf << depth) * count // (leaf << depth)
     columns = np.ascontiguousarray(centres.T, np.float32)
+    # The bits of positive floats sort as they do. With the item's number beneath them, no indirect sort is needed.
+    keys = (columns - columns.min(1, keepdims=True)).view(np.int32).astype(np.int64) << 32 | np.arange(count)
     for level in range(depth):
         nodes = order.reshape(1 << level, -1)
         size = nodes.shape[1]
         axis = np.ptp(columns.take(nodes[:, :: max(size // _SAMPLES, 1)].T, 1), axis=1).argmax(0)
-        halves = columns.take(nodes + count * axis[:, None]).argpartition(size // 2, 1)
-        order = nodes.take(halves + np.arange(0, nodes.size, size)[:, None])
+        order = keys.take(nodes + count * axis[:, None])
+        order.partition(size // 2, 1)
+        order &= 2**32 - 1
     return order.ravel()
 
 
@@ -55,8 +59,8 @@ def root(boxes: Array) -> Array:
     return boxes[len(boxes) // 2]
 
 
-def walk(boxes: Array, bound: Callable[[Array], Array], visit: Callable[[Array, Best], Best], best: Best) -> Best:
-    """`best = visit(leaf, best)` for each leaf whose box has a `bound` below `best[0]`, the lesser child first.
+def walk(boxes: Array, bound: Callable[[Array, Best], Array], visit: Callable[[Array, Best], Best], best: Best) -> Best:
+    """`best = visit(leaf, best)` for each leaf with a `bound(box, best)` below `best[0]`, the lesser child first.
 
     This is branch and bound. The bits of `waiting` are the sizes of the siblings that are yet to be seen.
     """
@@ -64,8 +68,8 @@ def walk(boxes: Array, bound: Callable[[Array], Array], visit: Callable[[Array, 
     def step(state: tuple[Array, Array, Best]) -> tuple[Array, Array, Best]:
         node, waiting, best = state
         half = (node & -node) >> 1  # 0 at a leaf, which so stands for both its children
-        left = bound(row(boxes, node - half))
-        right = bound(row(boxes, node + half))
+        left = bound(at(boxes, node - half), best)
+        right = bound(at(boxes, node + half), best)
         promising = jnp.minimum(left, right) < best[0]
         best = jax.lax.cond(promising & (half == 0), visit, lambda _, best: best, node >> 1, best)
         waiting |= jnp.where(jnp.maximum(left, right) < best[0], half, 0)
@@ -76,8 +80,3 @@ def walk(boxes: Array, bound: Callable[[Array], Array], visit: Callable[[Array, 
         return jnp.where(descends, child, sibling), jnp.where(descends, waiting, waiting ^ size), best
 
     return jax.lax.while_loop(lambda state: state[0] > 0, step, (jnp.int32(len(boxes) // 2), jnp.int32(0), best))[2]
-
-
-def row(table: Array, index: Array) -> Array:
-    """`table[index]`, for an index that is not negative."""
-    return jax.lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
