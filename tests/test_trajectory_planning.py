@@ -216,3 +216,13 @@ def test_a_tracker_stops_short_of_an_obstacle_that_its_target_passes_through():
 def test_bad_input_is_explained(call, message):
     with pytest.raises(jk.JaxikError, match=message):
         call()
+
+
+@pytest.mark.slow
+def test_a_plan_goes_round_a_wall_that_is_thinner_than_its_samples():
+    body = collision.Body.from_shapes(ARM, {"tool": [jk.Shape("sphere", [0.01])]})
+    wall = collision.box([0.3, 0.002, 1], pos=[0.85, 0.0123, 0])
+    for seed in range(6):
+        result = plan(ARM, [-1, 0.1, 0.1], [1, 0.1, 0.1], body, wall, seed=seed)
+        x, y = joints_of(dense(result.trajectory))[:, 1].T
+        assert result.success and x[abs(y - 0.0123) < 0.001].max() < 0.69

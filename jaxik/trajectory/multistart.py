@@ -80,12 +80,12 @@ class Search:
         self.extra = extra
         self.effort = effort
         self.lower, self.upper = space.bounds(rules.model, stops.dtype)
-        self.spare = jnp.minimum(_SPARE * comfort, (clearance - rules.margin) / 2)
+        self.room = (clearance - rules.margin) / 2
+        self.spare = jnp.minimum(_SPARE * comfort, self.room)
         # An open range is sampled around all the places that the path must visit.
         visited = jnp.concatenate([stops, goals])
-        low, _ = space.sampling_box(rules.model, self.lower, self.upper, visited.min(0), space.OPEN_TRAVEL)
-        _, high = space.sampling_box(rules.model, self.lower, self.upper, visited.max(0), space.OPEN_TRAVEL)
-        self.space = rrt_connect.Space(low, high, self._free, self._project)
+        self.low, _ = space.sampling_box(rules.model, self.lower, self.upper, visited.min(0), space.OPEN_TRAVEL)
+        _, self.high = space.sampling_box(rules.model, self.lower, self.upper, visited.max(0), space.OPEN_TRAVEL)
 
     def run(self, key: Array, solvable: Array) -> Found:
         """The first path to be proven, else the best of the last round.
@@ -138,18 +138,28 @@ class Search:
         feasible = jnp.bool_(True)
         cost = (lengths + _BENDING * costs.bending(legs) / (lengths + _SHORT_LEG)).sum()
         if rules.body is not None:
-            within = rules.margin + self.comfort
+            margin = rules.margin + self._padding(number)
+            within = margin + self.comfort
             found = distances(rules.model, path.path(self._samples(number)), rules.body, rules.scene, cutoff=within)
             # The first term keeps a comfortable distance where there is room. The second stays steep down to contact.
-            contact = jnp.maximum(rules.margin + _CONTACT_ZONE * _SPARE * self.comfort - found, 0).sum(-1).mean()
+            contact = jnp.maximum(margin + _CONTACT_ZONE * _SPARE * self.comfort - found, 0).sum(-1).mean()
             near = _INTRUSION * costs.intrusion(found, within) / self.comfort**2 + _CONTACT * contact / self.comfort
             cost = cost + len(self.stops) * near * jnp.maximum(number, 1)
-            feasible = found.min() >= rules.margin + self.spare
+            feasible = found.min() >= margin + self.spare
         if rules.holds:
             feasible &= (holding.excess(rules.model, costs.samples(path), rules.hold) <= 0).all()
         for extra in self.extra:
             cost += jnp.asarray(extra(path), cost.dtype)
         return Candidate(path.points, cost, feasible)
+
+    def _padding(self, number: Array) -> Array:
+        """How much thicker [m] obstacles are taken to be in a round, so that samples cannot step over a thin one.
+
+        It grows by the comfort with each round, as far as the ends leave room. The first two rounds have none, nor has
+        every third after them, which may have to find a narrow passage.
+        """
+        padded = (number > 1) & (number % 3 != 1)
+        return jnp.where(padded, jnp.minimum(number * self.comfort, self.room - self.spare), 0)
 
     def _samples(self, number: Array) -> Array:
         """The progress at which distances are taken. Rounds 2, 4 and so on look closer at the ends of each leg.
@@ -194,10 +204,10 @@ class Search:
     def _project(self, q: Array) -> Array:
         return holding.project(self.rules.model, q, self.rules.hold) if self.rules.holds else q
 
-    def _free(self, q: Array) -> Array:
-        """Whether (...) a rough path may pass `q` (..., nq)."""
+    def _free(self, number: Array, q: Array) -> Array:
+        """Whether (...) a rough path may pass `q` (..., nq) in the round of this `number`."""
         rules = self.rules
-        free = self.rules.free(q, self.spare)
+        free = self.rules.free(q, self.spare + self._padding(number))
         return free & (holding.excess(rules.model, q, rules.hold, _ROUGHLY) <= 0).all(-1) if rules.holds else free
 
     def _seeds(self, number: Array, key: Array) -> Array:
@@ -217,14 +227,16 @@ class Search:
             return lines, jnp.where(repeated, _LINE_SPREAD, 0).astype(own.dtype)
 
         def sampled() -> tuple[Array, Array]:
+            allowed = rrt_connect.Space(self.low, self.high, functools.partial(self._free, number), self._project)
+
             def leg(route: tuple[Array, Array, Array]) -> Array:
                 # Three seeds from one search: its path with short cuts taken twice, once and not at all.
-                rough = spline.resample(rrt_connect.connect(self.space, *route), 4 * spans + 1)
+                rough = spline.resample(rrt_connect.connect(allowed, *route), 4 * spans + 1)
                 _, versions = jax.lax.scan(shortened, rough, length=2)
                 return jnp.concatenate([versions[::-1], rough[None]])[np.arange(starts) % 3, ::4]
 
             def shortened(polyline: Array, _: None) -> tuple[Array, Array]:
-                shorter = spline.resample(rrt_connect.shortcut(self.space, polyline), len(polyline))
+                shorter = spline.resample(rrt_connect.shortcut(allowed, polyline), len(polyline))
                 return shorter, shorter
 
             legs = jax.lax.map(leg, (self.stops, ends, random.mixed(key, 1 + np.arange(len(ends)))))
@@ -237,5 +249,5 @@ class Search:
         noise *= spread[None, :, None, None]
         # A short leg, and a joint of a short range, are bent less.
         noise *= jnp.minimum(rotations.norm(legs[:, :, -1:] - legs[:, :, :1]) / 2, 1)[..., None]
-        legs += 4 * s * (1 - s) * noise * jnp.minimum((self.space.high - self.space.low) / 4, 1)[None, None, None]
+        legs += 4 * s * (1 - s) * noise * jnp.minimum((self.high - self.low) / 4, 1)[None, None, None]
         return jax.vmap(self._constrained)(jnp.concatenate([legs[0, :, :1], *legs[:, :, 1:]], 1))
