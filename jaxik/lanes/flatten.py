@@ -211,7 +211,7 @@ def _placed(graph: Graph, index: Node, rows: Sequence[Value], stacks: Sequence[A
         return [graph.where(graph.apply("equal", index, graph.const(k, "int32")), new, x) for k, x in enumerate(old)]
 
     def placed(row: Value, stack: np.ndarray) -> Value:
-        columns = map(column, nodes(graph, row).flat, stack.reshape(len(stack), -1).T.tolist())
+        columns = map(column, nodes(graph, row).flat, stack.reshape(len(stack), stack.size // len(stack)).T.tolist())
         return arrays.pack([node for nodes in zip(*columns, strict=True) for node in nodes], stack.shape)
 
     return list(map(placed, rows, stacks))

@@ -31,7 +31,7 @@ _WARM_PATIENCE = 10
 # Attempts times the least error so far, at which a goal is given up. These lose under one reachable goal in 10,000.
 _PERSISTENCE = 8
 _CLOSED_FORM_PERSISTENCE = 0.25  # which has already tried every branch
-_CONTACT_PERSISTENCE = 0.5  # at which a centimetre inside an obstacle is worth fifty attempts
+_CONTACT_PERSISTENCE = 1  # half of it loses three of 10,000 goals among obstacles, and twice it gains none
 _CONTACT_PATIENCE = 2  # for an answer that collides, whose steps cost as much as a whole new attempt
 
 
