@@ -117,7 +117,9 @@ def tables(x, table):
         return found / 2, (found * x[:2], found > 1, x[:0])
 
     def turn(state):
-        total, (stacked, flags, _) = lax.scan(row, state[1], np.array([[0, 3], [2, 2], [5, 9], [1, 2], [0, 7]], np.int32))
+        total, (stacked, flags, _) = lax.scan(
+            row, state[1], np.array([[0, 3], [2, 2], [5, 9], [1, 2], [0, 7]], np.int32)
+        )
         return state[0] + 1, total + stacked[2, 1] * flags[3] / 9
 
     own = lanes.count(0, (3 * abs(x[1])).astype(jnp.int32), lambda i, total: total + lanes.at(table, i)[1], x[2])

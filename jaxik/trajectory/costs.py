@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.typing import Array, ArrayLike
-from jaxik.collision import Body, Scene, distances
+from jaxik.collision import Body, distances
+from jaxik.collision.obstacles import Obstacles
 from jaxik.dynamics import Payload, inverse_dynamics
 from jaxik.model import Model
 from jaxik.solver import cost
@@ -63,7 +64,7 @@ def proximity(
     model: Model,
     trajectory: Trajectory,
     body: Body,
-    scene: Scene | Iterable[Scene] | None = None,
+    scene: Obstacles = None,
     *,
     within: ArrayLike = 0.02,
 ) -> Array:

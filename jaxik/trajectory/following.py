@@ -1,7 +1,7 @@
 """`follow`: a trajectory along a path of tasks, such as a tool's poses, on one branch of the inverse kinematics."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +14,8 @@ from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, float_dtype, replace
 from jaxik._core.typing import AnyArray, Array, ArrayLike
-from jaxik.collision import Avoid, Body, Scene
+from jaxik.collision import Avoid, Body
+from jaxik.collision.obstacles import Obstacles
 from jaxik.dynamics import Payload
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
@@ -46,7 +47,7 @@ def follow(
     start: ArrayLike | None,
     tasks: Task | Sequence[Task],
     body: Body | None = None,
-    scene: Scene | Iterable[Scene] | None = None,
+    scene: Obstacles = None,
     *,
     joints: Sequence[str] | None = None,
     margin: ArrayLike = 0.0,

@@ -15,7 +15,8 @@ from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import choose, data, pytree, replace
 from jaxik._core.typing import Array, ArrayField, ArrayLike, OptionalField
-from jaxik.collision import Body, Scene, contact
+from jaxik.collision import Body, contact
+from jaxik.collision.obstacles import Obstacles
 from jaxik.dynamics import Payload
 from jaxik.kinematics import space
 from jaxik.model import Model
@@ -98,7 +99,7 @@ def plan(
     start: ArrayLike,
     goal: Place,
     body: Body | None = None,
-    scene: Scene | Iterable[Scene] | None = None,
+    scene: Obstacles = None,
     *,
     via: Sequence[Place] = (),
     hold: Task | Iterable[Task] = (),

@@ -11,7 +11,7 @@ from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, replace
 from jaxik._core.typing import Array, ArrayField, ArrayLike
 from jaxik.collision import Body, Scene, clearance
-from jaxik.collision.obstacles import as_scene
+from jaxik.collision.obstacles import Obstacles, as_scene
 from jaxik.collision.queries import require_body
 from jaxik.model import Model
 from jaxik.model.model import topology_of
@@ -64,7 +64,7 @@ def no_nan(tasks: object) -> Array:
 def as_rules(
     model: Model,
     body: Body | None,
-    scene: Scene | Iterable[Scene] | None,
+    scene: Obstacles,
     margin: ArrayLike,
     hold: Task | Iterable[Task],
 ) -> Rules:

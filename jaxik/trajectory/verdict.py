@@ -11,7 +11,8 @@ from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike
-from jaxik.collision import Body, Contact, Scene, clearance
+from jaxik.collision import Body, Contact, clearance
+from jaxik.collision.obstacles import Obstacles
 from jaxik.dynamics import Payload
 from jaxik.model import Model
 from jaxik.solver import Status
@@ -96,7 +97,7 @@ def verify(
     model: Model,
     trajectory: Trajectory,
     body: Body | None = None,
-    scene: Scene | Iterable[Scene] | None = None,
+    scene: Obstacles = None,
     *,
     margin: ArrayLike = 0.0,
     hold: Task | Iterable[Task] = (),
