@@ -81,12 +81,14 @@ def main(folder: Path) -> None:
     crowd(jk.load_clip(folder / "walk.bvh", scale=0.0254 / 0.45, up="y")[1::2] if folder.is_dir() else walk())
     mesh()
     g1 = jk.load(g1_path(), floating_base=True)
-    print("\nOn the G1, at 120 Hz; limits: nothing beyond, speed 1, 5 mm, 10 mm/s, 20 times real time")
+    print(
+        "\nOn the G1, at 120 Hz without collisions; limits: nothing beyond, speed 1, 5 mm, 10 mm/s, 20 times real time"
+    )
     print(f"{'':6}" + "".join(f"{name:>14}" for name in (*Verdict._fields, "x real time")))
     for name in ("walk", "hop") if folder.is_dir() else ():
         clip = jk.load_clip(folder / f"{name}.bvh")[1:]
-        faster = 1000 * clip.duration / median_ms(functools.partial(retarget, clip, g1), [()] * 3)
-        print(f"{name:6}" + "".join(f"{x:14.2f}" for x in (*judge(retarget(clip, g1)), faster)))
+        faster = 1000 * clip.duration / median_ms(functools.partial(retarget, clip, g1, collisions=False), [()] * 3)
+        print(f"{name:6}" + "".join(f"{x:14.2f}" for x in (*judge(retarget(clip, g1, collisions=False)), faster)))
 
 
 if __name__ == "__main__":

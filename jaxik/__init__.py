@@ -29,6 +29,7 @@ from jaxik.tasks import (
     Posture,
     Reach,
     Residual,
+    SupportPolygon,
     Task,
     Velocity,
 )
@@ -67,6 +68,7 @@ __all__ = [
     "Shape",
     "Solution",
     "Status",
+    "SupportPolygon",
     "Task",
     "Tendon",
     "Tracker",

@@ -11,8 +11,11 @@ from jaxik.character.reach.goals import Goal
 from jaxik.character.reach.linkage import Ball, Hinge
 from jaxik.character.reach.solutions import fade, warning
 from jaxik.character.reach.two_bone import TwoBone
-from jaxik.character.retargeting.retarget import Retargeted, retarget
+from jaxik.character.retargeting.hands import Hand
+from jaxik.character.retargeting.retarget import retarget
+from jaxik.character.retargeting.retargeter import Retargeted, Retargeter
 from jaxik.character.skeleton.legs import Leg, find_legs
+from jaxik.character.skeleton.points import fit_skeleton
 from jaxik.character.skeleton.spaces import (
     blend,
     bone_mask,
@@ -35,9 +38,11 @@ __all__ = [
     "FootSettings",
     "Gaze",
     "Goal",
+    "Hand",
     "Hinge",
     "Leg",
     "Retargeted",
+    "Retargeter",
     "TwoBone",
     "blend",
     "blocked_reach",
@@ -46,6 +51,7 @@ __all__ = [
     "configuration",
     "fade",
     "find_legs",
+    "fit_skeleton",
     "placed",
     "retarget",
     "scaled",

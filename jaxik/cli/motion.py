@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from jaxik import character, io
 from jaxik._core.errors import JaxikError
 from jaxik.character import Feet, FootSettings, Leg
+from jaxik.character.skeleton.anatomy import two_legs
 from jaxik.character.skeleton.legs import LEG_LENGTH
 from jaxik.cli import options
 from jaxik.model import Clip
@@ -38,22 +40,28 @@ def add_clip(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seconds", type=positive, metavar="S", help="repeat a cycle on the spot for so long")
 
 
-def load(arguments: argparse.Namespace, settings: FootSettings | None = None) -> Motion:
-    """Read and calibrate the clip, and say on standard error what was assumed."""
-    clip = io.load_clip(arguments.clip, animation=arguments.animation) if arguments.clip else character.walk()
+def read(arguments: argparse.Namespace, path: str | None, say: Callable[[str], None] = options.say) -> Clip:
+    """The clip in a file, cut and resampled as the arguments ask."""
+    clip = io.load_clip(path, animation=arguments.animation) if path else character.walk()
     first = int(_starts_with_a_pose(clip)) if arguments.first is None else arguments.first
     if not 0 <= first < len(clip.times) - 1:
         raise JaxikError(f"the clip has {len(clip.times)} keys, and at least two must follow --first {first}")
     if first and arguments.first is None:
-        options.say("skipped key 0, which is a separate pose (--first 0 keeps it)")
+        say("skipped key 0, which is a separate pose (--first 0 keeps it)")
     clip = clip[first:] if first else clip
     if arguments.seconds:
         times = np.arange(0, arguments.seconds + 1e-9, 1 / (arguments.rate or 60)) + clip.times[0]  # with the end
         clip = clip.with_motion(clip.sample(times, loop=True), times)
     elif arguments.rate:
         clip = clip.resample(arguments.rate)
+    return clip
 
-    feet = Feet.of(clip, arguments.leg, settings, up=arguments.up)
+
+def load(arguments: argparse.Namespace, settings: FootSettings | None = None, *, biped: bool = False) -> Motion:
+    """Read and calibrate the clip, and say on standard error what was assumed."""
+    clip = read(arguments, arguments.clip)
+    legs = arguments.leg or (two_legs(clip, arguments.up) if biped else None)
+    feet = Feet.of(clip, legs, settings, up=arguments.up)
     length = float(feet.size) * LEG_LENGTH
     unit = _unit(length, len(feet.legs))
     scale = arguments.scale or UNITS[unit]

@@ -3,6 +3,7 @@
 from jaxik.io.clips import load_clip, save_clip
 from jaxik.io.formats import load, save
 from jaxik.io.mjcf import from_qpos, to_qpos
+from jaxik.io.motions import save_motion
 from jaxik.io.setups import Reloader, Setup, load_setup
 from jaxik.io.srdf import Srdf, load_srdf
 from jaxik.io.states import load_state, save_state
@@ -21,6 +22,7 @@ __all__ = [
     "load_targets",
     "save",
     "save_clip",
+    "save_motion",
     "save_state",
     "to_qpos",
 ]

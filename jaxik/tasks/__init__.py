@@ -8,6 +8,7 @@ from jaxik.tasks.mass import CenterOfMass
 from jaxik.tasks.pole import Pole
 from jaxik.tasks.reach import Reach
 from jaxik.tasks.residual import Residual
+from jaxik.tasks.support import SupportPolygon
 from jaxik.tasks.task import Task, Term
 from jaxik.tasks.velocity import JointVelocity, Velocity
 
@@ -23,6 +24,7 @@ __all__ = [
     "Posture",
     "Reach",
     "Residual",
+    "SupportPolygon",
     "Task",
     "Term",
     "Velocity",

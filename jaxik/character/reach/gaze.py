@@ -13,7 +13,9 @@ from jaxik._core.typing import Array, ArrayField, ArrayLike, Field, OptionalFiel
 from jaxik.character.reach import goals, solutions
 from jaxik.character.reach.goals import Goal
 from jaxik.character.reach.solutions import TOLERANCE
+from jaxik.character.skeleton import anatomy
 from jaxik.character.skeleton.bones import bone_index, check_lineage, own_turn, turned
+from jaxik.character.skeleton.legs import poses_of
 from jaxik.character.skeleton.smoothing import smoothstep
 from jaxik.kinematics.batching import over_batch
 from jaxik.kinematics.chain import Chain
@@ -67,7 +69,8 @@ class Gaze:
 
         Args:
             bones: One bone, or from the head down, the share that each takes of the turn that remains.
-            forward, up, eye: The head's axes, such as "-y" or a vector, and the eye's place (3,), in its frame.
+            forward, up, eye: The head's axes, such as "-y" or a vector, and the eye's place (3,), in its frame. With
+                `forward="auto"` both axes are found, from the way that a biped stands and faces at home.
             cone: How far [rad] the gaze may leave the animated one. Behind the back it fades out; pi turns both off.
         """
         shares = {bones: 1.0} if isinstance(bones, str) else dict(bones)
@@ -75,6 +78,11 @@ class Gaze:
             raise JaxikError("a gaze needs at least one bone, and shares from 0 to 1")
         indices = tuple(bone_index(model, name, 1, "bone") for name in shares)
         check_lineage(model.topology, *indices[::-1])
+        if isinstance(forward, str) and forward == "auto":
+            if not (isinstance(up, str) and up == "z"):
+                raise JaxikError('forward="auto" finds the up axis too; leave out up, or give both axes')
+            head = rotations.multiply(anatomy.of_model(model).upright, poses_of(model, model.home).quat[indices[0]])
+            forward, _, up = rotations.to_matrix(head)
         forward = as_axis(forward, "forward axis")
         up = as_axis(up, "up axis")
         if abs(forward @ up) > _PARALLEL:

@@ -1,0 +1,125 @@
+"""How well a clip was retargeted."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from jaxik._core.typing import AnyArray
+from jaxik.character.retargeting import footing
+from jaxik.character.retargeting.imitation import Outcome
+from jaxik.character.retargeting.sample import FEET, SEGMENTS, Sample, directions
+from jaxik.character.retargeting.target import Target
+from jaxik.character.skeleton.anatomy import SIDES
+from jaxik.character.skeleton.legs import poses_of
+from jaxik.model import Model
+from jaxik.spatial import rotations
+
+_AT_LIMIT = 1e-3  # [rad or m] from a position limit
+AT_SPEED = 0.99  # of a velocity limit
+_TOUCHING = 0.003  # leg lengths over the floor, within which a corner of a sole bears on it
+# What makes a result poor. Lengths are in leg lengths, so 0.008 is 5 mm on a small humanoid.
+_DEEP = 0.008
+_DEEP_KEYS = 0.01
+_HURRIED_KEYS = 0.05
+_SLIDE = 0.03  # a second
+_ASKEW = np.radians(20)
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """How well a clip was retargeted. `print` it.
+
+    Attributes:
+        unmatched: The limbs that the source or the robot lacks, and that thus stay at home.
+        directions: The mean angle [rad] between each bone, such as "left_thigh", and the person's.
+        penetration: A bound (keys,) [m] on how far the robot is in the floor or, with `collisions`, in itself.
+        slide: The mean speed [m/s] of the corners of the soles that bear on the floor.
+        at_limit, at_speed: For each joint that ever is at a limit of position, or of velocity, the share of the keys.
+        too_fast: Whether (keys,) any joint is at its velocity limit.
+        problems: What is poor about the result, in words; empty if nothing is.
+    """
+
+    unmatched: tuple[str, ...]
+    directions: dict[str, float]
+    penetration: np.ndarray
+    slide: float
+    at_limit: dict[str, float]
+    at_speed: dict[str, float]
+    too_fast: np.ndarray
+    problems: tuple[str, ...]
+
+    def __str__(self) -> str:
+        worst = max(self.directions, key=self.directions.__getitem__)
+        mean, most = np.degrees([float(np.mean(list(self.directions.values()))), self.directions[worst]])
+        lines = [
+            f"unmatched: {', '.join(self.unmatched) or 'nothing'}",
+            f"directions: {mean:.1f} degrees off on average, and most at {worst}, {most:.1f}",
+            f"penetration: at most {1000 * self.penetration.max():.1f} mm",
+            f"slide: {1000 * self.slide:.1f} mm/s",
+            f"at position limits: {_most(self.at_limit)}",
+            f"at velocity limits: {_most(self.at_speed)}",
+        ]
+        return "\n".join([*lines, *(f"poor: {problem}" for problem in self.problems)])
+
+
+def _most(shares: dict[str, float]) -> str:
+    names = sorted(shares, key=lambda name: -shares[name])
+    more = f" and {len(names) - 3} more" * (len(names) > 3)
+    return ", ".join(f"{name} {shares[name]:.0%}" for name in names[:3]) + more or "none"
+
+
+def velocities(model: Model, times: np.ndarray, q: AnyArray) -> np.ndarray:
+    """The mean velocity (keys - 1, nv) from each key to the next."""
+    q = np.asarray(q, float)
+    plain_q, plain_v = model.topology.plain
+    quat_q, quat_v = model.topology.quaternions
+    steps = np.zeros((len(q) - 1, model.nv))
+    steps[:, plain_v] = np.diff(q[:, plain_q], axis=0)
+    steps[:, quat_v] = rotations.log(rotations.multiply(rotations.inverse(q[:-1, quat_q]), q[1:, quat_q]))
+    return steps / np.diff(times)[:, None]
+
+
+def assess(target: Target, times: np.ndarray, samples: Sample, outcome: Outcome) -> Report:
+    """The report on the `outcome` (keys,) of some samples."""
+    model = target.model
+    tree = model.topology
+    layout = target.layout
+    poses = poses_of(model, outcome.q)
+    points = poses[:, np.array([[tree.index(frame) for frame in side] for side in layout.points])].apply(target.offsets)
+    cosines = (directions(points) * directions(samples.points)).sum(-1)
+    angles = np.arccos(cosines.clip(-1, 1)).mean(0)
+    matched = [i for i in layout.segments if i < 2 or samples.has_arms[0]]
+    errors = {f"{side}_{list(SEGMENTS)[i]}": float(angles[s, i]) for s, side in enumerate(SIDES) for i in matched}
+    unmatched = tuple(f"{side}_{name}" for side in SIDES for name in SEGMENTS if f"{side}_{name}" not in errors)
+
+    soles = rotations.rotate(target.axes[FEET, None], footing.corners(target.soles))
+    corners = poses[:, [tree.index(foot) for foot in layout.feet], None].apply(soles)
+    down = corners[..., 2] < _TOUCHING * target.length
+    speeds = np.linalg.norm(np.diff(corners[..., :2], axis=0), axis=-1) / np.diff(times)[:, None, None]
+    slides = speeds[down[1:] & down[:-1]]
+    slide = float(slides.mean()) if len(slides) else 0.0
+
+    limited = np.minimum(outcome.q - model.lower, model.upper - outcome.q) < _AT_LIMIT
+    hurried = np.pad(abs(velocities(model, times, outcome.q)) > AT_SPEED * target.speeds, ((1, 0), (0, 0)))
+    at_limit = {name: float(limited[:, slot.q].any(-1).mean()) for name, slot in tree.slots.items()}
+    at_speed = {name: float(hurried[:, slot.v].any(-1).mean()) for name, slot in tree.slots.items()}
+    at_limit, at_speed = ({name: share for name, share in x.items() if share} for x in (at_limit, at_speed))
+    too_fast = np.asarray(hurried.any(-1))
+
+    deep = outcome.penetration > _DEEP * target.length
+    askew = [name for name, angle in errors.items() if angle > _ASKEW and not name.endswith("hand")]
+    held = ~np.isfinite(outcome.penetration)
+    faults = {
+        f"{held.sum()} keys have goals that are not finite, and hold the pose before": held.any(),
+        "the arms are unmatched (give their names)": "left_forearm" in unmatched,
+        f"it is too fast for the joints in {too_fast.mean():.0%} of the keys (slow= or --slow mends that)": (
+            too_fast.mean() > _HURRIED_KEYS
+        ),
+        f"it penetrates in {deep.mean():.0%} of the keys": deep.mean() > _DEEP_KEYS,
+        f"the feet slide at {1000 * slide:.0f} mm/s": slide > _SLIDE * target.length,
+        f"{', '.join(askew)} point over {np.degrees(_ASKEW):.0f} degrees from the person's": bool(askew),
+    }
+    problems = tuple(text for text, found in faults.items() if found)
+    return Report(unmatched, errors, np.asarray(outcome.penetration), slide, at_limit, at_speed, too_fast, problems)
