@@ -7,11 +7,9 @@ sooner. Only the bodies' fits are kept between processes. The release cannot tra
 """
 
 import sys
-import tempfile
 import time
 import xml.etree.ElementTree as ElementTree
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -27,7 +25,6 @@ TOOL = "panda_hand_tcp"
 GOALS = 10_000
 MARGIN = 0.002  # [m], which the G1's arms keep from its torso at home
 STEPS, DT = 200, 0.01
-FITS = Path(tempfile.gettempdir(), "jaxik-fits")
 
 
 def spent(function: Callable[[], Any]) -> tuple[float, Any]:
@@ -37,7 +34,7 @@ def spent(function: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def body_of(model: jk.Model) -> collision.Body:
-    jk.keep_compiled(FITS)
+    jk.keep_compiled()
     body = collision.Body.from_model(model)
     jax.config.update("jax_compilation_cache_dir", None)
     from jax.experimental.compilation_cache import compilation_cache
@@ -115,16 +112,9 @@ def tracking() -> list[float]:
     peer, peer_path = with_mink(model, body, q0, frames, jk.Pose(goals, poses.quat), centre)
     least = [1e3 * collision.clearance(model, np.array(q), body).min() for q in (path, peer_path)]
     pairs = sum(other is not None for _, other in body.checks)
-    return [
-        pairs,
-        first,
-        1e3 * np.median(times),
-        1e3 * np.mean(times),
-        unsafe,
-        least[0],
-        1e3 * np.median(peer),
-        least[1],
-    ]
+    touching = np.asarray(collision.clearance(model, np.array(path), body)) < 2 * MARGIN
+    medians = [1e3 * np.median(x) for x in (times, np.array(times)[~touching], np.array(times)[touching])]
+    return [pairs, first, *medians, unsafe, least[0], 1e3 * np.median(peer), least[1]]
 
 
 def with_mink(
@@ -182,7 +172,15 @@ def tight() -> list[float]:
 
 IK = ["first call [s]", "a goal [us]", "met [%]", "median miss of the rest [mm]"]
 JUDGED = ["clear by 5 mm", "of those accepted", "touching", "of those accepted"]
-STEP = ["pairs", "first calls [s]", "median step [ms]", "mean step [ms]", "unsafe steps", "least clearance [mm]"]
+STEP = [
+    "pairs",
+    "first calls [s]",
+    "median step [ms]",
+    "  while apart",
+    "  in contact",
+    "unsafe steps",
+    "least clearance [mm]",
+]
 CASES = {
     "ik": (ik, IK),
     "meshes": (meshes, IK),
