@@ -13,6 +13,7 @@ import numpy as np
 from jaxik.lanes.graph import DTYPES, Graph, Node, Unsupported
 
 _REPETITIVE = 64  # elements, beyond which an array is likely to be mostly zeros, or a broadcast
+_COPIED = 420  # elements of a table, as a scene of 32 solids has, which then take 27 kB of a CPU's cache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +109,7 @@ def pick(graph: Graph, value: Value, index: Node) -> Value:
     """`value[index]`, for an int32 `index` within range."""
     if index.op == "const" or value.shape[0] == 1:
         return rearranged(value, lambda x: x[int(index.value) if index.op == "const" else 0, ...])
-    if isinstance(value, Stored) and value.offsets.size:
+    if isinstance(value, Stored) and value.offsets.size and not _worth_copying(graph, value, index):
         steps = np.diff(value.offsets, axis=0)
         if (steps == steps.flat[0]).all():
             shift = graph.multiply(index, graph.const(int(steps.flat[0]), "int32"))
@@ -129,6 +130,12 @@ def pick(graph: Graph, value: Value, index: Node) -> Value:
         return chosen
 
     return pack([choose(options) for options in array.reshape(len(array), -1).T.tolist()], array.shape[1:])
+
+
+def _worth_copying(graph: Graph, table: Stored, index: Node) -> bool:
+    """Whether each lane has its own small table, which a loop reads in lockstep. A look-up would go lane by lane."""
+    own = table.base is None and not graph.is_shared(table.operand)
+    return index.uniform and own and table.offsets.size <= _COPIED
 
 
 def clamped(graph: Graph, starts: Sequence[Node], shape: Sequence[int], sizes: Sequence[int]) -> list[Node]:
