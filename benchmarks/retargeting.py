@@ -46,7 +46,7 @@ def with_mink(samples: Sample, speeds: np.ndarray) -> np.ndarray:
     steps = {model.joint(i + 1).name: speed / RATE / ITERATIONS for i, speed in enumerate(speeds)}
     limits = [
         mink.ConfigurationLimit(model),
-        mink.CollisionAvoidanceLimit(model, [(geoms, geoms)], 0.85, 0.002, collision_detection_distance=0.05),
+        mink.CollisionAvoidanceLimit(model, [(geoms, geoms)], 0.85, 0.0005, collision_detection_distance=0.05),
         mink.VelocityLimit(model, steps),
     ]
     tasks = [*trunk, *limbs.values(), posture]
