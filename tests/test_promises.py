@@ -6,7 +6,7 @@ import surface
 from rigs_on_file import DATA
 
 import jaxik as jk
-from jaxik import cli
+from jaxik import cli, collision
 
 STORED = DATA / "stored"
 ARM = jk.Model.from_dh(a=[0.4, 0.3, 0.2], alpha=0, d=0, lower=-2.8, upper=2.8)
@@ -72,3 +72,27 @@ def test_result_tables_keep_their_columns(tmp_path):
     now, then = (np.genfromtxt(x / "joints.csv", None, delimiter=",", names=True) for x in (tmp_path, STORED))
     assert now.dtype.names == then.dtype.names and (now[["name", "status"]] == then[["name", "status"]]).all()
     np.testing.assert_allclose(np.load(tmp_path / "joints.npy"), np.load(STORED / "joints.npy"), atol=2e-2)
+
+
+def snake_tracker():
+    """A tracker, and its tasks at any times, for a body of 78 pairs."""
+    snake = jk.Model.from_dh(a=[0.1] * 13, alpha=0, d=0)
+    body = collision.Body.from_shapes(
+        snake, {f"link{i + 1}": [jk.Shape("sphere", [0.02])] for i in range(13)}, ignore=[]
+    )
+
+    def tasks(t):
+        goal = jk.Reach("tool", pos=np.stack([1 + 0 * t, 0.6 - t, 0 * t], -1))
+        return [collision.Avoid(body, collision.sphere(0.1, [0, 2, 0])), goal]
+
+    return jk.Tracker(snake, feedback=5.0, reiterate="never"), tasks
+
+
+@pytest.mark.slow
+def test_a_stored_state_with_a_row_for_each_of_many_pairs_runs_on():
+    states = jk.load_state(STORED / "tracker_state_1_pairs.npz")
+    tracker, tasks = snake_tracker()
+    assert tracker.init(states.q[9], tasks(np.zeros(()))).memory.size < states.memory[9].size
+    resumed, info = tracker.run(states[9], tasks(np.arange(11, 21) / 100), 0.01)
+    assert not info.held.any()
+    np.testing.assert_allclose(resumed.q, states.q[10:], atol=2e-4)

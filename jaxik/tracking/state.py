@@ -11,6 +11,7 @@ from jaxik._core.batches import Record
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree
 from jaxik._core.typing import Array, OptionalField
+from jaxik.solver.avoidance import contact_rows
 from jaxik.solver.problem import Problem
 from jaxik.solver.status import Status
 from jaxik.spatial import Pose
@@ -141,11 +142,28 @@ class Memory(NamedTuple):
 
     @staticmethod
     def unpacked(problem: Problem, packed: Array) -> Memory:
-        """The inverse of `jnp.concatenate`."""
+        """The inverse of `packed`.
+
+        A stored state may have more rows for an `Avoid` than it has now: one for each pair of a large body. It keeps
+        its length, so that it can be a loop's carry. Those rows are unknown for a step, and the spare ones then -inf.
+        """
         ends = np.cumsum([1, problem.model.nq, 7, len(problem.term), len(problem.task)])
+        contacts = ends[2] + np.flatnonzero(contact_rows(problem))
+        if len(contacts) and (spare := len(packed) - ends[-1]) > 0:
+            first = contacts[0]
+            known = packed[first] == -jnp.inf
+            packed = jnp.concatenate([packed[:first], packed[first + spare :]])
+            span = slice(first, contacts[-1] + 1)
+            packed = packed.at[span].set(jnp.where(known, packed[span], jnp.inf))
         if len(packed) != ends[-1]:
             raise JaxikError(
                 "this state was made for other tasks; call tracker.init(state.q, tasks) when their kinds change, or "
                 "keep them all and switch one off with weight=0"
             )
         return Memory(*jnp.split(packed, ends[:-1]))
+
+    def packed(self, problem: Problem, length: int) -> Array:
+        """As one array of this `length`."""
+        first = contact_rows(problem).argmax() if len(self.rows) else 0
+        spare = jnp.full(length - sum(map(len, self)), -jnp.inf, self.rows.dtype)
+        return jnp.concatenate(self._replace(rows=jnp.concatenate([self.rows[:first], spare, self.rows[first:]])))

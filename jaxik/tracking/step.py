@@ -61,7 +61,7 @@ def advance(
 
     memory = Memory.unpacked(problem, state.memory)
     memory = memory._replace(rows=jnp.where(reset, jnp.inf, memory.rows))
-    held = TrackerState(state.q, jnp.where(dt <= 0, state.velocity, 0), jnp.concatenate(memory))
+    held = TrackerState(state.q, jnp.where(dt <= 0, state.velocity, 0), memory.packed(problem, len(state.memory)))
     unknown = jax.tree.map(lambda x: jnp.full_like(x, jnp.nan), (info.errors, info._clearance))
     refused = TrackerInfo._packed(*unknown, True)
     return choose(valid, (moved, info), (held, refused))
@@ -112,6 +112,7 @@ class _Step:
         self.valid = valid
         self.problem = problem = pose_problem(model, targets, q, dt, tracker.joints)
         self.memory = Memory.unpacked(problem, state.memory)
+        self._memory_length = len(state.memory)
         reiterate = {"never": jnp.bool_(False), "initial": self.memory.fresh[0] > 0, "always": jnp.bool_(True)}
         self.reiterating = reiterate[tracker.reiterate]
 
@@ -224,7 +225,7 @@ class _Step:
         on_target = (errors <= problem.tolerance).all()
         flags = False, on_target, self.reiterating, exceeded, end.limited, ~(proven & kept), self.substeps
         info = TrackerInfo._packed(problem.errors_by_task(errors)[: len(self.targets.tasks)], clearance, *flags)
-        return TrackerState(q, velocity, jnp.concatenate(memory)), info
+        return TrackerState(q, velocity, memory.packed(problem, self._memory_length)), info
 
     def _corrected(self, wanted: Array) -> _Progress:
         """The end of all substeps, if they are `wanted`."""
