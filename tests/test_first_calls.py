@@ -87,7 +87,7 @@ def test_truncated_entries_are_replaced_without_a_warning(first_run, tmp_path):
     ("file", "edit"),
     [
         ("lanes/backends/elementary.py", "_FUNCTIONS['sin'] = lambda x: x + 0.5"),
-        ("kinematics/chain.py", "Chain._motions = lambda self: Pose(self.q[0] + jnp.ones(3), jnp.eye(4)[0])"),
+        ("kinematics/chain.py", "Chain.motions = lambda self: Pose(self.q[0] + jnp.ones(3), jnp.eye(4)[0])"),
     ],
     ids=["the compiler", "the mathematics"],
 )
