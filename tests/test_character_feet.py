@@ -31,6 +31,7 @@ def misses(rows):
     ("name", "contacts", "slide", "drift", "pop"),
     [("walk", 8, 59, 26, 10.8), ("run", 2, 337, 46, 12.1), ("jump_turn", 28, 48, 41, 5.6), ("hop", 22, 63, 91, 12.7)],
 )
+@pytest.mark.slow
 def test_whole_clips_meet_the_limits(shared, name, contacts, slide, drift, pop):
     clip = case(shared / "motion", name)
     assert (np.diff(clip.contacts.astype(int), axis=0, prepend=0) > 0).sum() == contacts
@@ -117,6 +118,7 @@ def test_gradients_match_finite_differences(x64, whole):
     np.testing.assert_allclose(slopes(x)[1], differences, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_command_walks_a_fox_up_a_slope(shared, tmp_path, capsys):
     source, result = shared / "motion" / "Fox.glb", tmp_path / "fox.glb"
     arguments = ["feet", str(source), "--animation", "Walk", "--seconds", "3", "--terrain", "slope", "-o", str(result)]

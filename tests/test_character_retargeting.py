@@ -34,6 +34,7 @@ def degrees(a, b):
     return np.degrees(np.arccos((rotations.normalize(a) * rotations.normalize(b)).sum(-1).clip(-1, 1)))
 
 
+@pytest.mark.slow
 def test_a_clip_is_the_same_alone_and_among_more_than_fit_side_by_side(onto_body):
     clips = [WALK[: 40 + 4 * i] for i in range(18)]
     alone = onto_body.run(clips[0])

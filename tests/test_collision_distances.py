@@ -88,6 +88,7 @@ def test_distances_agree_with_coal(kinds):
     )
 
 
+@pytest.mark.slow
 def test_xla_finds_the_same_as_the_kernel():
     rng = np.random.default_rng(5)
     scene, q = Scene.of([obstacle(kind, rng)[0] for kind in ("box", "cylinder", "plane")]), floating(rng)

@@ -62,6 +62,7 @@ np.testing.assert_array_equal(jk.sharded(jk.fk, mesh)(arm, pos, "tool").pos, jk.
     finish(start(script, 4))
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_single_devices_answers():
     script = """
 import sys

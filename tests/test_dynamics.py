@@ -114,6 +114,7 @@ def by_dalembert(model, q, v, a, gravity):
 
 
 @pytest.mark.parametrize(("seed", "backend"), [(0, "native"), (1, "vmap")])
+@pytest.mark.slow
 def test_every_kind_of_joint_obeys_dalembert(seed, backend, x64):
     model, gravity = curved_tree(seed), np.array([1, -2, -9.0])
     q, v, a = states(model)

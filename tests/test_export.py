@@ -47,6 +47,7 @@ def test_poses_and_jacobians():
         np.testing.assert_allclose(J[..., :3, :], np.stack(columns, -1), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_batch_of_models():
     def nearest(upper, pos):
         model = ARM.with_limits(upper=upper)
@@ -75,6 +76,7 @@ def test_solves_and_their_gradients():
         np.testing.assert_allclose(gradient[bent], (-goals / (A * B * sine))[bent], rtol=1e-2, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_symbolic_batches_broadcast_or_are_refused():
     def solve(pos, q0):
         return jk.solve(ARM, jk.Reach("tool", pos=pos), q0, restarts=4).q

@@ -72,6 +72,7 @@ def test_a_second_run_traces_and_compiles_nothing(first_run):
     assert {path: path.stat().st_mtime_ns for path in entries(cache)} == before
 
 
+@pytest.mark.slow
 def test_truncated_entries_are_replaced_without_a_warning(first_run, tmp_path):
     cache, programs, kernels = first_run
     cache = shutil.copytree(cache, tmp_path / "cache")
@@ -91,6 +92,7 @@ def test_truncated_entries_are_replaced_without_a_warning(first_run, tmp_path):
     ],
     ids=["the compiler", "the mathematics"],
 )
+@pytest.mark.slow
 def test_a_changed_jaxik_takes_no_old_kernel(first_run, tmp_path, file, edit):
     copy = shutil.copytree(Path(jk.__file__).parent, tmp_path / "jaxik")
     with open(copy / file, "a") as source:

@@ -165,6 +165,7 @@ def height(kin, goal):
     return kin.pose(TOOL).pos[2] - goal
 
 
+@pytest.mark.slow
 def test_a_posture_below_a_goal_out_of_reach(x64):
     # At full stretch the rows have no multipliers. The spin about the line to the goal is left for the posture.
     links = [Link("base"), Link("upper", "base", Joint("shoulder", "ball"))]

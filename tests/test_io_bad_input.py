@@ -167,6 +167,7 @@ for path in sys.argv[1:]:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
+@pytest.mark.slow
 def test_files_past_the_limits_are_refused_under_a_cap_on_memory_and_time(tmp_path):
     for name, (text, _) in OVERSIZED.items():
         (tmp_path / name).write_text(text)

@@ -100,6 +100,7 @@ def filled(table):
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(LAYOUTS), TABLES(st.recursive(LEAVES, TABLES, max_leaves=5)))
+@pytest.mark.slow
 def test_an_edit_means_the_same_in_every_layout(text, changes):
     assert filled(tomllib.loads(toml.edited(text, changes))) == filled(merged(tomllib.loads(text), changes))
 

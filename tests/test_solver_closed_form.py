@@ -62,6 +62,7 @@ def test_every_branch_that_eaik_finds_is_found(family):
 
 
 @pytest.mark.parametrize("family", ["spherical wrist, two parallel axes", "three parallel axes, two that meet"])
+@pytest.mark.slow
 def test_an_arm_that_is_slightly_off_starts_from_the_closed_form(family):
     model = random_arm(3, family, off=3e-4)
     goal = jk.Reach("tool", pose=single(poses(model, angles(2000))))

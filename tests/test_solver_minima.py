@@ -181,6 +181,7 @@ def test_a_humanoid_with_three_levels_settles():
 
 
 @pytest.mark.parametrize("kinds", [("revolute", "prismatic", "ball", "continuous"), ("free", "planar", "revolute")])
+@pytest.mark.slow
 def test_the_kinematic_hessian_is_that_of_autodiff(kinds, x64):
     model = random_tree(0, kinds, chain=True)
     q, wrench = jk.sample(model, 0), np.random.default_rng(0).normal(size=6)

@@ -58,6 +58,7 @@ def test_a_ur5_brakes_for_a_ball_and_slides_round_it():
     np.testing.assert_allclose(info.clearance[1:], clearance[-1], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_step_does_not_tunnel_through_a_plate_unless_avoid_is_soft():
     tracker = jk.Tracker(GANTRY, feedback=1e3, reiterate="never")
     options = {"weight": np.array([1.0, 1, 0]), "tolerance": np.array([1e-4, np.inf, 1e-4])}
@@ -67,6 +68,7 @@ def test_a_step_does_not_tunnel_through_a_plate_unless_avoid_is_soft():
     assert info.clearance[-1] == pytest.approx([0.02, 0.488, np.inf], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_info_says_when_the_margin_cannot_be_kept():
     """At 5 m/s^2, a stop from 1.8 m/s takes 32 cm of the 37 there are, and one from 2.1 m/s takes 44."""
     q0, velocity = [[0, 0], [0, 0], [0.385, 0]], [[1.8, 0], [2.1, 0], [0, 0]]

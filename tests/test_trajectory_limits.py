@@ -63,6 +63,7 @@ def test_a_straight_move_is_the_optimal_s_curve():
     np.testing.assert_allclose(move[0].stretched(8.0).sample(4.0).q, [1.5], atol=2e-3)
 
 
+@pytest.mark.slow
 def test_the_verdict_names_the_rate_that_is_passed():
     line = Trajectory.line([0.0, 0.0, 0.0], [0.1, 1.0, 0.0])
     limits = {"max_velocity": 1.0, "max_acceleration": 4.0, "max_jerk": 50.0}
@@ -126,7 +127,8 @@ def test_the_cost_of_jerk_is_that_of_a_cubic():
     np.testing.assert_allclose(costs.jerk(path), ((np.diff(acceleration, axis=0) * 300) ** 2).sum(1).mean(), rtol=1e-3)
 
 
-@pytest.mark.parametrize(("unevenness", "jerk"), [(1.5, None), pytest.param(1, 500.0, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("unevenness", "jerk"), [(1.5, None), (1, 500.0)])
+@pytest.mark.slow
 def test_a_seam_is_followed_at_a_steady_speed_or_says_that_it_cannot(unevenness, jerk):
     angles = 3 * np.linspace(0, 1, 33) ** unevenness
     seam = jk.Reach("tool", pos=np.c_[0.55 + 0.1 * np.cos(angles), 0.1 * np.sin(angles), 0 * angles], quat=[1, 0, 0, 0])

@@ -110,6 +110,7 @@ def test_failures_say_where_and_why(batch):
     assert "12 success" in str(plans)
 
 
+@pytest.mark.slow
 def test_a_task_goal_by_a_via_point_with_the_tool_held_level_and_a_cost_of_ones_own():
     def elbow(weight, trajectory):
         return weight * (trajectory.points[:, 1] ** 2).mean()

@@ -75,6 +75,7 @@ def enter(field, value):
     field.press("Enter")
 
 
+@pytest.mark.slow
 def test_the_tool_follows_a_target_dragged_on_the_page(page):
     with Viewer(ARM, port=0) as viewer:
         assert viewer.url.startswith("http://127.0.0.1:")
@@ -108,6 +109,7 @@ def test_the_tool_follows_a_target_dragged_on_the_page(page):
         until(viewer, lambda: abs(viewer.q[0] + 0.5) < 1e-3)
         np.testing.assert_allclose(viewer.tasks[0].pos, tool(viewer), atol=1e-4)
 
+        until(viewer, lambda: abs(float(fields.nth(1).input_value()) - viewer.tasks[0].pos[1]) < 0.01)
         enter(fields.nth(1), -0.05)
         until(viewer, lambda: viewer.tasks[0].pos[1] == -0.05)
 
@@ -154,6 +156,7 @@ def test_a_port_that_is_taken_is_reported():
         Viewer(ARM, [], port=taken.getsockname()[1]).close()
 
 
+@pytest.mark.slow
 def test_a_clip_climbs_the_stairs():
     clip = character.walk(seconds=3, rate=30)
     with Viewer(clip, terrain="stairs", port=0) as viewer:
