@@ -11,8 +11,10 @@ charged for choosing one within the limits. Contenders take turns, and each keep
 import functools
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from xml.etree import ElementTree
 
 import jax
 import numpy as np
@@ -53,7 +55,9 @@ def trac_ik(name: str, model: jk.Model) -> Peer:
 
 
 def analytic(name: str, model: jk.Model) -> Peer:
-    solver = ssik.Manipulator.from_urdf(robot_file(name), base=model.frames[0], ee=ARMS[name])
+    with tempfile.NamedTemporaryFile(suffix=".urdf") as plain:  # without the unused namespace that it takes for xacro
+        ElementTree.parse(robot_file(name)).write(plain.name)
+        solver = ssik.Manipulator.from_urdf(plain.name, base=model.frames[0], ee=ARMS[name])
     return lambda matrix, _: next((found.q for found in solver.solve(matrix, max_solutions=1)), ())
 
 
