@@ -134,6 +134,7 @@ def test_bad_input(change, message):
         jk.calibrate(UR5, **{"q": np.zeros((100, 6)), "frame": TOOL, "measured": np.zeros((100, 3)), **change})
 
 
+@pytest.mark.slow
 def test_the_default_device_needs_no_float64():
     """A second CPU device plays the TPU: it is the default, it holds the inputs, and it compiles nothing in float64."""
     script = """

@@ -45,6 +45,7 @@ def test_frame_by_frame_meets_the_limits(shared, name):
     assert not misses(case(shared / "motion", name).stepwise())
 
 
+@pytest.mark.slow
 def test_frame_rates_agree_and_prediction_lessens_pop(walk):
     for way in 1, -1:
         stairs = walk.stairs("stairs", way, 0.25)
@@ -67,6 +68,7 @@ def test_alpha_scale_alignment_and_missing_ground(walk):
     assert not info.found.any() and (q == walk.clip.q.astype("float32")).all()
 
 
+@pytest.mark.slow
 def test_a_crowd_on_moving_ground_with_turns_falls_and_bad_input(walk):
     """Four characters: one stands on a moving platform, one walks a curve, one falls, and one gets a NaN."""
     feet, still = walk.feet.with_settings(FootSettings(trace_interval=2)), int(walk.contacts.all(-1).argmax())

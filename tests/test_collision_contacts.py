@@ -58,6 +58,7 @@ def test_two_hands_hold_one_object():
 
 
 @pytest.mark.parametrize("method", ["covering_spheres", "convex_pieces"])
+@pytest.mark.slow
 def test_fits_are_kept_by_their_shape_settings_and_format(method, tmp_path, monkeypatch):
     fits, fit = [], getattr(shapes, method)
     monkeypatch.setattr(shapes, method, lambda *arguments: fits.append(1) or fit(*arguments))

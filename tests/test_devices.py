@@ -78,6 +78,7 @@ np.testing.assert_array_equal(multihost_utils.process_allgather(together, tiled=
     finish(*(start(script, 1, address, str(rank)) for rank in range(2)))
 
 
+@pytest.mark.slow
 def test_rounds_give_the_answers_of_attempts_in_turn(x64):
     goals = jk.Reach("tool", pos=np.asarray(jk.fk(ARM, jk.sample(ARM, 0, 300), "tool").pos) * [[1, 1, 1.05]])
     in_turn, in_rounds = (jk.solve(ARM, goals, restarts=9, backend=backend) for backend in ("native", "vmap"))

@@ -65,6 +65,7 @@ def first_run(tmp_path_factory):
     return cache, programs, kernels
 
 
+@pytest.mark.slow
 def test_a_second_run_traces_and_compiles_nothing(first_run):
     cache, programs, _ = first_run
     before = {path: path.stat().st_mtime_ns for path in entries(cache)}

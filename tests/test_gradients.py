@@ -120,6 +120,7 @@ class TestOneLevel:
         assert ((abs(gradient).max(-1) > 0.01) & (abs(gradient).max(-1) < 1e3)).all()
 
 
+@pytest.mark.slow
 class TestPriorities:
     """Five joints: a goal and a sphere to stay in, then a posture."""
 

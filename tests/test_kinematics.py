@@ -82,6 +82,7 @@ def test_derivatives_of_every_function(dtype, x64):
     np.testing.assert_allclose(np.diag(hessian), bend, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_difference_undoes_integrate_and_samples_keep_the_limits():
     model = random_tree(0)
     q0, q1 = jk.sample(model, jax.random.key(0), (2, 500))

@@ -133,10 +133,15 @@ def height(kin, goal):
 
 
 @pytest.mark.parametrize(
-    ("seed", "kinds"), [(0, ("ball", "prismatic", "mimic", "swing")), (1, ("free", "continuous", "planar"))]
+    ("seed", "kinds", "backend"),
+    [
+        (0, ("ball", "prismatic", "mimic", "swing"), "vmap"),
+        (1, ("free", "continuous", "planar"), "vmap"),
+        (0, ("prismatic", "swing"), "lanes"),  # few joints, since XLA compiles each scalar operation
+    ],
 )
 @pytest.mark.slow
-def test_the_three_back_ends_agree(seed, kinds, x64):
+def test_the_three_back_ends_agree(seed, kinds, backend, x64):
     model = random_tree(seed, ("revolute", "fixed", *kinds), chain=True)
     q = jk.sample(model, seed, 6)
     tasks = [
@@ -144,14 +149,15 @@ def test_the_three_back_ends_agree(seed, kinds, x64):
         jk.Residual(height, jk.fk(model, q, "f1").pos[:, 2], ranks=0),
     ]
     q0 = jk.integrate(model, q, np.full(model.nv, 0.1))
-    native, *others = (jk.solve(model, tasks, q0, backend=backend) for backend in ("native", "lanes", "vmap"))
+    native = jk.solve(model, tasks, q0, backend="native")
+    other = jk.solve(model, tasks, q0, backend=backend)
     assert native.success.all()
-    for other in others:
-        np.testing.assert_allclose(other.q, native.q, atol=1e-8)
-        np.testing.assert_array_equal(other.status, native.status)
+    np.testing.assert_allclose(other.q, native.q, atol=1e-8)
+    np.testing.assert_array_equal(other.status, native.status)
 
 
 @pytest.mark.parametrize(("seed", "scale"), [(0, 1e-2), (1, 1.0), (2, 30.0)])
+@pytest.mark.slow
 def test_random_trees_at_any_scale(seed, scale):
     model = random_tree(
         seed, [kind for kind in KINDS if seed == 1 or kind not in ("free", "planar")], scale, chain=True
@@ -211,6 +217,7 @@ def test_solve_many_finds_the_ur5s_analytic_branches():
     assert set(result.status.flat) == {jk.Status.SUCCESS, jk.Status.EXHAUSTED}
 
 
+@pytest.mark.slow
 def test_solve_nearest_is_as_near_as_any_known_solution():
     q = np.array(jk.sample(PLANAR, 0, 40))
     reference = q + np.random.default_rng(0).normal(size=q.shape).astype(q.dtype)

@@ -44,6 +44,7 @@ def missing(found, wanted):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_every_branch_that_eaik_finds_is_found(family):
     model = random_arm(10 + list(FAMILIES).index(family), family)
     q = angles(200)
@@ -81,6 +82,7 @@ def test_seven_joints_need_no_steps_and_other_arms_still_solve():
     assert result.success.mean() > 0.999 and result.iterations.min() > 0
 
 
+@pytest.mark.slow
 def test_a_branch_keeps_its_number_along_a_motion():
     q = np.array([0.3, -1.2, 1.4, -0.9, 1.1, 0.2]) + np.linspace(0, 0.3, 20)[:, None]
     task = jk.Reach("tool0", pose=single(poses(UR5, q, "tool0")))
@@ -142,6 +144,7 @@ def test_giving_up_early_loses_no_goal_and_little_error():
     assert (ours < 1.1 * best + 1e-3).mean() > 0.97
 
 
+@pytest.mark.slow
 def test_the_nearest_solution_is_no_further_than_a_known_one():
     q = np.asarray(jk.sample(PANDA, 2, 200))
     near = np.clip(q + np.random.default_rng(0).normal(size=q.shape) * 0.3, PANDA.lower[None], PANDA.upper[None])

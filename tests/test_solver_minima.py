@@ -60,6 +60,7 @@ def test_conflicts_end_at_scipys_minimum(robot, x64):
         assert costs[i] <= scipy_minimum(model, item(tasks, i), model.home)[1] * 1.001
 
 
+@pytest.mark.slow
 def test_float32_finds_the_same_compromise():
     tasks = jax.tree.map(np.float32, conflict(PANDA, TOOL, "panda_link4", 1, 200))
     single = jk.solve(PANDA, tasks, PANDA.home)
@@ -115,6 +116,7 @@ def test_a_posture_slides_along_a_sphere_that_it_must_stay_outside():
 
 
 @pytest.mark.parametrize("distance", [1, 4])
+@pytest.mark.slow
 def test_a_lower_priority_leaves_a_higher_ones_error(distance):
     first, second = (jk.fk(PANDA, q) for q in jk.sample(PANDA, 3, (2, 300)))
     high = jk.Reach(TOOL, pos=first.pos[:, PANDA.frames.index(TOOL)] * distance, tolerance=8e-6)
@@ -126,6 +128,7 @@ def test_a_lower_priority_leaves_a_higher_ones_error(distance):
     assert ratio.max() < 1.01 and ratio.mean() < 0.9
 
 
+@pytest.mark.slow
 def test_a_far_hand_never_moves_the_feet():
     body = jk.robots.humanoid()
     feet = [name for name in body.frames if name.endswith("_foot")]
@@ -166,6 +169,7 @@ def test_dls_meets_reachable_goals_with_its_defaults():
     assert jk.solve(PANDA, goals, damping=jk.DLS()).success.mean() >= 0.99
 
 
+@pytest.mark.slow
 def test_a_humanoid_with_three_levels_settles():
     body, rng = jk.robots.humanoid(), np.random.default_rng(0)
     feet, hands = (jk.fk(body, body.home, [f"left_{part}", f"right_{part}"]) for part in ("foot", "hand"))

@@ -38,6 +38,7 @@ def test_poses_compose_as_matrices(p, a, r, b):
 
 
 @pytest.mark.parametrize("angle", [0, 1e-6, 0.02, 0.3, 3.14])
+@pytest.mark.slow
 def test_derivatives_of_exp_and_log_are_right(angle, x64):
     rotvec, h = angle * jnp.array([0.6, 0, 0.8]), 1e-5
     np.testing.assert_allclose(jax.jacrev(lambda v: rotations.log(rotations.exp(v)))(rotvec), np.eye(3), atol=1e-12)

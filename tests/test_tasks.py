@@ -21,6 +21,7 @@ def reads_everything(kin):
     return kin.pose("tip", "f2").quat[1:] * kin.q[:3] + kin.center_of_mass()
 
 
+@pytest.mark.slow
 def test_jacobians_equal_autodiff(x64):
     model, rng = random_tree(1, chain=True), np.random.default_rng(0)
     p, r, quat = rng.normal(size=3), rng.normal(size=3), rng.normal(size=4)

@@ -228,6 +228,7 @@ def test_a_loop_stays_closed():
     np.testing.assert_allclose(states.q, np.outer(TIMES, [1, -1, 1]), atol=1e-4)  # a parallelogram, at full speed
 
 
+@pytest.mark.slow
 def test_slides_round_an_obstacle_that_its_target_passes_through():
     body = collision.Body.from_shapes(PLANAR, {"tool": [jk.Shape("sphere", [0.05])]})
     avoid = collision.Avoid(body, collision.sphere(0.15, pos=[1.1, 0, 0]), 0.02)
@@ -241,6 +242,7 @@ def test_slides_round_an_obstacle_that_its_target_passes_through():
     assert info.errors[-1, 0, 0] < 1e-3
 
 
+@pytest.mark.slow
 def test_derivatives_of_a_rollout_match_finite_differences(x64):
     times, geometry = TIMES[:12] * 3, PLANAR.geometry
     path = tip([0.3, 1.5]) + np.outer(np.sin(4 * times), [0.1, 0.2, 0]) + [0.05, 0, 0]
