@@ -64,7 +64,7 @@ def _vertices(model: Model, shape: Shape) -> np.ndarray:
 
 def extremes(points: AnyArray) -> AnyArray:
     """Those (26, 3) of the points that lie furthest towards the faces, edges and corners of a cube."""
-    return points[(points @ _DIRECTIONS.T).argmax(0)]
+    return points[(_DIRECTIONS @ points.T).argmax(1)]
 
 
 def sole(model: Model, rest: Pose, foot: int, length: float, ankle_height: float | None) -> np.ndarray:

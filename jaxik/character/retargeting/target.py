@@ -197,19 +197,17 @@ def _clouds(
     points = rest[frames].apply(offsets)
     clouds = []
     for wrist, hand in zip(points[:, WRIST], frames[:, TIP], strict=True):
-        clouds.append([wrist, *surfaces.skin(model, rest, surfaces.below(model, hand) if arms else [])])
+        clouds.append(np.vstack([wrist, surfaces.skin(model, rest, surfaces.below(model, hand) if arms else [])]))
     for side in range(2):
         skin = surfaces.skin(model, rest, [frames[side, KNEE]])
         near = np.linalg.norm(skin - points[side, KNEE], axis=-1) < _AROUND * length
-        clouds.append([points[side, KNEE], *skin[near]])
+        clouds.append(np.vstack([points[side, KNEE], skin[near]]))
     skin = surfaces.skin(model, rest, tree.lineage(frames[:, HIP]))
     near = np.linalg.norm(skin[:, None] - points[:, HIP], axis=-1).min(-1) < _AROUND * length
     # What hangs under the hips swings forward with the thighs of someone who sits.
     near &= skin[:, 2] > points[:, HIP, 2].mean() - _AROUND * length / 2
-    clouds.append([*points[:, HIP], *skin[near]])
-    return np.array(
-        [surfaces.extremes(rest[i].inverse().apply(np.array(x))) for i, x in zip(supports, clouds, strict=True)]
-    )
+    clouds.append(np.vstack([points[:, HIP], skin[near]]))
+    return np.array([surfaces.extremes(rest[i].inverse().apply(x)) for i, x in zip(supports, clouds, strict=True)])
 
 
 def _roll(model: Model, rest: Pose, ankle: int) -> float:
