@@ -39,6 +39,12 @@ def test_importing_touches_no_device_changes_no_setting_and_loads_no_other_packa
     assert fresh(IMPORT) == {"settings": [], "environment": False, "device": False, "packages": ["jaxik"]}
 
 
+def test_importing_leaves_the_larger_tools_until_they_are_used():
+    loaded = set(fresh("import json, sys, jaxik; print(json.dumps(list(sys.modules)))"))
+    assert "jaxik.solver" in loaded
+    assert not loaded & {"jaxik.character", "jaxik.trajectory", "jaxik.viz"}
+
+
 def test_a_folder_that_cannot_be_made_is_explained(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(jk.FileError, match="name another folder"):

@@ -1,17 +1,21 @@
 """A retargeted motion as trainers take it: NumPy's .npz, in MuJoCo's conventions."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from jaxik._core.arguments import expect
 from jaxik._core.errors import JaxikError
 from jaxik._core.typing import AnyArray
-from jaxik.character import Retargeted
-from jaxik.character.retargeting.report import velocities
-from jaxik.character.skeleton.legs import poses_of
 from jaxik.io import files
 from jaxik.model import Model
 from jaxik.model.ranges import polynomial
 from jaxik.spatial import Pose, rotations
+
+if TYPE_CHECKING:
+    from jaxik.character import Retargeted
 
 _VERSION = 1
 _EVEN = 0.01  # of the time between keys, by which a file's rounding may make it vary
@@ -29,6 +33,11 @@ def save_motion(result: Retargeted, path: files.PathLike) -> None:
     | `contact_names`, `contacts` | Whether each foot, hand, knee and the seat bears on the floor at each key |
     | `source_times` | The time of the source that each key shows |
     """
+    # `import jaxik` does not load the character tools.
+    from jaxik.character import Retargeted
+    from jaxik.character.retargeting.report import velocities
+    from jaxik.character.skeleton.legs import poses_of
+
     expect(result, Retargeted, "the first argument", "the path comes second")
     model = result.clip.model
     times = np.asarray(result.clip.times, float)
