@@ -26,8 +26,10 @@ print(typical(jk.solve, arm, jk.Reach("panda_hand_tcp", pose=jk.fk(arm, jk.sampl
 
 
 def cores() -> None:
+    """One core and two take seven turns, each in a new process, and each keeps its best time."""
     available = sorted(os.sched_getaffinity(0))
-    one, two = (in_new_process(ON_CORES.format(cores=available[:count]))[0] for count in (1, 2))
+    turns = [[in_new_process(ON_CORES.format(cores=available[:count]))[0] for count in (1, 2)] for _ in range(7)]
+    one, two = np.min(turns, 0)
     print(f"300,000 Panda goals: {1e3 * one:.0f} ms on one core, {1e3 * two:.0f} ms on two: {one / two:.2f} times")
 
 
