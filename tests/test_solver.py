@@ -133,15 +133,10 @@ def height(kin, goal):
 
 
 @pytest.mark.parametrize(
-    ("seed", "kinds", "backend"),
-    [
-        (0, ("ball", "prismatic", "mimic", "swing"), "vmap"),
-        (1, ("free", "continuous", "planar"), "vmap"),
-        (0, ("prismatic", "swing"), "lanes"),  # few joints, since XLA compiles each scalar operation
-    ],
+    ("seed", "kinds"), [(0, ("ball", "prismatic", "mimic", "swing")), (1, ("free", "continuous", "planar"))]
 )
 @pytest.mark.slow
-def test_the_three_back_ends_agree(seed, kinds, backend, x64):
+def test_the_three_back_ends_agree(seed, kinds, x64):
     model = random_tree(seed, ("revolute", "fixed", *kinds), chain=True)
     q = jk.sample(model, seed, 6)
     tasks = [
@@ -149,11 +144,11 @@ def test_the_three_back_ends_agree(seed, kinds, backend, x64):
         jk.Residual(height, jk.fk(model, q, "f1").pos[:, 2], ranks=0),
     ]
     q0 = jk.integrate(model, q, np.full(model.nv, 0.1))
-    native = jk.solve(model, tasks, q0, backend="native")
-    other = jk.solve(model, tasks, q0, backend=backend)
+    native, *others = (jk.solve(model, tasks, q0, backend=backend) for backend in ("native", "lanes", "vmap"))
     assert native.success.all()
-    np.testing.assert_allclose(other.q, native.q, atol=1e-8)
-    np.testing.assert_array_equal(other.status, native.status)
+    for other in others:
+        np.testing.assert_allclose(other.q, native.q, atol=1e-8)
+        np.testing.assert_array_equal(other.status, native.status)
 
 
 @pytest.mark.parametrize(("seed", "scale"), [(0, 1e-2), (1, 1.0), (2, 30.0)])
