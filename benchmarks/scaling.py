@@ -10,7 +10,7 @@ import time
 import jax
 import numpy as np
 import pinocchio as pin
-from common import Judge, in_new_process, load, timed, typical
+from common import ROUNDS, Judge, in_new_process, load, timed, typical
 
 import jaxik as jk
 
@@ -26,10 +26,10 @@ print(typical(jk.solve, arm, jk.Reach("panda_hand_tcp", pose=jk.fk(arm, jk.sampl
 
 
 def cores() -> None:
-    """One core and two take seven turns, each in a new process, and each keeps its best time."""
+    """One core and two take turns, each in a new process, and each keeps its best time."""
     available = sorted(os.sched_getaffinity(0))
-    turns = [[in_new_process(ON_CORES.format(cores=available[:count]))[0] for count in (1, 2)] for _ in range(7)]
-    one, two = np.min(turns, 0)
+    rounds = [[in_new_process(ON_CORES.format(cores=available[:count]))[0] for count in (1, 2)] for _ in range(ROUNDS)]
+    one, two = np.min(rounds, 0)
     print(f"300,000 Panda goals: {1e3 * one:.0f} ms on one core, {1e3 * two:.0f} ms on two: {one / two:.2f} times")
 
 
