@@ -5,7 +5,7 @@ import pytest
 
 import jaxik as jk
 from jaxik import character
-from jaxik.character.skeleton.legs import poses_of
+from jaxik.kinematics.keys import poses_of
 from jaxik.spatial import rotations
 
 pytest.importorskip("pinocchio")

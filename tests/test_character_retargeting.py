@@ -7,8 +7,8 @@ import pytest
 import jaxik as jk
 from jaxik import JaxikError, JaxikWarning, character
 from jaxik.character.skeleton import anatomy
-from jaxik.character.skeleton.legs import poses_of
 from jaxik.cli import main
+from jaxik.kinematics.keys import poses_of
 from jaxik.spatial import rotations
 
 pytest.importorskip("pinocchio")
@@ -129,9 +129,14 @@ def test_the_parts_of_other_robots_are_found(path, parts):
 
 def test_a_gaze_finds_the_face(shared):
     man = jk.load(shared / "motion" / "CesiumMan.glb")
-    gaze = character.Gaze.of(man, "Skeleton_neck_joint_2", forward="auto")
+    gaze = character.Gaze.of(man, "Skeleton_neck_joint_2")
     head = poses_of(man, man.home).quat[man.frames.index("Skeleton_neck_joint_2")]
     np.testing.assert_allclose(rotations.rotate(head, [gaze.forward, gaze.up]), [[0, 0, 1], [0, 1, 0]], atol=0.02)
+    traced = jax.jit(lambda: character.Gaze.of(man, "Skeleton_neck_joint_2").forward)()
+    np.testing.assert_allclose(traced, gaze.forward, atol=1e-6)
+    for bone, options in ("Skeleton_arm_joint_R__3_", {}), ("Skeleton_neck_joint_2", {"forward": "x"}):
+        gaze = character.Gaze.of(man, bone, **options)
+        np.testing.assert_array_equal([gaze.forward, gaze.up], [[1, 0, 0], [0, 0, 1]])
 
 
 @pytest.mark.parametrize("name", ["walk", "hop"])

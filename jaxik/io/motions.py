@@ -10,6 +10,7 @@ from jaxik._core.arguments import expect
 from jaxik._core.errors import JaxikError
 from jaxik._core.typing import AnyArray
 from jaxik.io import files
+from jaxik.kinematics.keys import poses_of, velocities
 from jaxik.model import Model
 from jaxik.model.ranges import polynomial
 from jaxik.spatial import Pose, rotations
@@ -33,10 +34,7 @@ def save_motion(result: Retargeted, path: files.PathLike) -> None:
     | `contact_names`, `contacts` | Whether each foot, hand, knee and the seat bears on the floor at each key |
     | `source_times` | The time of the source that each key shows |
     """
-    # `import jaxik` does not load the character tools.
-    from jaxik.character import Retargeted
-    from jaxik.character.retargeting.report import velocities
-    from jaxik.character.skeleton.legs import poses_of
+    from jaxik.character import Retargeted  # here, since `import jaxik` does not load the character tools
 
     expect(result, Retargeted, "the first argument", "the path comes second")
     model = result.clip.model

@@ -18,9 +18,10 @@ from jaxik.character.feet.lower_body import LegRig
 from jaxik.character.feet.pipeline import Pipeline
 from jaxik.character.feet.records import FeetInfo, Frame
 from jaxik.character.feet.settings import FootSettings
-from jaxik.character.skeleton.legs import Leg, find_up, legs_at, poses_of
+from jaxik.character.skeleton.legs import Leg, find_up, legs_at
 from jaxik.collision.terrain import Terrain
 from jaxik.kinematics.batching import over_batch
+from jaxik.kinematics.keys import poses_of
 from jaxik.model.clip import Clip
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import as_axis

@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+import jax
 import jax.numpy as jnp
 
+from jaxik._core.arguments import is_traced
+from jaxik._core.batches import batch_shape, core_ranks
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike, Field, OptionalField, Tolerance
@@ -15,10 +18,10 @@ from jaxik.character.reach.goals import Goal
 from jaxik.character.reach.solutions import TOLERANCE
 from jaxik.character.skeleton import anatomy
 from jaxik.character.skeleton.bones import bone_index, check_lineage, own_turn, turned
-from jaxik.character.skeleton.legs import poses_of
 from jaxik.character.skeleton.smoothing import smoothstep
 from jaxik.kinematics.batching import over_batch
 from jaxik.kinematics.chain import Chain
+from jaxik.kinematics.keys import poses_of
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
 from jaxik.solver import Solution, Status
@@ -60,7 +63,7 @@ class Gaze:
         model: Model,
         bones: str | Mapping[str, float],
         *,
-        forward: str | ArrayLike = "x",
+        forward: str | ArrayLike = "auto",
         up: str | ArrayLike = "z",
         eye: ArrayLike = (0.0, 0.0, 0.0),
         cone: ArrayLike = _CONE,
@@ -69,8 +72,9 @@ class Gaze:
 
         Args:
             bones: One bone, or from the head down, the share that each takes of the turn that remains.
-            forward, up, eye: The head's axes, such as "-y" or a vector, and the eye's place (3,), in its frame. With
-                `forward="auto"` both axes are found, from the way that a biped stands and faces at home.
+            forward, up, eye: The head's axes, such as "-y" or a vector, and the eye's place (3,), in its frame. By
+                default a biped's face points as its body does at home, and "z" then stands for the way up. Any other
+                bone, such as a hand, looks along x, as do those of a traced model or a batch of models.
             cone: How far [rad] the gaze may leave the animated one. Behind the back it fades out; pi turns both off.
         """
         shares = {bones: 1.0} if isinstance(bones, str) else dict(bones)
@@ -79,10 +83,7 @@ class Gaze:
         indices = tuple(bone_index(model, name, 1, "bone") for name in shares)
         check_lineage(model.topology, *indices[::-1])
         if isinstance(forward, str) and forward == "auto":
-            if not (isinstance(up, str) and up == "z"):
-                raise JaxikError('forward="auto" finds the up axis too; leave out up, or give both axes')
-            head = rotations.multiply(anatomy.of_model(model).upright, poses_of(model, model.home).quat[indices[0]])
-            forward, _, up = rotations.to_matrix(head)
+            forward, up = _face(model, indices[0], up)
         forward = as_axis(forward, "forward axis")
         up = as_axis(up, "up axis")
         if abs(forward @ up) > _PARALLEL:
@@ -113,6 +114,25 @@ class Gaze:
         if goal.pos is None:
             raise JaxikError("a gaze needs a point to look at")
         return over_batch(_solve, self, as_configuration(self.model, q), goal, _Options(up, twist, alpha, tolerance))
+
+
+def _face(model: Model, head: int, up: str | ArrayLike) -> tuple[str | ArrayLike, str | ArrayLike]:
+    """The forward and up axes of a bone in a biped's trunk or head; or else x, and the `up` that was given."""
+    if is_traced(model) or batch_shape(jax.tree.leaves(model), core_ranks(model)):
+        return "x", up
+    with jax.ensure_compile_time_eval():
+        try:
+            roles, upright = anatomy.of_model(model)
+        except JaxikError:
+            return "x", up
+        rest = poses_of(model, model.home)
+    limbs = {roles.get(f"{side}_{limb[0]}") for side in anatomy.SIDES for limb in anatomy.LIMBS.values()}
+    if limbs & set(model.topology.lineage([head])):
+        return "x", up
+    forward, _, found = rotations.to_matrix(rotations.multiply(upright, rest.quat[head]))
+    if isinstance(up, str) and up == "z":
+        return forward, found
+    return (forward if abs(forward @ as_axis(up, "up axis")) < _PARALLEL else "x"), up
 
 
 @pytree

@@ -14,10 +14,11 @@ from jaxik.character.reach.goals import Goal
 from jaxik.character.reach.solutions import TOLERANCE
 from jaxik.character.skeleton import spaces
 from jaxik.character.skeleton.bones import bone_index, check_lineage, own_turn, turned
-from jaxik.character.skeleton.legs import SHORTEST_BONE, poses_of
+from jaxik.character.skeleton.legs import SHORTEST_BONE
 from jaxik.kinematics.batching import over_batch
 from jaxik.kinematics.chain import Chain
 from jaxik.kinematics.joints import BALLS
+from jaxik.kinematics.keys import poses_of
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
 from jaxik.solver import Solution, Status

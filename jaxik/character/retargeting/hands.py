@@ -12,8 +12,8 @@ from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
 from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
 from jaxik.character.retargeting import surfaces
-from jaxik.character.skeleton.legs import poses_of
 from jaxik.character.skeleton.smoothing import smoothstep
+from jaxik.kinematics.keys import poses_of
 from jaxik.model import Model
 from jaxik.solver import Solution, solve
 from jaxik.spatial import Pose, rotations

@@ -6,14 +6,12 @@ import dataclasses
 
 import numpy as np
 
-from jaxik._core.typing import AnyArray
 from jaxik.character.retargeting import footing
 from jaxik.character.retargeting.imitation import Outcome
 from jaxik.character.retargeting.sample import FEET, SEGMENTS, Sample, directions
 from jaxik.character.retargeting.target import Target
 from jaxik.character.skeleton.anatomy import SIDES
-from jaxik.character.skeleton.legs import poses_of
-from jaxik.model import Model
+from jaxik.kinematics.keys import poses_of, velocities
 from jaxik.spatial import rotations
 
 _AT_LIMIT = 1e-3  # [rad or m] from a position limit
@@ -68,17 +66,6 @@ def _most(shares: dict[str, float]) -> str:
     names = sorted(shares, key=lambda name: -shares[name])
     more = f" and {len(names) - 3} more" * (len(names) > 3)
     return ", ".join(f"{name} {shares[name]:.0%}" for name in names[:3]) + more or "none"
-
-
-def velocities(model: Model, times: np.ndarray, q: AnyArray) -> np.ndarray:
-    """The mean velocity (keys - 1, nv) from each key to the next."""
-    q = np.asarray(q, float)
-    plain_q, plain_v = model.topology.plain
-    quat_q, quat_v = model.topology.quaternions
-    steps = np.zeros((len(q) - 1, model.nv))
-    steps[:, plain_v] = np.diff(q[:, plain_q], axis=0)
-    steps[:, quat_v] = rotations.log(rotations.multiply(rotations.inverse(q[:-1, quat_q]), q[1:, quat_q]))
-    return steps / np.diff(times)[:, None]
 
 
 def assess(target: Target, times: np.ndarray, samples: Sample, outcome: Outcome) -> Report:

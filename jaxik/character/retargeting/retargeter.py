@@ -25,6 +25,7 @@ from jaxik.character.retargeting.target import Target, measured
 from jaxik.character.skeleton.anatomy import Roles
 from jaxik.character.skeleton.legs import Leg
 from jaxik.kinematics import fk
+from jaxik.kinematics.keys import velocities
 from jaxik.model import Model
 from jaxik.model.clip import Clip
 from jaxik.model.model import as_configuration
@@ -234,7 +235,7 @@ def played(retargeter: Retargeter, readings: Sequence[Reading], tasks: Any = (),
     outcomes = playing.play(target, takes, extra)
 
     def demand(take: playing.Take, outcome: Outcome) -> np.ndarray:
-        speeds = abs(report.velocities(target.model, take.times, outcome.q))
+        speeds = abs(velocities(target.model, take.times, outcome.q))
         return (speeds / np.where(target.speeds > 0, target.speeds, np.inf)).max(-1)
 
     for _ in range(_ROUNDS * slow):

@@ -16,7 +16,8 @@ from jaxik.character.retargeting import contacts
 from jaxik.character.retargeting.sample import ANKLE, ELBOW, HIP, POINTS, SUPPORTS, TIP, WRIST, Sample
 from jaxik.character.skeleton import anatomy
 from jaxik.character.skeleton.anatomy import SIDES, Roles
-from jaxik.character.skeleton.legs import Leg, poses_of
+from jaxik.character.skeleton.legs import Leg
+from jaxik.kinematics.keys import poses_of
 from jaxik.model.clip import Clip
 from jaxik.spatial import Pose, rotations
 

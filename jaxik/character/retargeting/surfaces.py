@@ -11,10 +11,10 @@ import numpy as np
 
 from jaxik._core.errors import JaxikError, JaxikWarning
 from jaxik._core.typing import AnyArray
-from jaxik.character.skeleton.legs import poses_of
 from jaxik.collision import Body, distances
 from jaxik.collision.meshes import mesh_of
 from jaxik.kinematics import sample
+from jaxik.kinematics.keys import poses_of
 from jaxik.model import Model, Shape
 from jaxik.model.model import rebuilt
 from jaxik.spatial import Pose, rotations

@@ -17,8 +17,8 @@ from jaxik.character.retargeting.sample import ANKLE, ELBOW, HIP, KNEE, SEGMENTS
 from jaxik.character.retargeting.source import hanging, landmarks, leg_length
 from jaxik.character.skeleton import anatomy
 from jaxik.character.skeleton.anatomy import SIDES, Roles
-from jaxik.character.skeleton.legs import poses_of
 from jaxik.collision import Body
+from jaxik.kinematics.keys import poses_of
 from jaxik.model import Model, editing
 from jaxik.model.model import rebuilt
 from jaxik.spatial import Pose, rotations

@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxik._core.errors import JaxikError
 from jaxik._core.typing import AnyArray, ArrayLike
-from jaxik.character.skeleton.legs import NEAR_FLOOR, Leg, find_legs, find_up, joints_to, legs_at, poses_of
+from jaxik.character.skeleton.legs import NEAR_FLOOR, Leg, find_legs, find_up, joints_to, legs_at
+from jaxik.kinematics.keys import poses_of
 from jaxik.model import Model
 from jaxik.model.clip import Clip
 from jaxik.model.topology import Topology

@@ -9,16 +9,14 @@ import numpy as np
 from jaxik._core.errors import JaxikError
 from jaxik._core.typing import AnyArray, ArrayLike
 from jaxik.character.skeleton.bones import joints_of
-from jaxik.kinematics import fk
+from jaxik.kinematics.keys import poses_of
 from jaxik.model import Model
 from jaxik.model.clip import Clip
 from jaxik.model.topology import Topology
-from jaxik.spatial import Pose, rotations
 from jaxik.spatial.directions import AXES, as_axis
 
 LEG_LENGTH = 0.85  # [m], of the person whom the defaults suit
 SHORTEST_BONE = 1e-4  # of the lengths around it: joints nearer than this share a place, but for an exporter's rounding
-_BLOCK = 256  # keys in one call of forward kinematics
 # How legs are told from a skeleton's shape. The shares are rules of thumb, which `Leg`s given by name override.
 _RESTING = 20  # the percentile of a joint's heights that stands for its stance, since a foot is down for longer
 NEAR_FLOOR = 0.15  # of the body's height, under which a joint may end a leg; a hanging hand is at about a half
@@ -36,19 +34,6 @@ class Leg:
     knee: str
     ankle: str
     ball: str | None = None
-
-
-def poses_of(model: Model, q: ArrayLike) -> Pose:
-    """The poses (..., frames) of all frames, in NumPy. One compiled program serves clips of every length."""
-    q = np.asarray(q, float)
-    keys = q.reshape(-1, model.nq)
-    starts = range(0, len(keys), _BLOCK)
-    blocks = [fk(model, keys.take(start + np.arange(_BLOCK), 0, mode="clip"), backend="vmap") for start in starts]
-
-    def joined(parts: list[AnyArray]) -> np.ndarray:
-        return np.concatenate(parts, dtype=float)[: len(keys)].reshape(*q.shape[:-1], *parts[0].shape[1:])
-
-    return Pose(joined([x.pos for x in blocks]), rotations.normalize(joined([x.quat for x in blocks])))
 
 
 def find_up(model: Model, points: AnyArray) -> np.ndarray:
