@@ -43,7 +43,7 @@ def add_clip(parser: argparse.ArgumentParser) -> None:
 def read(arguments: argparse.Namespace, path: str | None, say: Callable[[str], None] = options.say) -> Clip:
     """The clip in a file, cut and resampled as the arguments ask."""
     clip = io.load_clip(path, animation=arguments.animation) if path else character.walk()
-    first = int(_starts_with_a_pose(clip)) if arguments.first is None else arguments.first
+    first = int(starts_with_a_pose(clip)) if arguments.first is None else arguments.first
     if not 0 <= first < len(clip.times) - 1:
         raise JaxikError(f"the clip has {len(clip.times)} keys, and at least two must follow --first {first}")
     if first and arguments.first is None:
@@ -94,7 +94,7 @@ def _leg(text: str) -> Leg:
     return Leg(*names)
 
 
-def _starts_with_a_pose(clip: Clip) -> bool:
+def starts_with_a_pose(clip: Clip) -> bool:
     """Whether the rotations jump after the first key by far more than they ever do again.
 
     A step's size is the sum over the bones of acos |q[k] . q[k + 1]|. Motion seldom changes its speed eightfold within

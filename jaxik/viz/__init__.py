@@ -2,7 +2,7 @@
 
 from jaxik.viz.charts import plot_contacts, plot_errors, plot_joints, plot_reach
 from jaxik.viz.drawing import draw
+from jaxik.viz.live.viewer import Viewer
 from jaxik.viz.movies import Movie, animate
-from jaxik.viz.viewer import Viewer
 
 __all__ = ["Movie", "Viewer", "animate", "draw", "plot_contacts", "plot_errors", "plot_joints", "plot_reach"]

@@ -4,7 +4,8 @@ What has no end, such as a plane, is cut to `bounds` (2, 3): the lower and upper
 """
 
 import itertools
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -24,7 +25,7 @@ from jaxik.spatial import Pose
 NOTHING = np.zeros((0, 3, 3))
 _SIDES = 16  # of a round shape, which then falls short of its radius by 2%
 _MOST_CELLS = 80  # along each side of a height field or a cloud, since matplotlib draws triangles one by one
-_SPECK = 0.01  # [m], the side of the cell that shows a single point of no radius
+SPECK = 0.01  # [m], the size at which a point of no radius is shown
 
 
 class Skin(NamedTuple):
@@ -41,14 +42,15 @@ class Skin(NamedTuple):
 
 def skin(model: Model, role: str) -> Skin:
     """The model's shapes of this `role`; or those of the other, if they are more complete."""
-    own = _skin(model, role)
+    own = shapes(model, role)
     if own.whole:
         return own
-    other = _skin(model, "visual" if role == "collision" else "collision")
+    other = shapes(model, "visual" if role == "collision" else "collision")
     return other if other.whole or not (own.parts or own.missing) else own
 
 
-def _skin(model: Model, role: str) -> Skin:
+def shapes(model: Model, role: str) -> Skin:
+    """The model's shapes of this `role`."""
     parts: dict[int, np.ndarray] = {}
     missing = []
     for frame, link in enumerate(model.topology.links):
@@ -84,36 +86,70 @@ def _carried(model: Model) -> np.ndarray:
     return moves
 
 
-def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The triangles of a scene's planes, and those of its other obstacles. Grids and clouds show as cells."""
-    planes: list[AnyArray] = [NOTHING]
-    others: list[AnyArray] = [NOTHING]
+class Obstacle(NamedTuple):
+    """One of a scene's obstacles.
+
+    Attributes:
+        number: As for `Scene.with_pose`.
+        kind: The function of `collision` that makes such a one.
+        points: In its own axes: its triangles (n, 3, 3), or a cloud's points (n, 3). A plane has none.
+        radius: Of a cloud's points.
+    """
+
+    number: int
+    kind: str
+    pose: Pose
+    points: np.ndarray
+    radius: float = 0.0
+
+
+def obstacles(scene: Scene) -> list[Obstacle]:
+    """The obstacles of one scene. A grid shows as its cells that are inside."""
     scene = jax.device_get(scene)
     if solids_of(scene).ndim > 2:
         raise JaxikError("this is a batch of scenes; take one with jax.tree.map before drawing it")
-    for solid in np.asarray(solids_of(scene), float):
-        kind = solid[solids.KIND]
-        pose = solids.pose(solid)
-        half = solid[solids.HALF]
-        radius = solid[solids.RADIUS]
-        if kind == solids.PLANE:
-            planes.append(_plane(pose, bounds))
-        elif kind == solids.CYLINDER:
-            others.append(pose.apply(_cylinder(half[0], 2 * half[2])))
-        elif kind == solids.BOX:
-            others.append(pose.apply(_capsule(radius, 2 * half[2]) if radius else _box(-half, half)))
-    others += [field.pose.apply(_field(field)) for field in grids_of(scene)]
-    return np.concatenate(planes), np.concatenate(others)
+    rows = enumerate(np.asarray(solids_of(scene), float))
+    found = [_solid(number, row) for number, row in rows if row[solids.KIND] != solids.EMPTY]
+    return found + [_field(number, field) for number, field in enumerate(grids_of(scene), scene.capacity)]
 
 
-def _field(field: Field) -> AnyArray:
+def of_scene(scene: Scene, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The triangles of a scene's planes, and those of its other obstacles. Clouds show as cells."""
+    listed = obstacles(scene)
+    others = [x.pose.apply(_binned(x.points, x.radius) if x.kind == "points" else x.points) for x in listed]
+    return planes(listed, bounds), np.concatenate([NOTHING, *others])
+
+
+def planes(listed: Iterable[Obstacle], bounds: np.ndarray) -> np.ndarray:
+    """The triangles of those obstacles that are planes."""
+    return np.concatenate([NOTHING, *(_plane(x.pose, bounds) for x in listed if x.kind == "plane")])
+
+
+def _solid(number: int, row: Any) -> Obstacle:
+    pose = solids.pose(row)
+    half = row[solids.HALF]
+    if row[solids.KIND] == solids.PLANE:
+        return Obstacle(number, "plane", pose, NOTHING)
+    if row[solids.KIND] == solids.CYLINDER:
+        return Obstacle(number, "cylinder", pose, _cylinder(half[0], 2 * half[2]))
+    if radius := row[solids.RADIUS]:
+        return Obstacle(number, "capsule" if half[2] else "sphere", pose, _capsule(radius, 2 * half[2]))
+    return Obstacle(number, "box", pose, _box(-half, half))
+
+
+def _field(number: int, field: Field) -> Obstacle:
     if isinstance(field, Surface):
-        return field.mesh.triangles
+        return Obstacle(number, "mesh", field.pose, np.asarray(field.mesh.triangles))
     if isinstance(field, Grid):
-        return _cells(field.values < 0) * field.spacing
-    lower = field.points.min(0)
-    side = max(2 * float(field.radius), np.ptp(field.points, axis=0).max() / _MOST_CELLS) or _SPECK
-    cells = np.rint((field.points - lower[None]) / side).astype(int)
+        return Obstacle(number, "grid", field.pose, _cells(field.values < 0) * np.asarray(field.spacing))
+    return Obstacle(number, "points", field.pose, np.asarray(field.points), float(field.radius))
+
+
+def _binned(points: np.ndarray, radius: float) -> np.ndarray:
+    """The cells of a lattice that hold any of a cloud's points."""
+    lower = points.min(0)
+    side = max(2 * radius, np.ptp(points, axis=0).max() / _MOST_CELLS) or SPECK
+    cells = np.rint((points - lower[None]) / side).astype(int)
     inside = np.zeros(cells.max(0) + 1, bool)
     inside[*cells.T] = True
     return lower + _cells(inside) * side
@@ -124,7 +160,7 @@ def of_terrain(terrain: Terrain, bounds: np.ndarray, hull: AnyArray | None = Non
 
     Boxes shrink to the extent of the points `hull` (n, 3), and so stay closed where `cut` would open them.
     """
-    planes: list[AnyArray] = [NOTHING]
+    flats: list[AnyArray] = [NOTHING]
     others: list[AnyArray] = [NOTHING]
     for pose, lower, upper, surface in parts_of(jax.device_get(terrain)):
         if pose.shape:
@@ -136,14 +172,14 @@ def of_terrain(terrain: Terrain, bounds: np.ndarray, hull: AnyArray | None = Non
             across = np.meshgrid(x * surface.spacing[0], y * surface.spacing[1], indexing="ij")
             others.append(pose.apply(_sheet(np.stack([*across, surface.heights[np.ix_(x, y)]], -1))))
         elif lower[2] < -FAR / 2:
-            planes.append(_plane(pose, bounds))
+            flats.append(_plane(pose, bounds))
         else:
             corners = np.stack([lower, upper])
             if hull is not None:
                 local = pose.inverse().apply(hull)
                 corners = np.clip(corners, local.min(0), local.max(0))
             others.append(pose.apply(_box(*corners)) if np.ptp(corners, axis=0).all() else NOTHING)
-    return np.concatenate(planes), np.concatenate(others)
+    return np.concatenate(flats), np.concatenate(others)
 
 
 def cut(surface: AnyArray, bounds: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""The viewer's controls for playing a clip, with its feet placed on terrain."""
+"""The viewer's controls for playing a clip, with its feet placed on terrain or its source beside it."""
 
 import jax
 import numpy as np
 
+from jaxik._core.typing import AnyArray
 from jaxik.character import Feet
 from jaxik.character.feet.sample_terrains import course
 from jaxik.character.skeleton.legs import find_up
@@ -10,8 +11,11 @@ from jaxik.collision import Terrain
 from jaxik.model import Clip
 from jaxik.spatial import Pose
 from jaxik.viz.drawing import CONTACT, TARGET, sole_rays
-from jaxik.viz.posing import Listen
-from jaxik.viz.stage import Stage, colour
+from jaxik.viz.live import page
+from jaxik.viz.live.beside import Beside
+from jaxik.viz.live.figure import Figure
+from jaxik.viz.live.obstacles import Obstacles
+from jaxik.viz.live.stage import Stage
 
 _NUDGE = 1e-6  # [s], too little to see
 
@@ -21,31 +25,38 @@ class Playback:
 
     Attributes:
         q: The configuration shown.
-        terrain, up: The ground, if any, and the clip's up direction.
-        points: Where its frames (keys, frames, 3) go.
+        stage: What surrounds the clip.
     """
 
-    def __init__(self, stage: Stage, listen: Listen, clip: Clip, terrain: Terrain | str | None) -> None:
-        self.stage = stage
-        self.clip = jax.device_get(clip)
+    def __init__(
+        self,
+        figure: Figure,
+        obstacles: Obstacles,
+        listen: page.Listen,
+        clip: Clip,
+        terrain: Terrain | str | None,
+        beside: Beside | None,
+    ) -> None:
         self.q = np.asarray(clip.q[0])
-        self.terrain = None
-        self._planted = self.clip
+        self._figure = figure
+        self._beside = beside
+        self._clip = jax.device_get(clip)
+        self._planted = self._clip
         self._feet = None
         self._velocity = np.zeros(3)
-        self.points = stage.poses(clip.q).pos
-        self.up = find_up(clip.model, self.points)
-        gui = stage.server.gui
+        points: AnyArray = figure.poses(clip.q).pos
+        up = find_up(clip.model, points)
         if terrain is not None:
             feet = Feet.of(clip)
-            self.terrain = course(terrain, feet, float(feet.size)) if isinstance(terrain, str) else terrain
-            q, self._feet = jax.device_get(feet.plant(self.terrain))
-            self._planted = self.clip.with_motion(q)
+            terrain = course(terrain, feet, float(feet.size)) if isinstance(terrain, str) else terrain
+            q, self._feet = jax.device_get(feet.plant(terrain))
+            self._planted = self._clip.with_motion(q)
             self._velocity = np.asarray(feet.velocity)
-            self.points = stage.poses(q).pos + np.asarray(feet.travel(clip.times).pos)[:, None]
-            self._rays = stage.server.scene.add_line_segments(
-                "/rays", *self._ray_lines(0), thickness=1.5, thickness_units="screen"
-            )
+            points = figure.poses(q).pos + np.asarray(feet.travel(clip.times).pos)[:, None]
+            self._rays = page.add_lines(figure.server, "/rays", *self._ray_lines(0), 1.5)
+        points = np.concatenate([points, beside.points], 1) if beside else points
+        self.stage = Stage(figure.server, figure.size, points, up, obstacles.listed, terrain)
+        gui = figure.server.gui
         self._time = 0.0
         self._shown = (-1.0, False)
         with gui.add_folder("Clip"):
@@ -63,11 +74,13 @@ class Playback:
         if self._shown == (self._time, self._placing.value):
             return
         self._shown = (self._time, self._placing.value)
-        time = self.clip.times[0] + self._time
-        self.q = (self._planted if self._placing.value else self.clip).sample(time)
-        self.stage.show(Pose(self._velocity * self._time) @ self.stage.poses(self.q))
+        time = self._clip.times[0] + self._time
+        self.q = (self._planted if self._placing.value else self._clip).sample(time)
+        self._figure.show(Pose(self._velocity * self._time) @ self._figure.poses(self.q))
+        if self._beside:
+            self._beside.show(time)
         if self._feet is not None:
-            self._rays.points, self._rays.colors = self._ray_lines(abs(self.clip.times - time).argmin())
+            self._rays.points, self._rays.colors = self._ray_lines(abs(self._clip.times - time).argmin())
             self._rays.visible = self._placing.value
             self.stage.fade_ground(not self._placing.value)
 
@@ -82,5 +95,5 @@ class Playback:
         assert self._feet is not None
         rays = sole_rays(self._feet[key])
         contact = self._feet.contact[key]
-        colours = np.where(contact[:, None, None, None], colour(CONTACT), colour(TARGET)) + np.zeros(rays.shape)
+        colours = np.where(contact[:, None, None, None], page.colour(CONTACT), page.colour(TARGET)) + 0 * rays
         return rays.reshape(-1, 2, 3).astype(np.float32), colours.reshape(-1, 2, 3).astype(np.uint8)
