@@ -8,7 +8,7 @@ import pytest
 
 import jaxik as jk
 from jaxik import Status, collision
-from jaxik.trajectory import Trajectory, costs, follow, plan, verify
+from jaxik.trajectory import AnyOf, Moving, Trajectory, costs, follow, optimize, plan, verify
 
 LENGTHS, RADIUS = np.array([0.4, 0.3, 0.2]), 0.02
 ARM = jk.Model.from_dh(a=LENGTHS, alpha=0, d=0, lower=-2.8, upper=2.8, max_velocity=2.0)
@@ -210,7 +210,16 @@ def test_a_tracker_stops_short_of_an_obstacle_that_its_target_passes_through():
         (lambda: plan(ARM, START, GOAL, optimizer=optax.adam), "optax optimiser"),
         (lambda: plan(ARM, START, GOAL, joints=["joint9"]), "did you mean"),
         (lambda: plan(ARM, START, GOAL, hold=jk.Posture(START)), "no tolerance"),
-        (lambda: plan(ARM.with_floating_base(), jnp.zeros(10), jnp.zeros(10)), "model.lock"),
+        (lambda: plan(ARM.with_floating_base(), jnp.zeros(10), jnp.zeros(10), start_velocity=[0] * 9), "model.lock"),
+        (lambda: plan(ARM, START, GOAL, start_velocity=[0, 0]), "start_velocity"),
+        (lambda: plan(ARM, START, GOAL, initial=np.zeros((5, 3))), "must be a Trajectory"),
+        (lambda: plan(ARM, START, GOAL, differential_drive="joint1"), "planar joint"),
+        (lambda: plan(ARM, START, GOAL, approach=[0, 0, 0.1]), "trajectory.Straight"),
+        (lambda: AnyOf(jk.Reach("tool", pos=[0, 0, 0])), "one batch axis"),
+        (lambda: Moving(collision.sphere(0.1), [1, 0], np.zeros((2, 3))), "each later than"),
+        (lambda: Moving(collision.sphere(0.1), [0, 1], np.zeros((3, 3))), "one for each of its times"),
+        (lambda: optimize(ARM, Trajectory.line(START, GOAL), at={2.0: jk.Posture(START)}), "from 0 to 1"),
+        (lambda: optimize(ARM, Trajectory.line(START, GOAL), duration="fast"), '"shortest"'),
         (lambda: follow(ARM, START, jk.Reach("tool", pos=[0, 0, 0])), "two or more waypoints"),
     ],
 )

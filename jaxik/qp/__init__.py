@@ -8,7 +8,7 @@ stages: `minimise` treats the active constraints as equalities, and `advance` go
 others allow. `null_space` solves the same optimality conditions exactly, for derivatives.
 """
 
-from jaxik.qp import null_space
+from jaxik.qp import banded, null_space
 from jaxik.qp.active_set import Multipliers, Program, Step, advance, minimise, penalty, solve
 from jaxik.qp.bounds import ActiveSet, Bounds, Subspace, clip
 from jaxik.qp.least_squares import GAIN, LeastSquares, by_columns, by_rows, dls, sdls
@@ -23,6 +23,7 @@ __all__ = [
     "Step",
     "Subspace",
     "advance",
+    "banded",
     "by_columns",
     "by_rows",
     "clip",

@@ -46,6 +46,8 @@ class Status(enum.IntEnum):
     """A motion passes a limit on velocity, acceleration or jerk, or those limits keep a tool under its set speed."""
     EFFORT_LIMIT = 17
     """A motion needs more torque or force than a joint may give."""
+    SLIP = 18
+    """A path would have a differential-drive base slide sideways."""
 
 
 def in_words(status: AnyArray | int) -> str:

@@ -1,7 +1,12 @@
-"""Batches of planning problems, which run one after another."""
+"""Batches of planning problems, whose times differ a hundredfold.
+
+A CPU gives each core one problem at a time. An accelerator takes them all at once, since it has lanes to spare.
+"""
 
 import math
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -20,10 +25,7 @@ T = TypeVar("T")
 
 
 def each(function: Callable[..., T], like: Array, *trees: Any) -> T:
-    """`function` of one problem, in the dtype of `like`, over the broadcast batch axes of its arguments.
-
-    The problems run one after another, so that each stops as early as it can; each is a wide batch in itself.
-    """
+    """`function` of one problem, in the dtype of `like`, over the broadcast batch axes of its arguments."""
     ranks = core_ranks(trees)
     leaves, structure = jax.tree.flatten(cast(trees, float_dtype(like)))
     shape = batch_shape(leaves, ranks)
@@ -44,24 +46,39 @@ def each(function: Callable[..., T], like: Array, *trees: Any) -> T:
         jnp.broadcast_to(x, shape + x.shape[x.ndim - rank :]) if np.ndim(x) > rank else x
         for x, rank in zip(leaves, ranks, strict=True)
     ]
-    results = jax.lax.map(one, jnp.arange(math.prod(shape)))
+    indices = jnp.arange(math.prod(shape))
+    results = jax.lax.map(one, indices) if on_cpu() else jax.vmap(one)(indices)
     return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), results)
 
 
-def in_turn(function: Callable[..., T], *trees: Any) -> T:
-    """A batched `function` of `trees`. Outside `jit` it gets one problem at a time, under a progress bar.
-
-    One compiled program then serves batches of every size.
+def in_parallel(function: Callable[..., T], *trees: Any) -> T:
+    """A batched `function` of `trees`. On a CPU and outside `jit` it gets one problem at a time, from a thread for each
+    core, under a progress bar. One compiled program then serves batches of every size.
     """
     shape = shape_of(trees)
-    if not shape or not math.prod(shape) or is_traced(trees):
+    if not shape or not math.prod(shape) or is_traced(trees) or not on_cpu():
         return function(*trees)
-    results = []
-    for index in progress.bar(np.ndindex(shape), total=math.prod(shape), label="planning", unit="path"):
-        if is_traced(result := function(*take(trees, index, shape))):
-            return function(*trees)
-        results.append(jax.device_get(result))
+    first, *others = np.ndindex(shape)
+    if is_traced(result := function(*take(trees, first, shape))):
+        return function(*trees)
+    # JAX's settings belong to a thread.
+    x64 = jax.config.jax_enable_x64
+    device = jax.tree.leaves(result)[0].device
+    trees = jax.device_get(trees)
+
+    def one(index: tuple[int, ...]) -> T:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return jax.device_get(function(*take(trees, index, shape)))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        rest = progress.bar(pool.map(one, others), total=len(others), label="planning", unit="path")
+        results = [jax.device_get(result), *rest]
     return jax.tree.map(lambda *own: jnp.asarray(np.reshape(own, shape + own[0].shape)), *results)
+
+
+def on_cpu() -> bool:
+    """Whether that is where JAX computes by default."""
+    return jax.default_backend() == "cpu"
 
 
 def one_seed(seed: ArrayLike) -> AnyArray | np.uint32:

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.typing import Array
-from jaxik.trajectory import spline, time_laws, timing
+from jaxik.trajectory import time_laws, timing
+from jaxik.trajectory.spline import Spline
 from jaxik.trajectory.timing import Bounds, Torques
 
 _CELLS = 1024  # of time, at least
@@ -25,29 +26,29 @@ _OFF_ZERO = 1e-18  # keeps roots and their derivatives finite for a path that go
 _STEADY = 8  # the power of the stretch that counts against a motion whose rate was prescribed
 
 
-def smoothest(points: Array, bounds: Bounds, max_jerk: Array) -> tuple[Array, Array]:
-    """The `rates` and `easing` of a path (n, nq), with `max_jerk` (nq,) beside the other bounds."""
-    thirds = abs(spline.thirds(points))
+def smoothest(path: Spline, bounds: Bounds, max_jerk: Array) -> tuple[Array, Array]:
+    """The `rates` and `easing` of a path, with `max_jerk` (nq,) beside the other bounds."""
+    thirds = abs(path.thirds())
     by_span = jnp.cbrt(_CURVE_SHARE / ((thirds / max_jerk[None]).max(1) + _OFF_ZERO))
-    by_cell = jnp.pad(jnp.repeat(by_span, timing.cells_per_span(points)), 1, "edge")
+    by_cell = jnp.pad(jnp.repeat(by_span, timing.cells_per_span(path)), 1, "edge")
     most = jnp.minimum(by_cell[:-1], by_cell[1:])
     most = most if bounds.rates is None else jnp.minimum(most, bounds.rates)
-    ramp = _ramp(points, bounds, max_jerk)
-    ticks = np.linspace(0, 1, max(_CELLS, _PER_SPAN * len(thirds)), dtype=points.dtype)
+    ramp = _ramp(path, bounds, max_jerk)
+    ticks = np.linspace(0, 1, max(_CELLS, _PER_SPAN * len(thirds)), dtype=thirds.dtype)
 
     def smoothed(window: Array, share: Array) -> tuple[Array, Array, Array]:
         acceleration = jnp.minimum(bounds.acceleration, share * jnp.minimum(max_jerk, 1 / _OFF_ZERO) * window)
         # Cruising for a whole window keeps two ramps apart: `peak (peak / a + window) = 1`.
-        peak = 2 / (window + jnp.sqrt(window**2 + 4 / _on_a_line(points, acceleration)))
+        peak = 2 / (window + jnp.sqrt(window**2 + 4 / _on_a_line(path, acceleration)))
         slower = bounds._replace(acceleration=acceleration, rates=jnp.minimum(most, peak))
-        rates = timing.fastest_rates(points, slower, window)
+        rates = timing.fastest_rates(path, slower, window)
         fastest = time_laws.times(rates)[-1]
         window = jnp.maximum(window, fastest / len(ticks))
         t = ticks * (fastest + window)
         easing = time_laws.progress(rates, None, t).s - time_laws.progress(rates, None, t - window).s
         easing = jnp.pad(easing[1:-1], 1)
         easing /= easing.sum()
-        duration = _SLACK * _least_duration(points, easing, bounds, max_jerk)
+        duration = _SLACK * _least_duration(path, easing, bounds, max_jerk)
         if bounds.rates is None:
             return duration, easing, duration
         stretch = jnp.maximum(duration / t[-1], 1)
@@ -60,20 +61,20 @@ def smoothest(points: Array, bounds: Bounds, max_jerk: Array) -> tuple[Array, Ar
     return jnp.where((max_jerk > 0).all(), jnp.full(2, 1 / durations[best]), jnp.nan), easings[best]
 
 
-def _on_a_line(points: Array, limit: Array) -> Array:
+def _on_a_line(path: Spline, limit: Array) -> Array:
     """The joints' `limit` (nq,) on some derivative as one on that of the progress, were the path straight."""
-    travel = abs(jnp.diff(points, axis=0)).sum(0)
+    travel = abs(jnp.diff(path.points, axis=0)).sum(0)
     return 1 / ((travel / jnp.maximum(limit, _OFF_ZERO)).max() + _OFF_ZERO)
 
 
-def _ramp(points: Array, bounds: Bounds, max_jerk: Array) -> Array:
+def _ramp(path: Spline, bounds: Bounds, max_jerk: Array) -> Array:
     """For how long [s] a straight move builds up its acceleration: `min(a / j, (v / j)^1/2, (1 / 2j)^1/3)`."""
-    v, a, j = (_on_a_line(points, limit) for limit in (bounds.velocity, bounds.acceleration, max_jerk))
+    v, a, j = (_on_a_line(path, limit) for limit in (bounds.velocity, bounds.acceleration, max_jerk))
     v = v if bounds.rates is None else jnp.minimum(v, bounds.rates.max())
     return jnp.stack([a / j, jnp.sqrt(v / j), jnp.cbrt(0.5 / j)]).min()
 
 
-def _least_duration(points: Array, easing: Array, bounds: Bounds, max_jerk: Array) -> Array:
+def _least_duration(path: Spline, easing: Array, bounds: Bounds, max_jerk: Array) -> Array:
     """The duration `T` at which the eased path keeps its limits: a derivative of order `k` falls as `T^-k`.
 
     Between two samples `h` apart, with jerk at most `J`, acceleration is at most `(|a0| + |a1| + J h) / 2`, and
@@ -81,9 +82,9 @@ def _least_duration(points: Array, easing: Array, bounds: Bounds, max_jerk: Arra
     """
     h = 1 / len(easing)
     s, rate, change = time_laws.eased(easing, np.linspace(0, 1, len(easing) + 1, dtype=easing.dtype))
-    slope = spline.evaluate(points, s, 1)
-    bend = spline.evaluate(points, s, 2)
-    jerk = _jerk_bound(points, easing, s, slope, bend)
+    slope = path.at(s, 1)
+    bend = path.at(s, 2)
+    jerk = _jerk_bound(path, easing, s, slope, bend)
     velocity = abs(slope * rate[:, None])
     velocity = jnp.maximum(velocity[:-1], velocity[1:]) + jerk * h**2 / 8
     acceleration = abs(bend * rate[:, None] ** 2 + slope * change[:, None])
@@ -98,7 +99,7 @@ def _least_duration(points: Array, easing: Array, bounds: Bounds, max_jerk: Arra
     return jnp.stack([use(velocity, bounds.velocity), jnp.sqrt(squared), jnp.cbrt(use(jerk, max_jerk))]).max()
 
 
-def _jerk_bound(points: Array, easing: Array, s: Array, slope: Array, bend: Array) -> Array:
+def _jerk_bound(path: Spline, easing: Array, s: Array, slope: Array, bend: Array) -> Array:
     """On each cell (cells, nq): `|q'''| |s'|^3 + 3 |q''| |s'| |s''| + |q'| |s'''|`, each at its greatest."""
     cells = float(len(easing))
     steps = jnp.pad(easing, 1, "edge")[:, None]
@@ -107,7 +108,7 @@ def _jerk_bound(points: Array, easing: Array, s: Array, slope: Array, bend: Arra
     change = cells**2 * jnp.maximum(abs(bends[:-1]), abs(bends[1:]))
     jolt = cells**3 * abs(jnp.diff(bends, axis=0))
 
-    thirds = abs(spline.thirds(points))
+    thirds = abs(path.thirds())
     span = jnp.clip(jnp.floor(s * len(thirds)), 0, len(thirds) - 1).astype(jnp.int32)
     third = jnp.maximum(thirds[span[:-1]], thirds[span[1:]])
     third = jnp.where(jnp.diff(span)[:, None] > 1, thirds.max(0, keepdims=True), third)

@@ -12,11 +12,12 @@ from jaxik._core.arguments import as_array, as_finite
 from jaxik._core.batches import core_ranks, shape_of
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
-from jaxik._core.pytrees import cast, float_dtype, replace
+from jaxik._core.pytrees import cast, choose, float_dtype, replace
 from jaxik._core.typing import AnyArray, Array, ArrayLike
 from jaxik.collision import Avoid, Body
 from jaxik.collision.obstacles import Obstacles
 from jaxik.dynamics import Payload
+from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
 from jaxik.solver import Solution, Status
@@ -24,13 +25,17 @@ from jaxik.solver.options import Options
 from jaxik.solver.problem import checked
 from jaxik.solver.solve import solved
 from jaxik.spatial import rotations
-from jaxik.tasks import Posture, Task, protocol
-from jaxik.trajectory import batching, holding, spline, tool_speed
-from jaxik.trajectory.derivatives import changing_as
+from jaxik.tasks import Task, protocol
+from jaxik.trajectory import batching, holding, newton, plans, quaternions, spline, tool_speed
+from jaxik.trajectory.arguments import snapped
 from jaxik.trajectory.goal_configurations import goal_configurations
 from jaxik.trajectory.motion_limits import MotionLimits
-from jaxik.trajectory.planner import Plan, scheduled, snapped
+from jaxik.trajectory.objective import Objective, Requirement, Specification
+from jaxik.trajectory.plans import Plan
 from jaxik.trajectory.rules import Rules, as_rules, moving_coordinates, no_nan
+from jaxik.trajectory.sampling import Variables
+from jaxik.trajectory.spline import Spline
+from jaxik.trajectory.trajectory import spline_of
 from jaxik.trajectory.verdict import failed, judge
 
 _JUMP = 0.5  # [rad] from one knot to the next: far more than following takes, and less than a change of branch
@@ -38,7 +43,8 @@ _TIGHT = (2e-5, 2e-4)  # [m], [rad], at knots, whatever the tasks' tolerances
 _SPARE = 5e-4  # [m] beyond the margin at knots, for the path between them
 _CHECKS = 4  # samples on each span
 _RINGING = 8  # spans ahead of a jump that it disturbs: its effect falls by 3.7 with each
-_LAST = 1e9  # a priority below all of the user's
+_COMFORT = 5e-3  # [m] beyond the margin, that a redundant arm keeps where it can
+_STEPS = 100  # of the optimiser
 _KNOT_STEPS = 30  # of the solver, which starts from the knot before
 
 
@@ -63,6 +69,7 @@ def follow(
 ) -> Plan:
     """A timed trajectory that meets `tasks` at each of their waypoints, and moves straight from one to the next.
 
+    A redundant robot takes the shortest such path, as from `optimize`, and so gets out of the way of a limit in time.
     It never changes branch: where it would have to, the verdict says so. For a batch of paths, use `jax.vmap`.
 
     Args:
@@ -73,7 +80,9 @@ def follow(
         spans: Of the spline, at least. More keep closer to sharp corners. The rest is as in `plan`.
     """
     tasks = checked(model, tasks)
-    rules = as_rules(model, body, scene, margin, ())
+    rules = as_rules(model, body, scene, margin, (), None)
+    if rules.moving:
+        raise JaxikError("follow takes obstacles that stand still; use optimize with at= for those that move")
     shape = shape_of(tasks)
     if len(shape) != 1 or shape[0] < 2:
         raise JaxikError(f"the tasks need one batch axis, of two or more waypoints, but their batch shape is {shape}")
@@ -83,31 +92,52 @@ def follow(
     if (start is not None and start.ndim > 1) or shape_of((rules, limits)) or shape_of(speed, 0):
         raise JaxikError("follow takes one start, model and scene; for a batch, use jax.vmap")
     deviation = as_array(deviation, (2,), "deviation, in metres and radians,")
-    settings = shape[0], max(1, -(-spans // (shape[0] - 1))), moving_coordinates(model, joints)
+    settings = shape[0], -(-max(spans, 4) // (shape[0] - 1)), moving_coordinates(model, joints)
     return _follow(*settings, start, tasks, rules, limits, deviation, speed, batching.one_seed(seed))
 
 
 @jit(static_argnums=(0, 1, 2))
 def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any) -> Plan:
     start, tasks, rules, limits, deviation, speed, seed = cast(arguments, float_dtype(arguments[:2]))
-    near = rules.model.home if start is None else snapped(rules.model, start[None])[0]
-    rules = rules.locked(moving, near)
+    near = rules.model.home if start is None else snapped(rules.model, start)
+    mobile = (rules.model.mobility > 0)[space.velocity_index(rules.model.topology)]
+    rules = rules.locked(np.array(moving) & mobile, near)
     fixed = jax.lax.stop_gradient((near, tasks, rules, deviation))
     knots, own, steps = _best_branch(count, per_leg, start is not None, *fixed, seed)
-    again = functools.partial(_knots_again, count, per_leg, start is not None)
-    points = spline.through(changing_as(again, knots, near, tasks, rules))
 
-    verdict = judge(rules, points)
+    places = np.arange(len(knots)) / per_leg
+    spec = Specification(
+        rules=rules,
+        limits=limits,
+        start=None if start is None else near,
+        end=None,
+        launch=None,
+        requirements=(Requirement(_tight(_between(tasks, count, places)), tuple(places / (count - 1))),),
+        costs=(),
+        comfort=jnp.asarray(_COMFORT, near.dtype),
+        padding=0.0,
+        room=np.inf,
+        spans=len(knots) - 1,
+        legs=1,
+    )
+    objective = Objective(jax.lax.stop_gradient(spec))
+    guess = Variables(spline.through(knots), jnp.zeros(0, near.dtype))
+    optimum = newton.minimise(objective, guess, jnp.where(own.status == Status.OUT_OF_REACH.value, 0, _STEPS))
+    # Where the tasks cannot be followed, the branch shows best how far they can.
+    follows = ~_faults(fixed[2].model, fixed[1], count, fixed[3], Spline(optimum.x.rows))[0].any()
+    optimum = optimum._replace(x=choose(follows, optimum.x, guess))
+    found = plans.Attempt(optimum, *judge(objective.spec.rules, objective.trajectory(optimum.x)))
+    path, verdict = plans.optimal_path(spec, found)
+
     valid = (verdict.status != Status.INVALID.value) & no_nan((tasks, speed))
     # A miss is blamed on the obstacle that caused it, if the path touches one.
     excused = (verdict.status == Status.COLLISION.value) & (own.status != Status.OUT_OF_REACH.value)
-    verdict = failed(verdict, (own.status != Status.SUCCESS.value) & ~excused, *own)
+    verdict = failed(verdict, (own.status != Status.SUCCESS.value) & ~follows & ~excused, *own)
     verdict = failed(verdict, ~valid, Status.INVALID)
-    if speed is None:
-        return Plan(*scheduled(rules.model, limits, points, verdict), jnp.int32(1), steps)
-    rates = tool_speed.rates(rules.model, tasks, points, speed)
-    trajectory, verdict = scheduled(rules.model, limits, points, verdict, rates)
-    return Plan(trajectory, tool_speed.judged(trajectory, rates, verdict), jnp.int32(1), steps)
+    rates = None if speed is None else tool_speed.rates(rules.model, tasks, spline_of(path), speed)
+    trajectory, verdict = plans.scheduled(spec, path, verdict, rates)
+    verdict = verdict if rates is None else tool_speed.judged(trajectory, rates, verdict)
+    return Plan(trajectory, verdict, jnp.int32(1), steps + optimum.steps, follows & optimum.converged, jnp.int32(0))
 
 
 class _Fault(NamedTuple):
@@ -132,10 +162,13 @@ def _best_branch(
     firsts = near[None]
     reached = jnp.bool_(True)
     if not started:
-        firsts, reached = goal_configurations(rules, _between(tasks, count, 0.0), near, 4 * _SPARE, seed)
+        options, *ranks = goal_configurations(rules, _between(tasks, count, 0.0), near, 4 * _SPARE, seed)
+        firsts = options.best(*ranks).q
+        reached = options.found.any()
     branches, steps = _track(rules, tasks, count, per_leg, firsts)
 
-    fault, culprit = jax.vmap(functools.partial(_faults, rules.model, tasks, count, deviation))(branches)
+    paths = Spline(jax.vmap(spline.through)(branches))
+    fault, culprit = jax.vmap(functools.partial(_faults, rules.model, tasks, count, deviation))(paths)
     lasts = jnp.where(fault.any(1), (fault != 0).argmax(1), fault.shape[1])
     lengths = jnp.linalg.norm(jnp.diff(branches, axis=1), axis=-1).sum(1)
     best = jnp.lexsort((lengths, ~rules.free(branches, _SPARE / 2).all(1), -lasts))[0]
@@ -148,35 +181,17 @@ def _best_branch(
     )
 
 
-def _knots_again(
-    count: int, per_leg: int, started: bool, knots: Array, near: Array, tasks: tuple[Task, ...], rules: Rules
-) -> Array:
-    """The `knots` as differentiable functions: each is the solution nearest to the one before."""
-    metric = 1 / jnp.where(rules.model.mobility > 0, rules.model.mobility, 1)
-
-    def advance(before: Array, knot: tuple[Array, Array]) -> tuple[Array, Array]:
-        q, place = knot
-        nearest = Posture(before, joint_weight=metric, priority=_LAST)
-        q = _knot(rules, (*_between(tasks, count, place), nearest), q).q
-        return q, q
-
-    places = jnp.arange(len(knots), dtype=knots.dtype) / per_leg
-    if started:
-        return jnp.concatenate([near[None], jax.lax.scan(advance, near, (knots[1:], places[1:]))[1]])
-    return jax.lax.scan(advance, knots[0], (knots, places))[1]
-
-
-def _faults(model: Model, tasks: tuple[Task, ...], count: int, deviation: Array, knots: Array) -> tuple[Array, Array]:
+def _faults(model: Model, tasks: tuple[Task, ...], count: int, deviation: Array, path: Spline) -> tuple[Array, Array]:
     """At samples along a branch: the status or 0, and the joint or task that is to blame."""
-    spans = len(knots) - 1
+    spans = path.spans
     per_leg = spans // (count - 1)
-    points = spline.through(knots)
     ticks = np.arange(_CHECKS * spans + 1)
     slack = jnp.where((ticks % (_CHECKS * per_leg) == 0)[:, None], 0, deviation[None])
     along = _between(tasks, count, ticks / (_CHECKS * per_leg))
-    missed = holding.excess(model, spline.evaluate(points, ticks / (_CHECKS * spans)), along, slack)
+    q = quaternions.unit(quaternions.places_in(model), path.at(ticks / (_CHECKS * spans)))
+    missed = holding.excess(model, q, along, slack)
     # A spline rings ahead of a jump, so the misses just before one are put down to it.
-    moves = jnp.pad(abs(jnp.diff(knots, axis=0)), ((0, _RINGING), (0, 0)))
+    moves = jnp.pad(abs(jnp.diff(q[::_CHECKS], axis=0)), ((0, _RINGING), (0, 0)))
     moves = jnp.stack([moves[ticks // _CHECKS + ahead] for ahead in range(_RINGING)]).max(0)
     jumps = moves.max(1) > _JUMP
     misses = ~(missed.max(1) <= 0)
@@ -199,9 +214,12 @@ def _track(rules: Rules, tasks: tuple[Task, ...], count: int, per_leg: int, firs
 def _knot(rules: Rules, tasks: tuple[Task, ...], q: Array) -> Solution:
     """The solution from `q` (..., nq), to rounding: errors that differ from knot to knot make the spline ripple."""
     avoid = [] if rules.body is None else [Avoid(rules.body, rules.scene, rules.margin + _SPARE, priority=0)]
-    tight = [task if protocol.is_preference(task) else replace(task, tolerance=_TIGHT) for task in tasks]
     options = Options(warm=True, thorough=True, iterations=_KNOT_STEPS)
-    return solved(rules.model, checked(rules.model, tight + avoid), q, options, "auto")
+    return solved(rules.model, checked(rules.model, [*_tight(tasks), *avoid]), q, options, "auto")
+
+
+def _tight(tasks: tuple[Task, ...]) -> tuple[Task, ...]:
+    return tuple(task if protocol.is_preference(task) else replace(task, tolerance=_TIGHT) for task in tasks)
 
 
 def _between(tasks: tuple[Task, ...], count: int, place: AnyArray | float) -> tuple[Task, ...]:

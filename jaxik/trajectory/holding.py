@@ -7,6 +7,7 @@ import numpy as np
 from jaxik import lanes, qp
 from jaxik._core.compiled import jit
 from jaxik._core.typing import Array, ArrayLike
+from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.solver.limits import JointLimits
 from jaxik.solver.problem import Problem, prepared
@@ -16,7 +17,7 @@ _PROJECTIONS = 4  # Gauss-Newton steps, which bring a sample from a tenth of a r
 _DAMPING = 0.05  # times the squared error, as in the solver's search
 _LEAST_DAMPING = 1e-5  # below which float32 would take rounding for a direction that the tasks hold
 _BINDING = 0.99  # of its band, from which an error that was projected onto it still counts as there
-_INTERPOLATION = 2e-3  # [m or rad] of a tolerance that is left for what a spline does between samples
+BETWEEN = 2e-3  # [m or rad] of a tolerance that is left for what a spline does between samples
 
 
 @jit
@@ -31,15 +32,13 @@ def excess(model: Model, q: Array, tasks: tuple[Task, ...], slack: ArrayLike = (
 
 @jit
 def project(model: Model, q: Array, tasks: tuple[Task, ...]) -> Array:
-    """`q` (m, nq) moved until `tasks` hold with room to spare. The derivative is the motion they leave free."""
-    model, fixed, tasks = jax.lax.stop_gradient((model, q, prepared(model, tasks, q.dtype)))
-    moved, freedom = lanes.apply(_project, model, fixed, tasks, rank=(None, 1, None))
-    return moved + (freedom * (q - fixed)[:, None]).sum(-1)
+    """`q` (m, nq) moved until `tasks` hold with room to spare."""
+    return lanes.apply(_project, model, q, prepared(model, tasks, q.dtype), rank=(None, 1, None))
 
 
 def driving(model: Model, tasks: tuple[Task, ...], q: Array) -> np.ndarray:
     """A mask (nq,) of the coordinates that one problem's `tasks` depend on."""
-    return np.isin(range(model.nq), Problem(model, prepared(model, tasks, q.dtype), q).active)
+    return np.isin(space.velocity_index(model.topology), Problem(model, prepared(model, tasks, q.dtype), q).active)
 
 
 def _excess(model: Model, q: Array, tasks: tuple[Task, ...], slack: Array) -> Array:
@@ -48,15 +47,14 @@ def _excess(model: Model, q: Array, tasks: tuple[Task, ...], slack: Array) -> Ar
     return jnp.full(len(problem.tasks), -jnp.inf, q.dtype).at[problem.task].max(by_term)
 
 
-def _project(model: Model, q: Array, tasks: tuple[Task, ...]) -> tuple[Array, Array]:
-    """`q` with each error brought into a band of half its tolerance, and the projector `I - J^+ J` (nq, nq) there."""
+def _project(model: Model, q: Array, tasks: tuple[Task, ...]) -> Array:
+    """`q` with each error brought into a band of half its tolerance."""
     problem = Problem(model, tasks, q)
     limits = JointLimits(problem)
-    band = jnp.maximum(problem.tolerance / 2 - _INTERPOLATION, 0)  # a loose tolerance is freedom for the path
+    band = jnp.maximum(problem.tolerance / 2 - BETWEEN, 0)  # a loose tolerance is freedom for the path
     movable = (limits.lower < limits.upper)[limits.places].astype(q.dtype)
 
-    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        q = state[0]
+    def step(_: Array, q: Array) -> Array:
         rows, jacobian, _hessian = problem.linearise(q)
         outside = rows.errors > band
         share = jnp.where(outside, 1 - band / jnp.where(outside, rows.errors, 1), 0)
@@ -66,9 +64,6 @@ def _project(model: Model, q: Array, tasks: tuple[Task, ...]) -> tuple[Array, Ar
         bounds = limits.bounds(q, movable)
         program = qp.Program(jacobian, residual, weight, damping, bounds, problem.inequality)
         start = qp.Step.zero(bounds.pressed(jnp.zeros_like(movable), rows.residual >= 0))
-        undone = jax.vmap(lambda column: qp.minimise(program._replace(residual=column), start).dq)(jacobian.T)
-        return limits.project(problem.moved(q, qp.solve(program, start, clips=True).dq)), undone
+        return limits.project(problem.moved(q, qp.solve(program, start, clips=True).dq))
 
-    active = problem.active
-    q, undone = jax.lax.fori_loop(0, _PROJECTIONS, step, (q, jnp.zeros((len(active),) * 2, q.dtype)))
-    return q, jnp.eye(len(q), dtype=q.dtype).at[np.ix_(active, active)].add(undone)
+    return jax.lax.fori_loop(0, _PROJECTIONS, step, q)

@@ -1,110 +1,65 @@
 """`plan`: from a start to a goal in one call, with a verdict."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxik._core import random
 from jaxik._core.arguments import as_finite
-from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
-from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import choose, data, pytree, replace
-from jaxik._core.typing import Array, ArrayField, ArrayLike, OptionalField
-from jaxik.collision import Body, contact
-from jaxik.collision.obstacles import Obstacles
+from jaxik._core.typing import Array, ArrayField, ArrayLike
+from jaxik.collision import Body
 from jaxik.dynamics import Payload
-from jaxik.kinematics import space
 from jaxik.model import Model
-from jaxik.model.model import as_configuration
 from jaxik.solver import Status
-from jaxik.solver.problem import checked
-from jaxik.spatial import Pose
 from jaxik.tasks import Task
-from jaxik.trajectory import batching, holding
-from jaxik.trajectory.continuous_collision import ROUNDING
-from jaxik.trajectory.goal_configurations import goal_configurations
+from jaxik.trajectory import arguments, batching, guesses, plans, quaternions
+from jaxik.trajectory.arguments import Cost
+from jaxik.trajectory.goal_configurations import AnyOf
+from jaxik.trajectory.guesses import Guess
 from jaxik.trajectory.motion_limits import MotionLimits
 from jaxik.trajectory.multistart import Effort, Search
-from jaxik.trajectory.rules import Rules, as_rules, moving_coordinates, no_nan
+from jaxik.trajectory.objective import Launch, Specification
+from jaxik.trajectory.plans import Plan
+from jaxik.trajectory.route import Place, Places, Route, first_fault, places_of, requirements
+from jaxik.trajectory.rules import Rules, World, as_rules, moving_coordinates, no_nan
+from jaxik.trajectory.straight import Straight
 from jaxik.trajectory.trajectory import Trajectory
-from jaxik.trajectory.verdict import Verdict, failed, failed_at_worst, no_contact, passed
-
-Place: TypeAlias = ArrayLike | Task | Sequence[Task]
-
-_ON_LIMIT = 8  # [eps]: a limit that a caller rounded, and that `limits.inward` moved by 2 more, is within this
-
-
-@pytree
-class Plan(Record):
-    """A timed trajectory and the verdict on it. Without `success` it is the best found, and must not be run.
-
-    Attributes:
-        rounds, iterations: How many (...) rounds of starts, and steps in all, were spent.
-    """
-
-    trajectory: Trajectory
-    verdict: Verdict
-    rounds: ArrayField = data()
-    iterations: ArrayField = data()
-
-    @property
-    def status(self) -> Array:
-        """The verdict's `Status` (...), as an integer."""
-        return self.verdict.status
-
-    @property
-    def success(self) -> Array:
-        """Whether (...) the trajectory does all that was asked."""
-        return self.verdict.success
-
-    def __str__(self) -> str:
-        return str(self.verdict)
-
-
-def scheduled(
-    model: Model, limits: MotionLimits, points: Array, verdict: Verdict, rates: Array | None = None
-) -> tuple[Trajectory, Verdict]:
-    """One path with its timing, and its verdict with the time. A path too heavy to hold at rest cannot be timed."""
-    trajectory, overload = limits.timed(model, points, rates)
-    if overload is not None:
-        progress = jnp.linspace(0, 1, len(overload), dtype=points.dtype)
-        verdict = failed_at_worst(verdict, overload, Status.EFFORT_LIMIT, progress)
-    verdict = failed(verdict, ~jnp.isfinite(trajectory.duration) | ~no_nan(limits), Status.INVALID)
-    return trajectory, replace(verdict, time=trajectory.time_at(verdict.progress))
-
-
-@pytree
-class _Stop:
-    """A place on the way, as a configuration or as tasks."""
-
-    q: OptionalField = data(None)
-    tasks: tuple[Task, ...]
+from jaxik.trajectory.verdict import failed
 
 
 @pytree
 class _Request:
-    start: ArrayField = data(None)
-    stops: tuple[_Stop, ...]
+    route: Route
+    rules: Rules
+    limits: MotionLimits
+    launch: Launch | None
+    costs: tuple[Cost, ...]
     comfort: ArrayField = data()
-    costs: tuple[Callable[[Trajectory], Array], ...]
+    initial: Guess | None
 
 
 def plan(
     model: Model,
     start: ArrayLike,
-    goal: Place,
+    goal: Place | AnyOf,
     body: Body | None = None,
-    scene: Obstacles = None,
+    scene: World = None,
     *,
     via: Sequence[Place] = (),
     hold: Task | Iterable[Task] = (),
-    costs: Sequence[Callable[[Trajectory], Array]] = (),
+    costs: Sequence[Cost] = (),
+    retreat: Straight | None = None,
+    approach: Straight | None = None,
+    start_velocity: ArrayLike | None = None,
+    start_acceleration: ArrayLike | None = None,
+    initial: Trajectory | None = None,
     joints: Sequence[str] | None = None,
+    differential_drive: str | None = None,
     margin: ArrayLike = 0.0,
     comfort: ArrayLike = 0.02,
     max_velocity: ArrayLike | None = None,
@@ -113,31 +68,37 @@ def plan(
     max_effort: ArrayLike | None = None,
     payload: Payload | Sequence[Payload] | None = None,
     optimizer: Any = None,
-    starts: int = 4,
+    starts: int = 1,
     iterations: int = 60,
-    rounds: int = 8,
+    rounds: int = 16,
     spans: int = 24,
     seed: Array | int = 0,
 ) -> Plan:
-    """A short, smooth, collision-free trajectory from rest at `start` (..., nq) to rest at `goal`.
+    """A short, smooth, collision-free trajectory from `start` (..., nq) to rest at `goal`.
 
-    Batch axes of the start, goals, scene and limits broadcast, and each problem stops as soon as it is solved.
+    Batch axes of the start, goals, scene and limits broadcast. The result is a local optimum, as from `optimize`, and
+    can be differentiated by every number in the arguments.
 
     Args:
-        goal: A configuration (..., nq), or a task or list of tasks to meet at the end.
-        body, scene: The robot's collision model, and what it avoids besides itself. Without a body nothing collides.
+        goal: A configuration (..., nq), a task or list of tasks to meet at the end, or `AnyOf` several.
+        body, scene: The robot's collision model, and what it avoids besides itself, which may be `Moving`. Without a
+            body nothing collides.
         via: Places to pass through in order, without stopping. Each is given like the goal.
         hold: Tasks to keep within their tolerances all the way, which the start and the goal must meet too.
-        costs: Functions from one untimed `Trajectory` to a number, which add to its length [rad]. A function's identity
+        costs: Functions from one `Trajectory` to a number, which add to its length [rad]. A function's identity
             is compiled in; to pass it data, wrap it in `jax.tree_util.Partial`.
+        retreat, approach: `Straight` moves of a tool, with which it starts and ends.
+        start_velocity, start_acceleration: Those (..., nv) of a robot that is already moving.
+        initial: An earlier trajectory. What is left of it after `start` is the first guess.
         joints: The names of the joints that may move; by default all.
+        differential_drive: The name of a planar joint that cannot slide along its y axis.
         margin: The clearance [m] that is proven.
         comfort: How much more [m] the path keeps where there is room.
-        max_velocity, max_acceleration: One number or (..., nq). The model's own speed limits hold too.
+        max_velocity, max_acceleration: One number or (..., nv). The model's own speed limits hold too.
         max_jerk: Likewise. With it, acceleration is continuous.
         max_effort, payload: Likewise, for torques [N m] and forces [N]; and what the robot carries.
-        optimizer: Any optax optimiser; its identity is compiled in. Its variables are coefficients [rad] of sine modes.
-        starts, iterations, rounds: Paths optimised at once, the most steps for them, and the most such rounds.
+        optimizer: An optax optimiser to move each guess first, by sine waves [rad]. Its identity is compiled in.
+        starts, iterations, rounds: The guesses of a round, the most steps for each, and the most such rounds.
         spans: Of the spline, from each place to the next. More suit a long or winding way.
 
     >>> import jaxik as jk
@@ -146,92 +107,78 @@ def plan(
     >>> str(result), round(float(result.trajectory.duration), 1)
     ('success', 1.1)
     """
-    counts = ("starts", starts, 1), ("iterations", iterations, 1), ("rounds", rounds, 1), ("spans", spans, 4)
-    for name, count, least in counts:
-        if not isinstance(count, int | np.integer) or count < least:
-            raise JaxikError(f"{name} must be a whole number, at least {least}")
-    as_finite(comfort, (), "comfort", positive=True)
-    if optimizer is not None and not hasattr(optimizer, "update"):
-        raise JaxikError("optimizer must be an optax optimiser, such as optax.adam(0.05)")
-    costs = [costs] if callable(costs) else costs
-    if not all(map(callable, costs)):
-        raise JaxikError("each of costs must be a function from a Trajectory to a number")
-    extra = tuple(cost if isinstance(cost, jax.tree_util.Partial) else jax.tree_util.Partial(cost) for cost in costs)
-    stops = (*(_stop(model, place, "each via point") for place in via), _stop(model, goal, "goal"))
-    request = _Request(as_configuration(model, start, "start"), stops, comfort, extra)
-    rules = as_rules(model, body, scene, margin, hold)
+    arguments.check_counts(starts=(starts, 1), iterations=(iterations, 1), rounds=(rounds, 1), spans=(spans, 4))
+    arguments.check_optimizer(optimizer)
+    rules = as_rules(model, body, scene, margin, hold, differential_drive)
+    route = Route.of(model, start, via, goal, retreat, approach)
+    launch = arguments.as_launch(rules, start_velocity, start_acceleration, None)
+    guess = None
+    if initial is not None:
+        initial = arguments.as_trajectory(model, initial, "initial")
+        guess = guesses.remainder(initial, route.start, spans * route.legs, launch is not None)
     limits = MotionLimits.of(model, max_velocity, max_acceleration, max_jerk, max_effort, payload)
+    comfort = as_finite(comfort, (), "comfort", positive=True)
+    request = _Request(route, rules, limits, launch, arguments.as_costs(costs), comfort, guess)
     effort = Effort(optimizer, starts, iterations, rounds, spans)
     solver = functools.partial(_plan, effort, moving_coordinates(model, joints), batching.one_seed(seed))
-    return batching.in_turn(solver, request, rules, limits)
-
-
-def _stop(model: Model, place: Place, what: str) -> _Stop:
-    if isinstance(place, Task) or (isinstance(place, list | tuple) and any(isinstance(x, Task) for x in place)):
-        return _Stop(None, checked(model, place))
-    if isinstance(place, Pose):
-        raise JaxikError(f"{what} must be a configuration or tasks; for a pose, pass jaxik.Reach(frame, pose=...)")
-    return _Stop(as_configuration(model, place, what), ())
+    return batching.in_parallel(solver, request)
 
 
 @jit(static_argnums=(0, 1))
-def _plan(
-    effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, limits: MotionLimits
-) -> Plan:
-    one = functools.partial(_plan_one, effort, moving, seed)
-    return batching.each(one, request.start, *jax.lax.stop_gradient((request, rules, limits)))
+def _plan(effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request) -> Plan:
+    return batching.each(functools.partial(_plan_one, effort, moving, seed), request.route.start, request)
 
 
-def _plan_one(
-    effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request, rules: Rules, limits: MotionLimits
-) -> Plan:
-    rules = rules.locked(moving, request.start)
-    legs = len(request.stops)
-    options = [request.start[None]]
-    reached = [jnp.bool_(True)]
-    for stop in request.stops:
-        if stop.q is None:
-            choices, found = goal_configurations(rules, stop.tasks, options[-1][0], request.comfort, seed)
-        else:
-            choices = stop.q[None]
-            found = jnp.bool_(True)
-        options.append(choices)
-        reached.append(found)
-    # One row for the start and for each via point, then all the choices for the goal.
-    places = snapped(rules.model, jnp.concatenate([*(choices[:1] for choices in options[:-1]), options[-1]]))
-    fault, clearance = _at_places(rules, places, jnp.stack(reached))
-    fault = failed(fault, ~no_nan(request), Status.INVALID)
+def _plan_one(effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request) -> Plan:
+    request = replace(request, rules=request.rules.locked(moving, request.route.start))
+    fixed = jax.lax.stop_gradient(request)
+    earlier_end = None if fixed.initial is None else fixed.initial.points[-1]
+    places = places_of(fixed.route, fixed.rules, fixed.comfort, seed, earlier_end)
+    fault, clearance = first_fault(fixed.rules, places)
+    fault = failed(fault, ~no_nan((fixed.route, fixed.launch, fixed.costs, fixed.comfort)), Status.INVALID)
 
-    search = Search(rules, places[:legs], places[legs:], clearance, request.comfort, request.costs, effort)
-    path = search.run(random.mixed(0, seed), fault.success)
-    verdict = choose(fault.success, path.verdict, fault)
-    return Plan(*scheduled(rules.model, limits, path.points, verdict), path.rounds, path.steps)
+    room = (clearance - fixed.rules.margin) / 2
+    specification = functools.partial(_specification, effort.spans, places, room)
+    choosing = fixed.route.legs - 1 - (fixed.route.approach is not None)
+    search = Search(functools.partial(specification, fixed), places, choosing, fixed.initial, effort)
+    found = search.run(random.mixed(0, seed), fault.success)
+
+    spec = specification(request, found.way, found.round)
+    path, verdict = plans.optimal_path(spec, found.attempt)
+    trajectory, verdict = plans.scheduled(spec, path, choose(fault.success, verdict, fault))
+    rounds = -(-found.attempts // effort.starts)
+    return Plan(trajectory, verdict, rounds, found.steps, found.attempt.optimum.converged, places.choice[found.way])
 
 
-def _at_places(rules: Rules, places: Array, reached: Array) -> tuple[Verdict, Array]:
-    """The first fault at a place that must be visited, which no path can mend, and the least clearance at any."""
-    model = rules.model
-    count = len(reached)
-    nearest = no_contact(len(places), places.dtype)
-    if rules.body is not None:
-        nearest = contact(model, places, rules.body, rules.scene)
-    missed = holding.excess(model, places, rules.hold) if rules.holds else jnp.zeros_like(places)
-    beyond = jnp.maximum(model.lower[None] - places, places - model.upper[None])
+def _specification(
+    spans: int, places: Places, room: Array, request: _Request, way: Array, number: Array
+) -> Specification:
+    """What is optimised for one way through the places, in the round of this `number`.
 
-    def at(k: Array) -> Verdict:
-        verdict = passed(model, nearest[k], k.astype(places.dtype) / (count - 1))
-        verdict = failed(verdict, missed[k].max() > 0, Status.TASK_MISSED, culprit=missed[k].argmax())
-        collides = jnp.where(k == 0, Status.START_COLLIDES.value, Status.GOAL_COLLIDES.value)
-        verdict = failed(verdict, verdict.clearance < rules.margin + ROUNDING, collides)
-        verdict = failed(verdict, beyond[k].max() > 0, Status.JOINT_LIMIT, culprit=beyond[k].argmax())
-        verdict = failed(verdict, ~reached[k], Status.OUT_OF_REACH)
-        return failed(verdict, ~jnp.isfinite(places[k]).all() | jnp.isnan(verdict.clearance), Status.INVALID)
-
-    verdicts = jax.vmap(at)(jnp.arange(count))
-    return verdicts[verdicts.success.argmin()], nearest.distance.min()
-
-
-def snapped(model: Model, q: Array) -> Array:
-    """Configurations (m, nq), with those that lie on a limit but for rounding moved just inside it."""
-    inside = jnp.clip(q, *(bound[None] for bound in space.bounds(model, q.dtype)))
-    return jnp.where(abs(inside - q) <= _ON_LIMIT * jnp.finfo(q.dtype).eps * jnp.maximum(abs(q), 1), inside, q)
+    Later rounds take obstacles to be thicker, so that samples cannot step over a thin one: by the comfort for each
+    round, as far as the ends leave `room`. The first two do not, nor does every third after them, which may have to
+    find a narrow passage.
+    """
+    route = request.route
+    model = request.rules.model
+    end = route.stops[-1].q
+    if end is not None:
+        end = quaternions.aligned(quaternions.places_in(model), arguments.snapped(model, end)[None], places.q[0, -1:])[
+            0
+        ]
+    spec = Specification(
+        rules=request.rules,
+        limits=request.limits,
+        start=arguments.snapped(model, route.start),
+        end=end,
+        launch=request.launch,
+        requirements=requirements(route, model, places.choice[way], spans * route.legs),
+        costs=request.costs,
+        comfort=request.comfort,
+        padding=0.0,
+        room=room,
+        spans=spans * route.legs,
+        legs=route.legs,
+    )
+    padded = (number > 1) & (number % 3 != 1)
+    return replace(spec, padding=jnp.where(padded, jnp.minimum(number * spec.comfort, room - spec.spare), 0))

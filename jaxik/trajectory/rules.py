@@ -1,52 +1,83 @@
 """The constraints that a path must keep, which planning, following and verifying share."""
 
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxik._core.arguments import as_names
 from jaxik._core.errors import JaxikError
-from jaxik._core.pytrees import data, pytree, replace
-from jaxik._core.typing import Array, ArrayField, ArrayLike
-from jaxik.collision import Body, Scene, clearance
+from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
+from jaxik.collision import Body, Scene, Terrain, clearance
+from jaxik.collision.moving import Moving
 from jaxik.collision.obstacles import Obstacles, as_scene
 from jaxik.collision.queries import require_body
-from jaxik.model import Model
+from jaxik.model import Model, limits
 from jaxik.model.model import topology_of
 from jaxik.solver.problem import checked
-from jaxik.tasks import Task, protocol
+from jaxik.spatial import rotations
+from jaxik.tasks import Kin, Task, Term, protocol
+from jaxik.trajectory.rolling import Base
+
+World: TypeAlias = Obstacles | Moving | Iterable[Scene | Terrain | Moving]
+
+_ON_CONE = 1e-4  # of its size, by which a swing may be outside its cone
 
 
 @pytree
 class Rules:
-    """A model within its limits, a body that keeps `margin` from a scene and from itself, and tasks that hold."""
+    """A model within its limits, a body that keeps `margin` from a scene and from itself, and tasks that hold.
+
+    Attributes:
+        moving: Further obstacles, which are not in the `scene`.
+        base: The joint that may not slide sideways, if any.
+    """
 
     model: Model
     body: Body | None
     scene: Scene
     margin: ArrayField = data()
     hold: tuple[Task, ...]
+    moving: tuple[Moving, ...]
+    base: Base | None = static()
 
     @property
     def holds(self) -> bool:
-        """Whether there are tasks, closed loops or tendons' ranges to keep."""
-        return bool(self.hold or self.model.loops or self.model.tendons)
+        """Whether there are tasks, closed loops, or ranges of tendons and ball joints to keep."""
+        return bool(self.hold or self.model.loops or self.model.tendons or self.model.topology.caps)
 
     def free(self, q: Array, spare: Array | float) -> Array:
-        """Whether (...) the body has `spare` [m] beyond its margin at `q` (..., nq)."""
+        """Whether (...) the body has `spare` [m] beyond its margin at `q` (..., nq), to all that stands still."""
         if self.body is None:
             return jnp.ones(q.shape[:-1], bool)
         needed = self.margin + spare
         return clearance(self.model, q, self.body, self.scene, cutoff=needed) >= needed
 
-    def locked(self, moving: tuple[bool, ...], q: Array) -> "Rules":
+    def room(self, q: Array) -> Array:
+        """Half of the least [m] that the body has beyond its margin at any of `q` (m, nq), without derivatives."""
+        if self.body is None:
+            return jnp.asarray(jnp.inf, q.dtype)
+        rules, q = jax.lax.stop_gradient((self, q))
+        return (clearance(rules.model, q, rules.body, rules.scene).min() - rules.margin) / 2
+
+    def locked(self, moving: AnyArray | tuple[bool, ...], q: Array) -> "Rules":
         """The rules with the coordinates that are not `moving` limited to their values in `q` (nq,)."""
-        if all(moving):
+        if isinstance(moving, tuple) and all(moving):
             return self
-        lower, upper = (jnp.where(np.array(moving), bound, q) for bound in (self.model.lower, self.model.upper))
+        lower, upper = (jnp.where(jnp.asarray(moving), bound, q) for bound in (self.model.lower, self.model.upper))
         return replace(self, model=self.model.with_limits(lower, upper))
+
+
+@pytree
+class _Cones(Task):
+    """Keep each swing `s` in its cone, whose half-axes are `h`: `|s / h| - 1 <= 0`."""
+
+    def _terms(self, kin: Kin) -> list[Term]:
+        model = kin.model
+        inverse = limits.cone_axes(jnp, model.topology, jnp.asarray(model.lower), jnp.asarray(model.upper), kin.q)
+        return [Term(rotations.norm(kin.q[model.topology.swings[0]] * inverse) - 1, angular=True, inequality=True)]
 
 
 def moving_coordinates(model: Model, joints: Sequence[str] | None) -> tuple[bool, ...]:
@@ -64,15 +95,13 @@ def no_nan(tasks: object) -> Array:
 def as_rules(
     model: Model,
     body: Body | None,
-    scene: Obstacles,
+    scene: World,
     margin: ArrayLike,
     hold: Task | Iterable[Task],
+    differential_drive: str | None,
 ) -> Rules:
     """The checked rules for a caller's arguments."""
-    for name, slot in topology_of(model).slots.items():
-        if slot.joint.kind in ("ball", "free", "swing"):
-            raise JaxikError(f'a trajectory cannot move the {slot.joint.kind} joint "{name}"; use model.lock("{name}")')
-    if not model.nq:
+    if not topology_of(model).nq:
         raise JaxikError(f'model "{model.name}" has no joints to move')
     if body is None and scene is not None:
         raise JaxikError("a scene needs a body to collide with; pass body=collision.Body.from_model(model)")
@@ -82,4 +111,10 @@ def as_rules(
             raise JaxikError(
                 f"{protocol.label(task)} has no tolerance to hold; give it one, or make it a cost with costs.tasks"
             )
-    return Rules(model, body, as_scene(scene), margin, hold)
+    if len(model.topology.swings[0]):
+        hold += (_Cones(tolerance=_ON_CONE),)
+    parts = list(scene) if isinstance(scene, Iterable) else [] if scene is None else [scene]
+    moving = tuple(part for part in parts if isinstance(part, Moving))
+    still = [part for part in parts if not isinstance(part, Moving)]
+    base = None if differential_drive is None else Base.of(model, differential_drive)
+    return Rules(model, body, as_scene(scene if isinstance(scene, Scene) else still), margin, hold, moving, base)

@@ -1,8 +1,6 @@
-"""Uniform cubic B-splines over the progress `s` from 0 to 1, for one path of control points (n, nq).
+"""Uniform cubic B-splines over the progress `s` from 0 to 1, for one path."""
 
-Mirrored points beyond each end make the curve start and end at its first and last control point. It stays within the
-convex hull of them all, so clipping those to joint limits keeps the whole path within the limits.
-"""
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,57 +12,78 @@ from jaxik._core.typing import AnyArray, Array
 _NO_LENGTH = 1e-12  # keeps a repeated vertex from dividing by zero
 
 
-def evaluate(points: Array, s: AnyArray, order: int = 0, steps: Array | None = None) -> Array:
-    """The path (m, nq) at `s` (m,), or its first or second derivative by `s`.
+class Spline(NamedTuple):
+    """A curve within the convex hull of its control `points` (n, nq), so that clipping them keeps it within limits.
 
-    At the share `u` of a span it is the line between its two control points, plus `((1 - u)^3 b0 + u^3 b1) / 6` for the
-    second differences `b0` and `b1` at those. Pass the `steps` between the points where they are known more exactly.
+    The points' second difference is zero at each end, where the curve therefore meets them. A motion that starts with
+    an acceleration has a `bend` (nq,) instead, and starts a sixth of that from its first point.
     """
-    xp = library(s)
-    spans = len(points) - 1
-    span = xp.clip(xp.floor(s * spans), 0, spans - 1)
-    u = (s * spans - span)[:, None].astype(points.dtype)
-    span = span.astype(np.int32)
-    # Differences keep a joint that does not move exactly still.
-    steps = jnp.diff(points, axis=0) if steps is None else steps
-    before = steps[xp.maximum(span - 1, 0)]
-    own = steps[span]
-    after = steps[xp.minimum(span + 1, spans - 1)]
-    bend_in = own - before
-    bend_out = after - own
-    v = 1 - u
-    if order == 0:
-        line = xp.where(u < 0.5, u, -v) * own + points[span + (u[:, 0] >= 0.5)]
-        return line + (v**3 * bend_in + u**3 * bend_out) / 6
-    if order == 1:
-        return spans * (own + (u**2 * bend_out - v**2 * bend_in) / 2)
-    return spans**2 * (v * bend_in + u * bend_out)
+
+    points: Array
+    bend: Array | None = None
+
+    @property
+    def spans(self) -> int:
+        """How many cubic pieces it has."""
+        return len(self.points) - 1
+
+    def at(self, s: AnyArray, order: int = 0, steps: Array | None = None) -> Array:
+        """The curve (m, nq) at `s` (m,), or a derivative by `s` up to the third.
+
+        At the share `u` of a span it is the line between its two control points, plus `((1 - u)^3 b0 + u^3 b1) / 6` for
+        the second differences `b0` and `b1` at those. Pass the `steps` between the points if they are known better.
+        """
+        points = self.points
+        spans = self.spans
+        xp = library(s)
+        span = xp.clip(xp.floor(s * spans), 0, spans - 1)
+        u = (s * spans - span)[:, None].astype(points.dtype)
+        v = 1 - u
+        span = span.astype(np.int32)
+        # Differences keep a joint that does not move exactly still.
+        steps = points[1:] - points[:-1] if steps is None else steps
+        own = steps[span]
+        bend_in = own - steps[xp.maximum(span - 1, 0)]
+        bend_out = steps[xp.minimum(span + 1, spans - 1)] - own
+        if self.bend is not None:
+            bend_in = bend_in + (span[:, None] == 0) * self.bend[None]
+        if order == 0:
+            line = xp.where(u < 0.5, u, -v) * own + points[span + (u[:, 0] >= 0.5)]
+            return line + (v**3 * bend_in + u**3 * bend_out) / 6
+        if order == 1:
+            return spans * (own + (u**2 * bend_out - v**2 * bend_in) / 2)
+        if order == 2:
+            return spans**2 * (v * bend_in + u * bend_out)
+        return float(spans) ** 3 * (bend_out - bend_in)
+
+    def grid(self, per_span: int) -> np.ndarray:
+        """The values of `s` that cut each span into this many cells."""
+        return np.linspace(0, 1, self.spans * per_span + 1)
+
+    def midpoints(self, per_span: int) -> np.ndarray:
+        """Those in the middle of the cells."""
+        return (np.arange(self.spans * per_span) + 0.5) / (self.spans * per_span)
+
+    def thirds(self) -> Array:
+        """The third derivative (spans, nq), which is constant on each span."""
+        return self.at(self.midpoints(1), 3)
+
+    def slopes(self, per_span: int) -> Array:
+        """The Bernstein coefficients (cells, 3, nq) of the first derivative on each cell, which bound it there."""
+        s = self.grid(per_span)
+        first = self.at(s, 1)
+        second = self.at(s[:-1], 2)
+        return library(first).stack([first[:-1], first[:-1] + second / (2 * len(second)), first[1:]], 1)
+
+    def cells(self, per_span: int) -> Array:
+        """The Bezier points (cells, 4, nq) of each cell, whose convex hull contains it."""
+        s = self.grid(per_span)
+        return hermite(self.at(s), self.at(s, 1))
 
 
-def thirds(points: Array) -> Array:
-    """The third derivative (spans, nq), which is constant on each span."""
-    steps = jnp.diff(points, axis=0)
-    return float(len(steps)) ** 3 * jnp.diff(jnp.pad(steps, ((1, 1), (0, 0)), "edge"), 2, axis=0)
-
-
-def grid(points: Array, per_span: int) -> np.ndarray:
-    """The values of `s` that cut each span into this many cells."""
-    return np.linspace(0, 1, (len(points) - 1) * per_span + 1)
-
-
-def slopes(points: Array, per_span: int) -> Array:
-    """The Bernstein coefficients (cells, 3, nq) of the first derivative on each cell, which bound it there."""
-    s = grid(points, per_span)
-    first = evaluate(points, s, 1)
-    second = evaluate(points, s[:-1], 2)
-    return jnp.stack([first[:-1], first[:-1] + second / (2 * len(second)), first[1:]], 1)
-
-
-def cells(points: Array, per_span: int) -> Array:
-    """The Bezier points (cells, 4, nq) of each cell, whose convex hull contains it."""
-    s = grid(points, per_span)
-    q = evaluate(points, s)
-    handle = evaluate(points, s, 1) / (3 * (len(s) - 1))
+def hermite(q: Array, slope: Array) -> Array:
+    """The Bezier points (m - 1, 4, nq) of the cubics through `q` (m, nq) at even steps from 0 to 1, with this slope."""
+    handle = slope / (3 * (len(q) - 1))
     return jnp.stack([q[:-1], q[:-1] + handle[:-1], q[1:] - handle[1:], q[1:]], 1)
 
 
@@ -87,13 +106,6 @@ def through(waypoints: Array) -> Array:
 
     # Each Jacobi sweep of this tridiagonal system halves the error.
     return jax.lax.fori_loop(0, jnp.finfo(waypoints.dtype).nmant, jacobi, waypoints)
-
-
-def fitting(count: int, s: np.ndarray) -> np.ndarray:
-    """The matrix (count, m) from shifts of the path at `s` (m,) to the best shifts of its inner control points."""
-    with jax.ensure_compile_time_eval():
-        basis = np.asarray(evaluate(jnp.eye(count), s), float)
-    return np.pad(np.linalg.pinv(basis[:, 1:-1]), ((1, 1), (0, 0)))
 
 
 def resample(polyline: Array, count: int) -> Array:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxik._core.typing import AnyArray, Array
-from jaxik.trajectory import spline
+from jaxik.trajectory.spline import Spline
 
 
 class Progress(NamedTuple):
@@ -54,7 +54,7 @@ def eased(easing: Array, u: AnyArray) -> Progress:
     """The easing's value at `u` (m,), and its derivatives by `u`."""
     points = jnp.pad(jnp.cumsum(easing), (1, 0))
     points = jnp.where(points < points[-1], points / points[-1], 1)
-    return Progress(*(spline.evaluate(points[:, None], u, order, easing[:, None])[:, 0] for order in range(3)))
+    return Progress(*(Spline(points[:, None]).at(u, order, easing[:, None])[:, 0] for order in range(3)))
 
 
 def time_at(rates: Array, easing: Array | None, s: Array) -> Array:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.typing import Array
-from jaxik.trajectory import spline
+from jaxik.trajectory.spline import Spline
 
 # The duration's excess over the optimum shrinks with the cells' length, beside the path's and beside a span's.
 _CELLS = 256  # at least
@@ -53,20 +53,20 @@ class _Rows(NamedTuple):
     upper: Array
 
 
-def cells_per_span(points: Array) -> int:
-    """The grid on which a path (n, nq) is timed."""
-    spans = len(points) - 1
+def cells_per_span(path: Spline) -> int:
+    """The grid on which a path is timed."""
+    spans = path.spans
     return max(_LEAST_PER_SPAN, min(_PER_SPAN, _MANY_CELLS // spans), -(-_CELLS // spans))
 
 
-def fastest_rates(points: Array, bounds: Bounds, dwell: Array | None = None) -> Array:
-    """The rates of progress (cells + 1,) [1/s] for the control points (n, nq).
+def fastest_rates(path: Spline, bounds: Bounds, dwell: Array | None = None) -> Array:
+    """The rates of progress (cells + 1,) [1/s].
 
     With `dwell` [s], the path is at its slowest for that long round each place that holds it back.
     """
-    per_span = cells_per_span(points)
-    first = spline.slopes(points, per_span)
-    second = spline.evaluate(points, spline.grid(points, per_span), 2)
+    per_span = cells_per_span(path)
+    first = path.slopes(per_span)
+    second = path.at(path.grid(per_span), 2)
     rows = _acceleration_rows(first, second, bounds.acceleration)
     if bounds.torques is not None:
         rows = _Rows(*map(jnp.hstack, zip(rows, _torque_rows(bounds.torques), strict=True)))
@@ -90,7 +90,7 @@ def fastest_rates(points: Array, bounds: Bounds, dwell: Array | None = None) -> 
     # The backward pass finds the rates from which the path can still stop, and the forward pass speeds up within them.
     _, controllable = jax.lax.scan(brake, ceiling[-1], (rows, ceiling[:-1]), reverse=True)
     _, x = jax.lax.scan(speed_up, ceiling[0], (rows, controllable))
-    valid = (bounds.velocity >= 0).all() & (bounds.acceleration > 0).all() & jnp.isfinite(points).all()
+    valid = (bounds.velocity >= 0).all() & (bounds.acceleration > 0).all() & jnp.isfinite(path.points).all()
     # The slack covers rounding, which the difference of neighbouring x magnifies.
     return jnp.where(valid, jnp.pad(jnp.sqrt(x[1:]), 1) * (1 - 2 * len(x) * jnp.finfo(x.dtype).eps), jnp.nan)
 

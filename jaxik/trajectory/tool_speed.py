@@ -12,7 +12,8 @@ from jaxik.model import Model
 from jaxik.solver import Status
 from jaxik.spatial import rotations
 from jaxik.tasks import Reach, Task
-from jaxik.trajectory import spline, time_laws, timing
+from jaxik.trajectory import time_laws, timing
+from jaxik.trajectory.spline import Spline
 from jaxik.trajectory.trajectory import Trajectory
 from jaxik.trajectory.verdict import Verdict, failed
 
@@ -20,20 +21,20 @@ _STEADY = 0.02  # of its speed, within which a tool counts as holding it
 _SLOWEST = 1e-6  # [m] per unit of progress, so that a tool that stands still sets no limit
 
 
-def rates(model: Model, tasks: tuple[Task, ...], points: Array, speed: Array) -> Array:
+def rates(model: Model, tasks: tuple[Task, ...], path: Spline, speed: Array) -> Array:
     """The rates of progress `speed / |dp/ds|` (cells + 1,) at which the tool's point `p` moves at that speed."""
     tool = next((task for task in tasks if isinstance(task, Reach) and task.pos is not None), None)
     if tool is None:
         raise JaxikError("speed= is that of a tool; put a Reach with a position among the tasks")
-    point = jnp.zeros(3, points.dtype) if tool.point is None else tool.point.reshape(-1, 3)[0]
+    point = jnp.zeros(3, speed.dtype) if tool.point is None else tool.point.reshape(-1, 3)[0]
 
     def positions(q: Array) -> Array:
         pose = fk(model, q, tool.frame)
         pose = pose if tool.relative_to is None else fk(model, q, tool.relative_to).inverse() @ pose
         return pose.apply(point[None])
 
-    s = spline.grid(points, timing.cells_per_span(points))
-    _, slope = jax.jvp(positions, (spline.evaluate(points, s),), (spline.evaluate(points, s, 1),))
+    s = path.grid(timing.cells_per_span(path))
+    _, slope = jax.jvp(positions, (path.at(s),), (path.at(s, 1),))
     return speed / jnp.maximum(rotations.norm(slope), _SLOWEST)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,18 +15,21 @@ from jaxik._core.arguments import as_array, as_finite, is_traced
 from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
-from jaxik._core.pytrees import data, float_dtype, pytree
+from jaxik._core.pytrees import data, float_dtype, pytree, replace, static
 from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike, OptionalField
+from jaxik.model import Model
 from jaxik.spatial import rotations
-from jaxik.trajectory import spline, time_laws, timing
+from jaxik.trajectory import quaternions, spline, time_laws, timing
 from jaxik.trajectory.easing import smoothest
+from jaxik.trajectory.quaternions import Places
+from jaxik.trajectory.spline import Spline
 
 _BLOCK = 512  # samples in one call: about half a second at a controller's 1 kHz
 _LENGTH_CELLS = 8  # of the midpoint rule on each span, whose error falls with their square
 
 
 class Samples(NamedTuple):
-    """Times (m,) [s], and the configurations, velocities and accelerations (..., m, nq) at them."""
+    """Times (m,) [s], and at them the configurations (..., m, nq), velocities and accelerations (..., m, nv)."""
 
     times: AnyArray
     q: AnyArray
@@ -45,6 +49,9 @@ class Trajectory(Record):
         rates: The rate of progress (..., k) [1/s] at even steps along the path. By default it takes one second at a
             steady rate; `timed` finds rates that start and end at rest.
         easing: Under a jerk limit, the rates are steady, and this (..., m) smoothly maps their progress to the path's.
+        bend: For a motion that starts with an acceleration, the points' second difference (..., nq) at the first. The
+            path then starts a sixth of that from its first point.
+        quaternions: Where in `q` the quaternions of ball and free joints start. Samples of them are normalised.
 
     >>> move = Trajectory.through([[0.0], [1.0]]).timed(max_velocity=1.0, max_acceleration=2.0)
     >>> round(float(move.duration), 2), move.resample(100).q.shape
@@ -54,22 +61,31 @@ class Trajectory(Record):
     points: ArrayField = data(None, None)
     rates: ArrayField = data(None, default=(1.0, 1.0))
     easing: OptionalField = data(None, default=None)
+    bend: OptionalField = data(None, default=None, kw_only=True)
+    quaternions: tuple[int, ...] = static(default=(), kw_only=True)
 
     def _check(self) -> None:
         if self.points.shape[-2] < 2 or self.rates.shape[-1] < 2:
             raise JaxikError("a trajectory needs at least two points, shaped (..., n, nq), and two rates")
 
     @staticmethod
-    def through(waypoints: ArrayLike) -> Trajectory:
-        """The spline that passes `waypoints` (..., n, nq) at even steps of progress. It may overshoot between them."""
-        points = Trajectory(waypoints).points
-        return Trajectory(_each(spline.through, "(n,q)->(n,q)", points))
+    def through(waypoints: ArrayLike, *, model: Model | None = None) -> Trajectory:
+        """The spline that passes `waypoints` (..., n, nq) at even steps of progress. It may overshoot between them.
+
+        Give the `model` if it has ball or free joints, which then turn the short way from one waypoint to the next.
+        """
+        places = () if model is None else quaternions.places_in(model)
+        points = _each(_through, "(n,q)->(n,q)", Trajectory(waypoints).points, static=(places,))
+        return Trajectory(points, quaternions=places)
 
     @staticmethod
-    def line(start: ArrayLike, goal: ArrayLike, points: int = 24) -> Trajectory:
+    def line(start: ArrayLike, goal: ArrayLike, points: int = 24, *, model: Model | None = None) -> Trajectory:
         """The straight path between configurations (..., nq), with this many control points to optimise."""
         start, goal = jnp.broadcast_arrays(as_array(start, (None,), "start"), as_array(goal, (None,), "goal"))
-        return Trajectory(jnp.linspace(start, goal, points, axis=-2))
+        if model is None:
+            return Trajectory(jnp.linspace(start, goal, points, axis=-2))
+        ends = Trajectory.through(jnp.stack([start, goal], -2), model=model)
+        return replace(ends, points=ends.path(np.linspace(0, 1, points)))
 
     @property
     def duration(self) -> Array:
@@ -79,17 +95,17 @@ class Trajectory(Record):
     @property
     def length(self) -> Array:
         """The length (...) of the path in joint space."""
-        return _each(_length, "(n,q)->()", self.points)
+        return self._along(_length, "->()")
 
     def path(self, s: ArrayLike) -> Array:
         """The configurations (..., *s.shape, nq) at the progress `s`, from 0 to 1, whatever the timing."""
-        q = _each(_path, "(n,q),(m)->(m,q)", self.points, jnp.ravel(jnp.asarray(s)))
+        q = self._along(_path, ",(m)->(m,q)", jnp.ravel(jnp.asarray(s)))
         return q.reshape(*q.shape[:-2], *np.shape(s), q.shape[-1])
 
     def sample(self, time: ArrayLike) -> Samples:
-        """The state (..., *time.shape, nq) at `time` [s]. Before the start and after the end it rests there."""
+        """The state (..., *time.shape, nq or nv) at `time` [s]. Before the start and after the end it rests there."""
         t = jnp.asarray(time)
-        states = _each(_at, f"(n,q),(m),{self._axes}->(m,q),(m,q),(m,q)", self.points, t.ravel(), *self._law)
+        states = self._along(_at, f",(m),{self._axes}->(m,q),(m,v),(m,v)", t.ravel(), *self._law)
         return Samples(t, *(x.reshape(*x.shape[:-2], *t.shape, x.shape[-1]) for x in states))
 
     def time_at(self, s: ArrayLike) -> Array:
@@ -114,19 +130,25 @@ class Trajectory(Record):
     ) -> Trajectory:
         """The same path from rest to rest, about as fast as it can be run with these limits holding at every instant.
 
-        Each is one number or (..., nq), in radians or metres, and seconds; `model.max_velocity` will do.
+        Each is one number or (..., nv), in radians or metres, and seconds; `model.max_velocity` will do.
         """
-        nq = self.points.shape[-1]
-        limits = joint_limit(max_velocity, nq, "max_velocity"), joint_limit(max_acceleration, nq, "max_acceleration")
+        nv = self.points.shape[-1] - len(self.quaternions)
+        limits = joint_limit(max_velocity, nv, "max_velocity"), joint_limit(max_acceleration, nv, "max_acceleration")
         if max_jerk is None:
-            return Trajectory(self.points, _each(_fastest, "(n,q),(q),(q)->(k)", self.points, *limits))
-        jerk = joint_limit(max_jerk, nq, "max_jerk")
-        return Trajectory(self.points, *_each(_smoothest, "(n,q),(q),(q),(q)->(k),(e)", self.points, *limits, jerk))
+            return replace(self, rates=self._along(_fastest, ",(v),(v)->(k)", *limits), easing=None)
+        jerk = joint_limit(max_jerk, nv, "max_jerk")
+        rates, easing = self._along(_smoothest, ",(v),(v),(v)->(k),(e)", *limits, jerk)
+        return replace(self, rates=rates, easing=easing)
 
     def stretched(self, duration: ArrayLike) -> Trajectory:
         """The same motion in `duration` (...) [s]. A longer one keeps the limits that it was timed for."""
         duration = as_finite(duration, (), "duration", positive=True)
-        return Trajectory(self.points, _each(_stretched, "(k),()->(k)", self.rates, duration), self.easing)
+        return replace(self, rates=_each(_stretched, "(k),()->(k)", self.rates, duration))
+
+    def _along(self, function: Callable[..., Any], signature: str, *arrays: AnyArray) -> Any:
+        """`function(quaternions, spline, *arrays)` for each trajectory. The `signature` goes on after the spline's."""
+        curve, axes = ((self.points,), "(n,q)") if self.bend is None else ((self.points, self.bend), "(n,q),(q)")
+        return _each(_on_spline, axes + signature, *curve, *arrays, static=(function, self.quaternions, len(curve)))
 
     @property
     def _law(self) -> tuple[Array, ...]:
@@ -137,46 +159,69 @@ class Trajectory(Record):
         return "(k)" if self.easing is None else "(k),(e)"
 
 
-def joint_limit(value: ArrayLike, nq: int, what: str) -> Array:
-    """A positive limit (..., nq), from that or from one number."""
-    value = as_array(value, (nq,) if np.ndim(value) else (), what)
+def spline_of(trajectory: Trajectory) -> Spline:
+    """The path of one trajectory."""
+    return Spline(jnp.asarray(trajectory.points), trajectory.bend)
+
+
+def time_path(places: Places, path: Spline, bounds: timing.Bounds, jerk: Array | None) -> tuple[Array, Array | None]:
+    """The `rates` and the `easing` with which one path is at its fastest."""
+    path = quaternions.unrolled(places, path)
+    rates, easing = (timing.fastest_rates(path, bounds), None) if jerk is None else smoothest(path, bounds, jerk)
+    return quaternions.UNROLLED * rates if places else rates, easing
+
+
+def joint_limit(value: ArrayLike, nv: int, what: str) -> Array:
+    """A positive limit (..., nv), from that or from one number."""
+    value = as_array(value, (nv,) if np.ndim(value) else (), what)
     if not is_traced(value) and not (np.asarray(value) > 0).all():
         raise JaxikError(f"{what} must be above zero for every joint")
-    return value if np.ndim(value) else value * np.ones(nq, np.float32)
+    return value if np.ndim(value) else value * np.ones(nv, np.float32)
 
 
-@jit(static_argnums=(0, 1))
-def _each(function: Callable[..., Any], signature: str, *arrays: Array) -> Any:
-    """`function` of one trajectory, over batch axes that broadcast."""
+@jit(static_argnums=(0, 1), static_argnames="static")
+def _each(function: Callable[..., Any], signature: str, *arrays: Array, static: tuple[Any, ...] = ()) -> Any:
+    """`function(*static, *arrays)` of one trajectory, over batch axes that broadcast."""
     with jax.numpy_rank_promotion("allow"):
-        return jnp.vectorize(function, signature=signature)(*(x.astype(float_dtype(arrays[0])) for x in arrays))
+        mapped = jnp.vectorize(functools.partial(function, *static), signature=signature)
+        return mapped(*(x.astype(float_dtype(arrays[0])) for x in arrays))
+
+
+def _on_spline(function: Callable[..., Any], places: Places, count: int, *arrays: Array) -> Any:
+    return function(places, Spline(*arrays[:count]), *arrays[count:])
+
+
+def _through(places: Places, waypoints: Array) -> Array:
+    return spline.through(quaternions.continuous(places, waypoints))
 
 
 def _stretched(rates: Array, duration: Array) -> Array:
     return rates * time_laws.times(rates)[-1] / duration
 
 
-def _fastest(points: Array, velocity: Array, acceleration: Array) -> Array:
-    return timing.fastest_rates(points, timing.Bounds(velocity, acceleration))
+def _fastest(places: Places, path: Spline, velocity: Array, acceleration: Array) -> Array:
+    return time_path(places, path, timing.Bounds(velocity, acceleration), None)[0]
 
 
-def _smoothest(points: Array, velocity: Array, acceleration: Array, jerk: Array) -> tuple[Array, Array]:
-    return smoothest(points, timing.Bounds(velocity, acceleration), jerk)
+def _smoothest(places: Places, path: Spline, velocity: Array, acceleration: Array, jerk: Array) -> Any:
+    return time_path(places, path, timing.Bounds(velocity, acceleration), jerk)
 
 
-def _length(points: Array) -> Array:
-    s = spline.grid(points, _LENGTH_CELLS)
-    return rotations.norm(spline.evaluate(points, (s[1:] + s[:-1]) / 2, 1)).mean()
+def _length(places: Places, path: Spline) -> Array:
+    s = path.midpoints(_LENGTH_CELLS)
+    return rotations.norm(quaternions.velocity(places, path.at(s), path.at(s, 1))).mean()
 
 
-def _path(points: Array, s: Array) -> Array:
-    return spline.evaluate(points, jnp.where(s < 0, 0, jnp.where(s > 1, 1, s)))
+def _path(places: Places, path: Spline, s: Array) -> Array:
+    return quaternions.unit(places, path.at(jnp.where(s < 0, 0, jnp.where(s > 1, 1, s))))
 
 
-def _at(points: Array, t: Array, rates: Array, easing: Array | None = None) -> tuple[Array, Array, Array]:
+def _at(
+    places: Places, path: Spline, t: Array, rates: Array, easing: Array | None = None
+) -> tuple[Array, Array, Array]:
     """`q(s)`, `q' s'` and `q'' s'^2 + q' s''`."""
     s, rate, change = time_laws.progress(rates, easing, t)
-    q, slope, bend = (spline.evaluate(points, s, order) for order in range(3))
+    q, slope, bend = quaternions.state(places, *(path.at(s, order) for order in range(3)))
     return q, slope * rate[:, None], bend * rate[:, None] ** 2 + slope * change[:, None]
 
 

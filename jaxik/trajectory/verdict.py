@@ -6,31 +6,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import as_array, expect
 from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike
 from jaxik.collision import Body, Contact, clearance
-from jaxik.collision.obstacles import Obstacles
+from jaxik.collision.moving import scene_at
 from jaxik.dynamics import Payload
+from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.solver import Status
 from jaxik.solver.status import tally
 from jaxik.tasks import Task
-from jaxik.trajectory import batching, holding, spline
+from jaxik.trajectory import batching, holding
+from jaxik.trajectory.arguments import as_trajectory
 from jaxik.trajectory.continuous_collision import ROUNDING, least_clearance
 from jaxik.trajectory.derivatives import changing_as
 from jaxik.trajectory.motion_limits import MotionLimits
-from jaxik.trajectory.rules import Rules, as_rules, no_nan
-from jaxik.trajectory.trajectory import Trajectory
+from jaxik.trajectory.rules import Rules, World, as_rules, no_nan
+from jaxik.trajectory.trajectory import Trajectory, spline_of
 
-_TASK_CHECKS = 8  # samples on each span
+TASK_CHECKS = 8  # samples on each span
 _HULL_CELLS = 16  # on each span; a cell's hull stands out of the path by the square of its length
 _ON_LIMIT = 4  # [eps], by which rounding may put a path that runs along a limit beyond it
 _ON_RATE = 1e-3  # of a limit on a rate or an effort, by which rounding may put a sample beyond it
 _TOUCHING = 1e-3  # [m]: an obstacle this near is named as the likely reason why a goal was not met
 
+_OF_JOINTS = Status.JOINT_LIMIT, Status.JUMP, Status.RATE_LIMIT, Status.EFFORT_LIMIT, Status.SLIP
 _REASONS = {
     Status.SUCCESS: "success",
     Status.COLLISION: "the path collides",
@@ -43,6 +45,7 @@ _REASONS = {
     Status.UNPROVEN: "the path is too close to prove it free; give it more control points or more room",
     Status.RATE_LIMIT: "a limit on velocity, acceleration or jerk is in the way",
     Status.EFFORT_LIMIT: "a joint needs more effort than it may give",
+    Status.SLIP: "the base would slide sideways",
     Status.INVALID: "the input is not finite, or a limit is not above zero",
 }
 
@@ -86,7 +89,7 @@ class Verdict(Record):
             return f"{_REASONS[status]}, {self.progress:.0%} of the way{nearest}"
         if status == Status.RATE_LIMIT and self.culprit < 0:
             detail = "the tool cannot hold its speed"
-        elif status in (Status.JOINT_LIMIT, Status.JUMP, Status.RATE_LIMIT, Status.EFFORT_LIMIT):
+        elif status in _OF_JOINTS:
             detail = f'"{self.coordinates[int(self.culprit)]}"'
         else:
             detail = f"task {self.culprit}" if self.culprit >= 0 else str(self.contact)
@@ -97,10 +100,11 @@ def verify(
     model: Model,
     trajectory: Trajectory,
     body: Body | None = None,
-    scene: Obstacles = None,
+    scene: World = None,
     *,
     margin: ArrayLike = 0.0,
     hold: Task | Iterable[Task] = (),
+    differential_drive: str | None = None,
     max_velocity: ArrayLike | None = None,
     max_acceleration: ArrayLike | None = None,
     max_jerk: ArrayLike | None = None,
@@ -111,11 +115,10 @@ def verify(
 
     Joint limits and the `margin` [m] to the scene and between links are proven along the whole path, and not only at
     samples. The tasks in `hold` are checked at 8 samples between each two control points. Those limits on the
-    motion that are given are checked at 4,096 times or more. The clearance can be differentiated.
+    motion that are given are checked at samples too. The clearance can be differentiated.
     """
-    expect(trajectory, Trajectory, "the path", "pass plan.trajectory, or Trajectory.through(waypoints)")
-    as_array(trajectory.points, (None, model.nq), f'a trajectory for model "{model.name}"')
-    rules = as_rules(model, body, scene, margin, hold)
+    trajectory = as_trajectory(model, trajectory, "the path")
+    rules = as_rules(model, body, scene, margin, hold, differential_drive)
     limits = MotionLimits.of(model, max_velocity, max_acceleration, max_jerk, max_effort, payload)
     return _verify(trajectory, rules, limits)
 
@@ -123,57 +126,70 @@ def verify(
 @jit
 def _verify(trajectory: Trajectory, rules: Rules, limits: MotionLimits) -> Verdict:
     def one(trajectory: Trajectory, rules: Rules, limits: MotionLimits) -> Verdict:
-        verdict = judge(rules, trajectory.points)
+        verdict, closest = judge(rules, trajectory)
+        verdict = with_derivative(verdict, closest, rules, trajectory)
         if jax.tree.leaves(limits):
-            progress, rates, efforts = jax.lax.stop_gradient(limits.uses(rules.model, trajectory))
-            verdict = failed_at_worst(verdict, rates - 1 - _ON_RATE, Status.RATE_LIMIT, progress)
-            verdict = failed_at_worst(verdict, efforts - 1 - _ON_RATE, Status.EFFORT_LIMIT, progress)
-            verdict = failed(verdict, ~no_nan((limits, trajectory)), Status.INVALID)
+            verdict = within_limits(verdict, rules.model, limits, trajectory)
         return replace(verdict, time=trajectory.time_at(verdict.progress))
 
     return batching.each(one, trajectory.points, trajectory, rules, limits)
 
 
-@jit
-def judge(rules: Rules, points: Array) -> Verdict:
-    """The verdict on one path (n, nq), whose time is still its progress."""
-    verdict, closest = _judge(*jax.lax.stop_gradient((rules, points)))
+def within_limits(verdict: Verdict, model: Model, limits: MotionLimits, trajectory: Trajectory) -> Verdict:
+    """A success overruled if one trajectory passes a limit on its rates or its efforts."""
+    progress, rates, efforts = jax.lax.stop_gradient(limits.uses(model, trajectory))
+    coordinates = space.position_index(model.topology)
+    verdict = failed_at_worst(verdict, rates - 1 - _ON_RATE, Status.RATE_LIMIT, progress, coordinates)
+    verdict = failed_at_worst(verdict, efforts - 1 - _ON_RATE, Status.EFFORT_LIMIT, progress, coordinates)
+    return failed(verdict, ~no_nan((limits, trajectory)), Status.INVALID)
+
+
+def with_derivative(verdict: Verdict, closest: Array, rules: Rules, trajectory: Trajectory) -> Verdict:
+    """What `judge` gave, with a clearance that can be differentiated."""
     if rules.body is None:
         return verdict
-    distance = changing_as(_clearance_at, verdict.clearance, closest, rules, points)
+    distance = changing_as(_clearance_at, verdict.clearance, closest, rules, trajectory)
     return replace(verdict, contact=replace(verdict.contact, distance=distance))
 
 
-def _clearance_at(_: Array, progress: Array, rules: Rules, points: Array) -> Array:
+def _clearance_at(_: Array, progress: Array, rules: Rules, trajectory: Trajectory) -> Array:
     """To first order, a least distance changes as the distance does at the place where it is least."""
     assert rules.body is not None
-    return clearance(rules.model, spline.evaluate(points, progress[None])[0], rules.body, rules.scene)
+    scene = scene_at(rules.scene, rules.moving, trajectory.time_at(progress)) if rules.moving else rules.scene
+    return clearance(rules.model, trajectory.path(progress), rules.body, scene)
 
 
-def _judge(rules: Rules, points: Array) -> tuple[Verdict, Array]:
-    """The verdict without derivatives, and the progress of its closest contact."""
+@jit
+def judge(rules: Rules, trajectory: Trajectory) -> tuple[Verdict, Array]:
+    """The verdict on one trajectory's path, whose time is still its progress; and that of its closest contact."""
+    rules, trajectory = jax.lax.stop_gradient((rules, trajectory))
     model = rules.model
+    path = spline_of(trajectory)
+    points = path.points
     progress = jnp.zeros((), points.dtype)
     contact = no_contact((), points.dtype)
     finished = jnp.bool_(True)
     if rules.body is not None:
-        contact, progress, finished = least_clearance(model, points, rules.body, rules.scene, rules.margin)
+        contact, progress, finished = least_clearance(rules, trajectory)
     verdict = passed(model, contact, progress)
     verdict = failed(verdict, ~finished, Status.UNPROVEN)
+    if rules.base is not None:
+        slides = rules.base.excess(path)
+        verdict = failed(verdict, slides.max() > 0, Status.SLIP, slides.argmax() / (len(slides) - 1), rules.base.first)
     if rules.holds:
-        s = spline.grid(points, _TASK_CHECKS)
-        misses = holding.excess(model, spline.evaluate(points, s), rules.hold)
+        s = path.grid(TASK_CHECKS)
+        misses = holding.excess(model, trajectory.path(s), rules.hold)
         at, task = jnp.unravel_index(misses.argmax(), misses.shape)
         verdict = failed(verdict, ~(misses.max() <= 0), Status.TASK_MISSED, at / (len(s) - 1), task)
     verdict = failed(verdict, contact.distance < rules.margin + ROUNDING, Status.COLLISION, progress)
 
-    hull = spline.cells(points, _HULL_CELLS)
+    hull = path.cells(_HULL_CELLS)
     excess = jnp.maximum(model.lower[None, None] - hull, hull - model.upper[None, None]).max(1)
     excess -= _ON_LIMIT * jnp.finfo(points.dtype).eps * jnp.maximum(abs(points).max(0, keepdims=True), 1)
     at, joint = jnp.unravel_index(excess.argmax(), excess.shape)
     verdict = failed(verdict, ~(excess.max() <= 0), Status.JOINT_LIMIT, at / (len(hull) - 1), joint)
     invalid = ~jnp.isfinite(points).all() | jnp.isnan(contact.distance) | ~jnp.isfinite(rules.margin)
-    invalid |= ~no_nan(rules.hold)
+    invalid |= ~no_nan((rules.hold, rules.moving))
     return failed(verdict, invalid, Status.INVALID), progress
 
 
@@ -188,10 +204,10 @@ def passed(model: Model, contact: Contact, progress: Array) -> Verdict:
     return Verdict(jnp.int32(Status.SUCCESS), progress, progress, jnp.int32(-1), contact, coordinates)
 
 
-def failed_at_worst(verdict: Verdict, excess: Array, status: Status, progress: Array) -> Verdict:
-    """A success overruled if any joint's `excess` (m, nq) is positive, at the `progress` (m,) where it is greatest."""
-    at, joint = jnp.unravel_index(excess.argmax(), excess.shape)
-    return failed(verdict, verdict.success & (excess > 0).any(), status, progress[at], joint)
+def failed_at_worst(verdict: Verdict, excess: Array, status: Status, progress: Array, culprits: np.ndarray) -> Verdict:
+    """A success overruled if the `excess` (m, k) of one of the `culprits` (k,) is positive, where it is greatest."""
+    at, which = jnp.unravel_index(excess.argmax(), excess.shape)
+    return failed(verdict, verdict.success & (excess > 0).any(), status, progress[at], jnp.asarray(culprits)[which])
 
 
 def failed(

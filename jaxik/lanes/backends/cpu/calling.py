@@ -40,7 +40,8 @@ def _build(program: Program, roles: Roles) -> Runner:
         program.derived["cpu", roles] = _register(program, roles)
 
     def run(operands: Sequence[Array], count: int, items: Array | None) -> Sequence[Array]:
-        return jax.ffi.ffi_call(program.derived["cpu", roles], result_shapes(program, count))(*operands)
+        # In a function of its own, since JAX 0.10 can lose the calling convention of a call inside a long one.
+        return jax.jit(jax.ffi.ffi_call(program.derived["cpu", roles], result_shapes(program, count)))(*operands)
 
     return run
 

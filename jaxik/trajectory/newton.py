@@ -1,0 +1,163 @@
+"""The local optimiser: damped Gauss-Newton steps on an augmented Lagrangian, to a point where its gradient vanishes.
+
+Each step is one banded solve. Whenever the steps have become short, the constraints' multipliers are updated and their
+penalty is raised, which starts low so that a path can slide freely along what it must keep.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from jaxik import qp
+from jaxik._core.pytrees import choose
+from jaxik._core.typing import Array
+from jaxik.trajectory import barrier
+from jaxik.trajectory.objective import Evaluation, Objective
+from jaxik.trajectory.sampling import Quadratic, Variables
+
+DEBUG = False
+FIRST_PENALTY = 1e4 / 30**2
+PENALTY = 1e4  # for each sample, at most. A higher one would lose the path's own stiffness in float32's rounding
+_RAISE = 30
+_RADIUS = 0.5  # [rad or m] that a control point moves in a step, at most; and the share of the duration
+_ROUGHLY = 1e-2  # the step from which the multipliers are updated
+_SETTLED = {4: 1e-3, 8: 1e-6}  # and from which it has converged, by the bytes in a float
+_KEPT = 1e-2  # of that, by which a constraint may still be changing
+_DAMPING = (1e-3, 0.05)  # the least, and the least after a step has failed
+_LENGTHS = 0.7 ** np.arange(12)  # of a step, that a motion's line search tries
+
+
+class Optimum(NamedTuple):
+    """The variables that were reached, with their multipliers and cost, the steps taken, and whether it converged."""
+
+    x: Variables
+    multipliers: tuple[Array, ...]
+    cost: Array
+    steps: Array
+    converged: Array
+
+
+class _State(NamedTuple):
+    x: Variables
+    model: Evaluation
+    multipliers: tuple[Array, ...]
+    penalty: Array
+    damping: Array
+    steps: Array
+    age: Array  # steps since the multipliers changed; at -1 the model is out of date
+    converged: Array
+
+
+def minimise(objective: Objective, guess: Variables, steps: Array) -> Optimum:
+    """The local minimum that `guess` leads to, within so many `steps`."""
+    dtype = objective.dtype
+    settled = _SETTLED[dtype.itemsize]
+    metric = objective.smoothness.metric(dtype)
+
+    def step(state: _State) -> _State:
+        stale = state.age < 0
+        old = state.model.quadratic
+        change, promised = _step(objective, state, metric)
+        x = objective.placed(jax.tree.map(lambda x, dx: jnp.where(stale, x, x + dx), state.x, change))
+        model = objective.evaluate(x, state.multipliers, state.penalty)
+        size = abs(ravel_pytree(change)[0]).max()
+
+        rounding = 16 * jnp.finfo(dtype).eps * abs(old.cost)
+        gain = (old.cost - model.quadratic.cost + rounding) / (promised + rounding)
+        accepted = stale | (gain > 0)
+        factor = jnp.maximum(1 / 3, 1 - (2 * gain - 1) ** 3)  # Nielsen's rule
+        damping = jnp.where(accepted, jnp.maximum(factor * state.damping, _DAMPING[0]), 4 * state.damping + _DAMPING[1])
+        x, model = choose(accepted, (x, model), (state.x, state.model))
+
+        firm = state.penalty >= PENALTY
+        kept = (model.change == 0) | (firm & ((model.change < _KEPT * settled) | (state.age == 0)))
+        converged = ~stale & (size < settled) & kept
+        rough = jnp.where(firm, jnp.sqrt(_ROUGHLY * settled), _ROUGHLY)
+        update = ~stale & ~converged & (size < rough) & (model.change > firm * _KEPT * settled)
+        if DEBUG: jax.debug.print('{} {} cost {:.5f} size {:.4f} gain {:.2f} damp {:.3f} pen {:.0f} change {:.5f}',state.steps,accepted,model.quadratic.cost,size,gain,state.damping,state.penalty,model.change,ordered=True)
+        return _State(
+            x=x,
+            model=model,
+            multipliers=choose(update, model.multipliers, state.multipliers),
+            penalty=jnp.where(update, jnp.minimum(1.001 * _RAISE * state.penalty, PENALTY), state.penalty),
+            damping=jnp.where(stale, state.damping, damping),
+            steps=state.steps + ~stale,
+            age=jnp.where(update, -1, state.age + 1),
+            converged=converged,
+        )
+
+    def going(state: _State) -> Array:
+        return (state.steps < steps) & ~state.converged & jnp.isfinite(state.model.quadratic.cost)
+
+    x = objective.placed(guess)
+    multipliers = objective.no_multipliers()
+    penalty, damping = (jnp.asarray(value, dtype) for value in (FIRST_PENALTY, _DAMPING[1]))
+    state = _State(x, objective.blank(x), multipliers, penalty, damping, jnp.int32(0), jnp.int32(-1), jnp.bool_(False))
+    state = jax.lax.while_loop(going, step, state)
+    return Optimum(state.x, state.multipliers, state.model.quadratic.cost, state.steps, state.converged)
+
+
+def _step(objective: Objective, state: _State, metric: Array) -> tuple[Variables, Array]:
+    """The damped step `-(H + damping M)^-1 g` in the free variables, shortened as need be, and the gain it promises."""
+    model = state.model.quadratic
+    free = objective.free(state.x, model.gradient)
+    damped = model._replace(band=model.band + state.damping * metric, corner=model.corner + state.damping)
+    change = _banded(damped, free) if state.model.dense is None else _dense(damped, state.model.dense, free)
+    longest = jnp.concatenate([abs(change.rows).max()[None], abs(change.duration) / state.x.duration]).max()
+    share = jnp.minimum(_RADIUS / longest, 1)
+    slope = ravel_pytree(model.gradient)[0] @ ravel_pytree(change)[0]
+    if objective.rates is None:
+        promised = -slope * share * (1 - share / 2)
+    else:
+        share, promised = _line_search(objective, state.x, change, slope, share * _LENGTHS.astype(share.dtype))
+    return jax.tree.map(lambda dx: share * dx, change), promised
+
+
+def _banded(model: Quadratic, free: Variables) -> Variables:
+    """With the duration eliminated last: `dT = -(g_T - b . H^-1 g) / (c - b . H^-1 b)`, and `-H^-1 (g + b dT)`."""
+    solved = qp.banded.solve(model.band, jnp.concatenate([model.gradient.rows[None], model.border]), free.rows)
+    slope = model.gradient.duration - (model.border * solved[:1]).sum((1, 2))
+    curvature = model.corner - (model.border * solved[1:]).sum((1, 2))
+    curvature = jnp.maximum(curvature, 4 * jnp.finfo(slope.dtype).eps * model.corner)
+    duration = jnp.where(free.duration, -slope / curvature, 0)
+    return Variables(-solved[0] - (duration[:, None, None] * solved[1:]).sum(0), duration)
+
+
+def _dense(model: Quadratic, dense: Array, free: Variables) -> Variables:
+    """The same with the user's costs, which have no band."""
+    gradient, shaped = ravel_pytree(model.gradient)
+
+    def times(flat: Array) -> Array:
+        x = shaped(flat)
+        rows = qp.banded.times(model.band, x.rows) + (x.duration[:, None, None] * model.border).sum(0)
+        return ravel_pytree((rows, (model.border * x.rows[None]).sum((1, 2)) + model.corner * x.duration))[0]
+
+    mask = ravel_pytree(free)[0]
+    identity = jnp.eye(len(mask), dtype=dense.dtype)
+    matrix = jnp.where(mask[:, None] & mask[None], jax.vmap(times)(identity) + dense, identity)
+    factor = jnp.linalg.cholesky(matrix * (1 + 4 * jnp.finfo(dense.dtype).eps * identity))
+    return shaped(-jax.scipy.linalg.cho_solve((factor, True), jnp.where(mask, gradient, 0)))
+
+
+def _line_search(
+    objective: Objective, x: Variables, change: Variables, slope: Array, shares: Array
+) -> tuple[Array, Array]:
+    """The best of these `shares` of a step, and its gain: by the model, but with the true barrier on the rates.
+
+    That is cheap, and far from quadratic near a limit.
+    """
+    rates = objective.rates
+    assert rates is not None
+
+    def uses(share: Array) -> Array:
+        return rates.uses(objective.placed(jax.tree.map(lambda x, dx: x + share * dx, x, change)))
+
+    use, rate = jax.jvp(rates.uses, (x,), (jax.jvp(objective.placed, (x,), (change,))[1],))
+    cost, force, curvature = barrier.on_share(use)
+    modelled = shares * (force * rate).sum() + shares**2 / 2 * (curvature * rate**2).sum()
+    true = (barrier.on_share(jax.vmap(uses)(shares))[0] - cost[None]).sum((1, 2))
+    gains = modelled - true - slope * shares * (1 - shares / 2)
+    return shares[gains.argmax()], jnp.maximum(gains.max(), 0)

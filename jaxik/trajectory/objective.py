@@ -1,0 +1,325 @@
+"""What the optimiser minimises for one trajectory: smoothness, and the `terms` at its samples.
+
+A *path* is timed afterwards, and its variables are its control points. A *motion* is a spline in time, whose duration
+is a variable too. It is needed where timing and shape cannot be parted: from a moving start, or past moving obstacles.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxik import lanes, qp
+from jaxik._core.batches import take
+from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.typing import Array, ArrayField, OptionalField
+from jaxik.collision import rows as contact_rows
+from jaxik.collision.clusters import clustered
+from jaxik.kinematics import space
+from jaxik.solver.problem import Problem, prepared
+from jaxik.tasks import Task
+from jaxik.trajectory import quaternions, terms
+from jaxik.trajectory.costs import PER_SPAN
+from jaxik.trajectory.motion_limits import MotionLimits
+from jaxik.trajectory.rate_limits import RateLimits
+from jaxik.trajectory.rules import Rules
+from jaxik.trajectory.sampling import Quadratic, Sampling, Variables, total
+from jaxik.trajectory.smoothness import Smoothness
+from jaxik.trajectory.spline import Spline
+from jaxik.trajectory.trajectory import Trajectory
+
+_HASTE = 5.0  # [rad] of length that a second of a motion's duration is worth
+_NOISE = 0.02  # of a limit on acceleration or jerk, that the rounding of a motion's control points may take
+_NEAR_ENDS = np.array([0, 1, 2, 4]) / 12  # further samples of clearance, in spans from each end, where it is tightest
+_SPARE = 0.1  # of the comfort
+_ROLLING = 10.0  # times the penalty on a task, for a base's slip
+
+
+@pytree
+class Requirement:
+    """`tasks` that count at the `progress` values given. If they have a batch axis, it has an item for each."""
+
+    tasks: tuple[Task, ...]
+    progress: tuple[float, ...] = static()
+
+    @staticmethod
+    def between(tasks: tuple[Task, ...], first: float, last: float, spans: int) -> "Requirement":
+        """Tasks that hold from one progress to another, or at just one, on a spline of so many spans."""
+        count = 1 + math.ceil(round((last - first) * spans * PER_SPAN, 6))
+        return Requirement(tasks, tuple(np.linspace(first, last, count).tolist()))
+
+
+@pytree
+class Launch:
+    """The `velocity` and `acceleration` (nq,) at the start of a motion, and its `duration` if that is given."""
+
+    velocity: ArrayField = data(None)
+    acceleration: ArrayField = data(None)
+    duration: OptionalField = data()
+
+
+@pytree
+class Specification:
+    """All that an optimum depends on, and so all that it can be differentiated by.
+
+    Attributes:
+        start, end: Configurations (nq,), or None for an end that only the requirements hold.
+        launch: For a motion; None for a path.
+        padding: By how much [m] the margin is widened.
+        room: Half of what [m] the ends have beyond the margin. The path cannot be asked to keep more.
+        spans, legs: Of the whole spline, and the parts of equally many spans whose lengths count apart.
+    """
+
+    rules: Rules
+    limits: MotionLimits
+    start: OptionalField = data(None)
+    end: OptionalField = data(None)
+    launch: Launch | None
+    requirements: tuple[Requirement, ...]
+    costs: tuple[Callable[[Trajectory], Array], ...]
+    comfort: ArrayField = data()
+    padding: ArrayField = data()
+    room: ArrayField = data()
+    spans: int = static()
+    legs: int = static()
+
+    @property
+    def spare(self) -> Array:
+        """What [m] samples keep beyond the margin, so that the path between them is likely to be free."""
+        return jnp.minimum(_SPARE * self.comfort, self.room)
+
+
+class Evaluation(NamedTuple):
+    """The objective's model at a point, and what the constraints there ask for.
+
+    Attributes:
+        multipliers: The next ones, for each kind of term.
+        change: How far [m or rad] they would move any constraint. It is zero if none is active.
+        dense: The Hessian of the user's costs by the flattened variables, or None.
+    """
+
+    quadratic: Quadratic
+    multipliers: tuple[Array, ...]
+    change: Array
+    dense: Array | None
+
+
+class _Kind(NamedTuple):
+    """Terms of one kind: `evaluate(duration, samples, multipliers, penalty)`, and how many rows each sample has."""
+
+    sampling: Sampling
+    evaluate: Callable[..., terms.Term]
+    rows: int
+
+
+class Objective:
+    """A `Specification` as a function of the `Variables`.
+
+    A motion's rows are its spline's bend and all but its last control point, which repeats the one before, so that it
+    ends at rest. Its first three follow from its start and its duration.
+    """
+
+    def __init__(self, spec: Specification) -> None:
+        rules = spec.rules
+        self.spec = spec
+        self.dtype = spec.comfort.dtype
+        self.timed = spec.launch is not None
+        self.count = spec.spans + 1
+        self.places = quaternions.places_in(rules.model)
+        self.lower, self.upper = (bound[None] for bound in space.bounds(rules.model, self.dtype))
+        self.smoothness = Smoothness(self._differences, spec.spans, spec.legs, self.places, rules.model.nq)
+        self.rates = RateLimits(self.spline, self.count, rules.model, spec.limits, self.dtype) if self.timed else None
+
+        self.shortest = self._shortest() if self.timed else 0
+
+        along = Spline(np.zeros((self.count, 0))).midpoints(PER_SPAN)
+        self.kinds = [self._requirement(x.tasks, np.array(x.progress)) for x in spec.requirements]
+        if rules.holds:
+            self.kinds.append(self._requirement(rules.hold, along))
+        if rules.body is not None:
+            ends = _NEAR_ENDS / spec.spans
+            self.kinds.append(self._clearance(np.sort(np.concatenate([along, ends, 1 - ends]))))
+        if rules.base is not None:
+            self.kinds.append(self._slip(along))
+        self.efforts = self._sampling(np.r_[0, along, 1], 3) if self.timed and spec.limits.effort is not None else None
+
+    def spline(self, rows: Any) -> Spline:
+        """The spline that these rows (n, columns) stand for."""
+        return (
+            Spline(rows[np.minimum(np.arange(1, self.count + 1), self.count - 1)], rows[0])
+            if self.timed
+            else Spline(rows)
+        )
+
+    def trajectory(self, x: Variables) -> Trajectory:
+        """A motion with its timing, or a path that takes one second."""
+        points, bend = self.spline(x.rows)
+        rates = jnp.broadcast_to(1 / x.duration, 2) if self.timed else jnp.ones(2, self.dtype)
+        return Trajectory(points, rates, bend=bend, quaternions=self.places)
+
+    def no_multipliers(self) -> tuple[Array, ...]:
+        """Those to start from."""
+        return tuple(jnp.zeros((len(kind.sampling.windows), kind.rows), self.dtype) for kind in self.kinds)
+
+    def blank(self, x: Variables) -> Evaluation:
+        """Zeros in the shape of what `evaluate` gives."""
+        zero = jnp.zeros((), self.dtype)
+        quadratic = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(self.smoothness.quadratic, x))
+        dense = jnp.zeros((x.rows.size + len(x.duration),) * 2, self.dtype) if self.spec.costs else None
+        return Evaluation(quadratic, self.no_multipliers(), zero, dense)
+
+    def placed(self, x: Variables) -> Variables:
+        """`x` within the joint limits, and with the rows that its ends fix. What is on a limit moves with that limit.
+
+        A span of `h` seconds that starts with `q`, `v` and `a` has the bend `a h^2`, and the control points
+        `q - a h^2 / 6` and `q + v h + a h^2 / 3`.
+        """
+        spec = self.spec
+        rows = jnp.where(x.rows <= self.lower, self.lower, jnp.where(x.rows >= self.upper, self.upper, x.rows))
+        rows = rows if spec.end is None else rows.at[-1].set(spec.end)
+        if spec.launch is None:
+            return Variables(rows if spec.start is None else rows.at[0].set(spec.start), x.duration)
+        given = spec.launch.duration
+        duration = jnp.maximum(x.duration, self.shortest) if given is None else given[None]
+        h = duration / spec.spans
+        bend = self._start_acceleration(h) * h**2
+        first = jnp.stack([bend, spec.start - bend / 6, spec.start + spec.launch.velocity * h + bend / 3])
+        return Variables(rows.at[:3].set(first), duration)
+
+    def free(self, x: Variables, gradient: Variables | None = None) -> Variables:
+        """Which variables may move: not the ends, nor those on a limit, unless a `gradient` draws them off it."""
+        spec = self.spec
+        inner = np.ones((self.count, 1), bool)
+        inner[: 3 if self.timed else spec.start is not None] = False
+        inner[-1] = spec.end is None
+        lengthens = jnp.full(x.duration.shape, spec.launch is None or spec.launch.duration is None)
+        lower = self.lower - x.rows
+        upper = self.upper - x.rows
+        if gradient is None:
+            return Variables(inner & (lower < 0) & (upper > 0), lengthens & (x.duration > self.shortest))
+        pressed = ((lower >= 0) & (gradient.rows >= 0)) | ((upper <= 0) & (gradient.rows <= 0))
+        return Variables(inner & ~pressed, lengthens & ((x.duration > self.shortest) | (gradient.duration < 0)))
+
+    def evaluate(self, x: Variables, multipliers: Sequence[Array], penalty: Array, *, bends: bool = True) -> Evaluation:
+        """The model at `x`, which is `placed`. Without `bends`, the user's costs give no Hessian."""
+        nq = x.rows.shape[1]
+        parts = [self.smoothness.quadratic(x)]
+        found = []
+        for kind, own in zip(self.kinds, multipliers, strict=True):
+            found.append(kind.evaluate(x.duration, kind.sampling.read(x.rows), own, penalty))
+            parts.append(kind.sampling.quadratic(found[-1].local, nq))
+        if self.efforts is not None:
+            parts.append(self.efforts.quadratic(self._effort(x.duration, self.efforts.read(x.rows)), nq))
+        quadratic = total(parts) if self.rates is None else self._in_time(x, total([*parts, self.rates.quadratic(x)]))
+        change = jnp.concatenate([jnp.zeros(1, self.dtype), *(term.change for term in found)]).max()
+        quadratic, dense = self._with_costs(x, quadratic, bends) if self.spec.costs else (quadratic, None)
+        return Evaluation(quadratic, tuple(term.multipliers for term in found), change, dense)
+
+    def _shortest(self) -> Array:
+        """The least duration. Over spans of `h` seconds, rounding by `e` is an acceleration of `4 e / h^2` at most."""
+        start, limits = jax.lax.stop_gradient((jnp.asarray(self.spec.start), self.spec.limits))
+        noise = jnp.finfo(self.dtype).eps * jnp.maximum(abs(start), 1) / _NOISE
+        h = jnp.sqrt(2 * noise / limits.acceleration)
+        return self.spec.spans * (h if limits.jerk is None else jnp.maximum(h, jnp.cbrt(4 * noise / limits.jerk))).max()
+
+    def _start_acceleration(self, h: Array) -> Array:
+        """Without a limit on jerk, acceleration may jump. It does where it would carry a joint past its speed limit."""
+        spec = self.spec
+        assert spec.launch is not None
+        if spec.limits.jerk is not None:
+            return spec.launch.acceleration
+        most = spec.limits.speeds(spec.rules.model)
+        lower, upper = (jnp.where(most < jnp.inf, side * most - spec.launch.velocity, side * 1e9) for side in (-1, 1))
+        return qp.clip(spec.launch.acceleration, jnp.minimum(2 * lower / h, 0), jnp.maximum(2 * upper / h, 0))
+
+    def _in_time(self, x: Variables, q: Quadratic) -> Quadratic:
+        """The model with the cost of time, and with the first rows following the duration at the rates `c`."""
+        c = jax.jvp(lambda duration: self.placed(x._replace(duration=duration)).rows, (x.duration,), (x.duration**0,))[
+            1
+        ]
+        bent = qp.banded.times(q.band, c)
+        slope = q.gradient.duration + _HASTE + (c * q.gradient.rows).sum()
+        corner = q.corner + (c * (bent + 2 * q.border[0])).sum()
+        cost = q.cost + _HASTE * x.duration[0]
+        return Quadratic(cost, Variables(q.gradient.rows, slope), q.band, q.border + bent[None], corner)
+
+    def _with_costs(self, x: Variables, quadratic: Quadratic, bends: bool) -> tuple[Quadratic, Array | None]:
+        """The user's costs may couple any two points, so their Hessian is dense."""
+
+        def cost(flat: Array) -> Array:
+            rows, duration = jnp.split(flat, [x.rows.size])
+            moved = self.placed(x._replace(duration=duration)).rows - self.placed(x).rows if self.timed else 0
+            trajectory = self.trajectory(Variables(rows.reshape(x.rows.shape) + moved, duration))
+            return jnp.stack([jnp.asarray(own(trajectory), self.dtype).reshape(()) for own in self.spec.costs]).sum()
+
+        flat = jnp.concatenate([x.rows.ravel(), x.duration])
+        value, slopes = jax.value_and_grad(cost)(flat)
+        rows, duration = jnp.split(slopes, [x.rows.size])
+        gradient = jax.tree.map(jnp.add, quadratic.gradient, Variables(rows.reshape(x.rows.shape), duration))
+        dense = jnp.nan_to_num(jax.hessian(cost)(flat), posinf=0, neginf=0) if bends else None
+        return quadratic._replace(cost=quadratic.cost + value, gradient=gradient), dense
+
+    def _differences(self, order: int) -> Sampling:
+        """The first or second differences of the control points."""
+
+        def read(rows: np.ndarray) -> np.ndarray:
+            return np.diff(self.spline(rows).points, order, axis=0)[:, None]
+
+        return Sampling(read, np.arange(self.count - order) + self.timed, self.count, self.dtype)
+
+    def _sampling(self, s: np.ndarray, orders: int = 1) -> Sampling:
+        def read(rows: np.ndarray) -> np.ndarray:
+            return np.stack([self.spline(rows).at(s, order) for order in range(orders)], 1)
+
+        span = np.minimum(np.floor(s * self.spec.spans), self.spec.spans - 1)
+        return Sampling(read, span - 1 + self.timed, self.count, self.dtype)
+
+    def _weights(self, s: np.ndarray, share: float) -> terms.Weights:
+        spec = self.spec
+        given = np.minimum(np.where(spec.start is None, 1, s), np.where(spec.end is None, 1, 1 - s))
+        inset = np.minimum(given * spec.spans / 2, 1) ** 2
+        return terms.Weights(np.asarray(share, self.dtype), inset.astype(self.dtype), s.astype(self.dtype))
+
+    def _requirement(self, tasks: tuple[Task, ...], s: np.ndarray) -> _Kind:
+        model = self.spec.rules.model
+        tasks = prepared(model, tasks, self.dtype)
+        weights = self._weights(s, 1 if len(s) == 1 else (s[-1] - s[0]) / (len(s) - 1))
+
+        def evaluate(duration: Array, z: Array, multipliers: Array, penalty: Array) -> terms.Term:
+            arguments = model, tasks, duration, z, weights, multipliers, penalty
+            return lanes.apply(terms.tasks, *arguments, rank=(None, None, 1, 2, 0, 1, 0))
+
+        rows = len(Problem(model, take(tasks, 0, s.shape), jnp.zeros(model.nq, self.dtype)).term)
+        return _Kind(self._sampling(s), evaluate, rows)
+
+    def _clearance(self, s: np.ndarray) -> _Kind:
+        spec = self.spec
+        rules = spec.rules
+        assert rules.body is not None
+        margin = rules.margin + spec.padding
+        levels = jnp.stack([margin, margin + spec.spare, spec.comfort])
+        world = rules.model, rules.body, rules.scene if rules.moving else clustered(rules.scene), rules.moving, levels
+        weights = self._weights(s, spec.legs / (spec.spans * PER_SPAN))
+
+        def evaluate(duration: Array, z: Array, multipliers: Array, penalty: Array) -> terms.Term:
+            arguments = *world, duration, z, weights, multipliers, penalty
+            return lanes.apply(terms.clearance, *arguments, rank=(None, None, None, None, 1, 1, 2, 0, 1, 0))
+
+        return _Kind(self._sampling(s), evaluate, contact_rows.count(rules.body))
+
+    def _slip(self, s: np.ndarray) -> _Kind:
+        def evaluate(duration: Array, z: Array, multipliers: Array, penalty: Array) -> terms.Term:
+            one = functools.partial(terms.slip, self.spec.rules.base, self.spec.spans, duration)
+            return jax.vmap(one, (0, 0, None))(z, multipliers, _ROLLING * penalty)
+
+        return _Kind(self._sampling(s, 2), evaluate, 1)
+
+    def _effort(self, duration: Array, z: Array) -> Any:
+        model = self.spec.rules.model
+        limits = self.spec.limits
+        arguments = model, limits.payloads, limits.efforts(model), duration, z
+        return lanes.apply(terms.effort, *arguments, rank=(None, None, 1, 1, 2))
