@@ -37,11 +37,12 @@ plugins:
 nav:
   - Start:
       - index.md
-      - notebooks.md
-      - accelerators.md
+      - tutorial.md
+      - recipes.md
       - coming-from.md
-      - conventions.md
+      - glossary.md
   - Guides:
+      - conventions.md
       - models.md
       - files.md
       - solving.md
@@ -53,8 +54,10 @@ nav:
       - dynamics.md
       - trajectories.md
       - characters.md
-      - setups.md
+      - viewer.md
       - command.md
+      - setups.md
+      - accelerators.md
   - Reference:
       - reference/jaxik.md
       - reference/rotations.md
@@ -66,7 +69,9 @@ nav:
       - reference/character.md
       - reference/viz.md
   - About:
+      - mathematics.md
       - architecture.md
       - performance.md
       - limits.md
       - compatibility.md
+      - contributing.md
