@@ -13,13 +13,14 @@ from jaxik.collision import measure, proximity
 from jaxik.collision.body import Body, pairs_in_groups, sides_of
 from jaxik.collision.clusters import clustered
 from jaxik.collision.obstacles import Obstacles, Scene, as_scene
+from jaxik.collision.planes import Planes
 from jaxik.collision.queries import require_body
 from jaxik.model import Model
 from jaxik.spatial import Pose
 from jaxik.tasks import Kin, Task, Term
 from jaxik.tasks.task import Contacts
 
-_SELF_FORESIGHT = 0.02  # [m] beyond the margin between links, many of which are always within a few centimetres
+_TRACKED_LINKS = 0.005  # [m] of foresight between links in a tracker, which looks again at the end of its short step
 
 
 @pytree
@@ -43,7 +44,8 @@ class Avoid(Task):
     margin: ArrayField = data(default=0.0)
     priority: float = static(default=-1, kw_only=True)
 
-    _foresight: ClassVar[float] = 0.05  # [m] beyond the margin, within which a solver sees what it is approaching
+    # How far [m] beyond the margin a solver sees obstacles, and links, many of which are always that near.
+    _foresight: ClassVar[tuple[float, float]] = 0.05, 0.02
 
     def _check(self) -> None:
         super()._check()
@@ -64,35 +66,67 @@ class Avoid(Task):
         return [Term(self._contacts(kin).value, inequality=True)]
 
     def _contacts(self, kin: Kin) -> Contacts:
-        body, scene = parts_of(self)
+        body = self.body
         poses = [kin.pose(part.frame) for part in body._parts]
         placed = Pose(jnp.stack([pose.pos for pose in poses]), jnp.stack([pose.quat for pose in poses]))
-        aim = self._aim
-
         sides = sides_of(body, grouped=True)
-        foresight = np.array([_SELF_FORESIGHT if others else self._foresight for _, others in sides], placed.pos.dtype)
-        found = proximity.search(body, scene, placed, aim + foresight, grouped=True)
-        distance, wrench = measure.contacts(body, scene, placed, found)
+        distance, wrench, partner = self._measured(placed)
         return Contacts(
-            value=aim - distance,
+            value=self._aim - distance,
             wrench=-wrench,
             frames=np.array([kin.model.topology.index(part.frame) for part in body._parts]),
             own=np.array([part for part, _ in sides], int),
             candidates=np.array([np.isin(range(len(poses)), x) for _, x in sides], bool).reshape(-1, len(poses)),
-            other=found.partner,
+            other=partner,
         )
+
+    def _measured(self, poses: Pose) -> tuple[Array, Array, Array]:
+        """For each row: its distance with the parts at `poses`, its wrench, and the part on its other side."""
+        found = self._nearest(poses)
+        return *measure.contacts(*parts_of(self), poses, found), found.partner
+
+    def _nearest(self, poses: Pose) -> proximity.Nearest:
+        sides = sides_of(self.body, grouped=True)
+        foresight = np.array([self._foresight[bool(others)] for _, others in sides], poses.pos.dtype)
+        return proximity.search(*parts_of(self), poses, self._aim + foresight, grouped=True)
 
 
 @pytree
-class _Watch(Avoid):
-    _foresight: ClassVar[float] = 0.3  # [m], in which a link that brakes at 2.5 m/s^2 sheds 1.2 m/s
+class _Tracked(Avoid):
+    _foresight: ClassVar[tuple[float, float]] = 0.05, _TRACKED_LINKS
 
 
-def farsighted(task: Task) -> Task:
-    """An `Avoid` that sees obstacles early enough to get out of their way. Any other task stays as it is."""
+@pytree
+class _Braking(Avoid):
+    _foresight: ClassVar[tuple[float, float]] = 0.3, _TRACKED_LINKS  # in which 2.5 m/s^2 sheds 1.2 m/s
+
+
+@pytree
+class _Following(Avoid):
+    _planes: Planes = dataclasses.field(kw_only=True)
+
+    def _measured(self, poses: Pose) -> tuple[Array, Array, Array]:
+        return *self._planes.at(sides_of(self.body, grouped=True), poses), self._planes.partner
+
+
+def tracked(task: Task, *, braking: bool) -> Task:
+    """An `Avoid` for a tracker, which if `braking` sees obstacles early enough to flee. Any other stays as it is."""
     if not isinstance(task, Avoid):
         return task
-    return _Watch(**vars(task))
+    return (_Braking if braking else _Tracked)(**vars(task))
+
+
+def planes_at(task: Avoid, model: Model, q: Array) -> Planes:
+    """The contacts of its rows at one configuration."""
+    poses = proximity.part_poses(model, q, task.body)
+    found = task._nearest(poses)
+    distance, wrench = measure.contacts(*parts_of(task), poses, found)
+    return Planes.of(sides_of(task.body, grouped=True), poses, distance, wrench, found.point, found.partner)
+
+
+def following(task: Task, planes: Planes) -> Task:
+    """An `Avoid` whose rows are these `planes`."""
+    return _Following(**vars(task), _planes=planes)
 
 
 def parts_of(task: Avoid) -> tuple[Body, Scene]:
@@ -109,12 +143,6 @@ def rows_of(task: Avoid) -> np.ndarray:
     return rows
 
 
-def distances_at(task: Avoid, model: Model, q: Array, cutoff: Array) -> Array:
-    """Its distances (checks,) at one configuration, each up to its `cutoff` (checks,), without derivatives."""
-    body, scene = parts_of(task)
-    return proximity.search(body, scene, proximity.part_poses(model, q, body), cutoff).distance
-
-
 def clearance_at(task: Avoid, model: Model, q: Array, rows: Array) -> Array:
     """The least of its distances at one configuration, where it has these `rows`, which show it unless it is large."""
     body, scene = parts_of(task)
@@ -125,5 +153,5 @@ def clearance_at(task: Avoid, model: Model, q: Array, rows: Array) -> Array:
         distance = measure.contacts(body, scene, poses, found)[0]
         return jnp.where(found.other >= 0, distance, jnp.maximum(distance, jnp.inf)).min()
 
-    seen = rows.max() > -0.99 * min(_SELF_FORESIGHT, task._foresight)  # not the cutoff, however that was rounded
+    seen = rows.max() > -0.99 * min(task._foresight)  # not the cutoff, however that was rounded
     return jax.lax.cond(seen, lambda: task._aim - rows.max(), searched)

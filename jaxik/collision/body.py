@@ -17,7 +17,7 @@ from jaxik._core.arguments import as_names
 from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import ArrayField
-from jaxik.collision import pieces
+from jaxik.collision import boxes, pieces
 from jaxik.collision.pieces import END, RADIUS, START
 from jaxik.collision.shapes import Fit, Fitting, fit
 from jaxik.kinematics import fk, sample
@@ -31,6 +31,7 @@ _SAMPLES = 200  # poses, which measure those shares to a few percent
 _ALONG_CAPSULE = 9  # spheres that stand for a capsule in that test
 _SINGLE_PAIRS = 64  # as an arm with a gripper has at most. Up to so many, a row for each costs a step little
 _KINDS = ("spheres", "capsules", "cylinders", "polytopes")
+AROUND = slice(4, 4 + boxes.WIDTH)  # the box in a row of bounds
 
 Pairs = Iterable[tuple[str, str]]
 
@@ -52,7 +53,9 @@ class Body:
     _shapes: ArrayField = data(None, pieces.WIDTH)
     _vertices: ArrayField = data(None, pieces.BLOCK, 3)
     _balls: ArrayField = data(None, 4)  # spheres that contain the links too, for grids, and deep inside other fields
-    _bounds: ArrayField = data(None, 4)  # the centre and radius of a sphere around each part
+    _bounds: ArrayField = data(
+        None, AROUND.stop
+    )  # for each part, the centre and radius of a sphere around it, and a box
     _errors: ArrayField = data(None)  # for each part, how far [m] its link's pieces may stand out of the true shapes
     _parts: tuple[Part, ...] = static()
     _exposed: tuple[int, ...] = static()  # the parts that are checked against a scene
@@ -197,13 +200,15 @@ class Body:
         corners = [np.concatenate([x, [row[START], row[END]]]) for x, row in zip(vertices, rows, strict=True)]
         radii = rows[:, RADIUS] + np.linalg.norm(rows[:, pieces.DISC], axis=1)
         bound = pieces.around(np.concatenate(corners), np.repeat(radii, list(map(len, corners))))
+        outlines = [pieces.outline(x, row[pieces.DISC]) for x, row in zip(corners, rows, strict=True)]
+        box = boxes.around(np.concatenate(outlines), np.repeat(rows[:, RADIUS], list(map(len, outlines))))
         spans = (range(len(old), len(old) + len(new)) for old, new in ((self._shapes, rows), (self._balls, balls)))
         return replace(
             self,
             _shapes=read_only(np.concatenate([self._shapes, rows])),
             _vertices=read_only(np.concatenate([self._vertices, *blocks])),
             _balls=read_only(np.concatenate([self._balls, balls])),
-            _bounds=read_only([*self._bounds, bound]),
+            _bounds=read_only([*self._bounds, [*bound, *box]]),
             _errors=read_only([*self._errors, error]),
             _parts=(*self._parts, Part(name, frame, tuple(map(int, rows[:, pieces.KIND])), *spans)),
         )
@@ -241,8 +246,9 @@ def _build(
     fitting: Fitting,
 ) -> Body:
     tree = model.topology
-    none = np.zeros((0, 4))
-    body = Body(np.zeros((0, pieces.WIDTH)), np.zeros((0, pieces.BLOCK, 3)), none, none, np.zeros(0), (), (), ())
+    rows = (pieces.WIDTH,), (pieces.BLOCK, 3), (4,), (AROUND.stop,), ()
+    tables = [np.zeros((0, *row)) for row in rows]
+    body = Body(*tables, _parts=(), _exposed=(), _pairs=())
     for frame in progress.bar(sorted(shapes, key=tree.index), label="fitting shapes", unit="link"):
         own = shapes[frame]
         body = body._with(frame, frame, fit([own] if isinstance(own, Shape) else own, fitting))

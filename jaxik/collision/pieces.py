@@ -10,6 +10,7 @@ import numpy as np
 from jaxik import lanes
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import AnyArray, Array
+from jaxik.collision import boxes
 from jaxik.spatial import rotations
 from jaxik.spatial.vectors import dot, unit
 
@@ -22,7 +23,8 @@ CENTRE = slice(10, 13)  # of a sphere around it all
 REACH = 13  # that sphere's radius
 BLOCKS = slice(14, 16)  # the first of its blocks of vertices, and the one after its last
 KIND = 16
-WIDTH = 17
+BOX = slice(17, 17 + boxes.WIDTH)  # around it all but its ball
+WIDTH = BOX.stop
 
 SPHERE, CAPSULE, CYLINDER, POLYTOPE = range(4)
 HULLS = frozenset({CYLINDER, POLYTOPE})  # whose distances have no formula
@@ -38,7 +40,15 @@ def row(kind: int, points: np.ndarray, radius: float = 0, disc: AnyArray | None 
     if bound is None:
         half = np.linalg.norm(points[-1] - points[0]) / 2
         bound = np.array([*points.mean(0), np.hypot(half, np.linalg.norm(disc)) + radius])
-    return np.array([*points[0], *points[-1], radius, *disc, *bound, 0, 0, kind])
+    return np.array([*points[0], *points[-1], radius, *disc, *bound, 0, 0, kind, *boxes.around(outline(points, disc))])
+
+
+def outline(points: np.ndarray, disc: np.ndarray) -> np.ndarray:
+    """Points (m, 3) whose hull contains that of `points` (n, 3) swept by a `disc` (3,), which is taken as a square."""
+    if not disc.any():
+        return points
+    across = np.linalg.norm(disc) * np.linalg.svd(disc[None])[2][1:]
+    return (points[:, None] + np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]]) @ across).reshape(-1, 3)
 
 
 def around(centres: np.ndarray, radii: np.ndarray) -> np.ndarray:

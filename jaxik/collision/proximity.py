@@ -6,9 +6,10 @@ skips whatever a bounding sphere shows to be farther than the nearest thing so f
 """
 
 import functools
+import operator
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +20,12 @@ from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikWarning, unknown
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array, ArrayLike
-from jaxik.collision import clusters, convex, pieces, solids
-from jaxik.collision.body import Body, pairs_in_groups
+from jaxik.collision import boxes, clusters, convex, pieces, solids
+from jaxik.collision.body import AROUND, Body, pairs_in_groups
+from jaxik.collision.boxes import Box
 from jaxik.collision.fields import Exact, Field
 from jaxik.collision.obstacles import Scene
-from jaxik.collision.pieces import CENTRE, END, RADIUS, REACH, START
+from jaxik.collision.pieces import BOX, CENTRE, END, RADIUS, REACH, START
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 from jaxik.spatial import Pose, rotations
@@ -50,7 +52,9 @@ class Nearest(NamedTuple):
     normal: Array
 
 
+T = TypeVar("T")
 Look = Callable[[Nearest], Nearest]
+Distance = Callable[[Pose, Array], Array]  # of one check, with the parts at these poses, up to a cutoff
 When = Callable[[Array, Callable[[Any], Any], Any], Any]
 
 
@@ -82,6 +86,31 @@ def _search(grouped: bool, least: bool, body: Body, scene: Scene, poses: Pose, c
     return lanes.by_backend(*ways, body, scene, poses, cutoff)
 
 
+def over_checks(visit: Callable[[Distance, T, Any], T], state: T, body: Body, scene: Scene, table: Any) -> T:
+    """`visit(distance, state, row)` for each check in turn, with its row of the arrays (checks,) in `table`."""
+
+    def turn(state: T, row: tuple[Array, Any]) -> tuple[T, None]:
+        return visit(functools.partial(_one_check, body, scene, row[0]), state, row[1]), None
+
+    exposed = len(body._exposed)
+    for sides, span in (body._exposed, slice(exposed)), (body._pairs, slice(exposed, None)):
+        if sides:
+            rows = jax.tree.map(operator.itemgetter(span), table)
+            state = jax.lax.scan(turn, state, (np.array(sides, np.int32), rows))[0]
+    return state
+
+
+def _one_check(body: Body, scene: Scene, sides: Array, poses: Pose, cutoff: Array) -> Array:
+    """The distance of one part from the scene, or between a pair (2,)."""
+
+    def measured(when: When, body: Body, scene: Scene, sides: Array, poses: Pose, cutoff: Array) -> Array:
+        looker = _Looker(when, body, scene, poses)
+        return (looker.at_pair if sides.ndim else looker.in_scene)(sides, _nothing(cutoff)).distance
+
+    ways = (functools.partial(measured, when) for when in (_branch, _loop_once))
+    return lanes.by_backend(*ways, body, scene, sides, poses, cutoff)
+
+
 def _check_names(body: Body, scene: Scene) -> None:
     names = dict.fromkeys([*scene._names, *(grid.name for grid in scene._grids if grid.name)])
     for link, name in body._allowed:
@@ -103,12 +132,13 @@ def _loop_once(wanted: Array, change: Callable[[Any], Any], state: Any) -> Any:
 def _all_checks(
     when: When, grouped: bool, least: bool, body: Body, scene: Scene, poses: Pose, cutoff: Array
 ) -> Nearest:
-    body = jax.tree.map(lambda x: jnp.asarray(x, cutoff.dtype), body)
-    looker = _Looker(when, body, jax.tree.map(lambda x: jnp.asarray(x, cutoff.dtype), scene), poses)
+    looker = _Looker(when, body, scene, poses)
     groups = pairs_in_groups(body, grouped)
     pairs = np.array([body._pairs[k] for group in groups for k in group], np.int32)
     ends = np.cumsum([0, *map(len, groups)], dtype=np.int32)
-    looks: tuple[Any, Any] = looker.in_scene, functools.partial(looker.among_pairs, pairs)
+    runs = np.column_stack([ends[:-1], ends[1:]])
+    single = len(groups) == len(pairs)
+    looks: tuple[Any, Any] = looker.in_scene, looker.at_pair if single else functools.partial(looker.among_pairs, pairs)
 
     def check(look: Callable[[Array, Nearest], Nearest], lowest: Array, row: tuple[Array, Array]) -> tuple[Array, Any]:
         found = look(row[0], _nothing(jnp.minimum(row[1], lowest) if least else row[1]))
@@ -116,7 +146,7 @@ def _all_checks(
 
     lowest = jnp.asarray(jnp.inf, cutoff.dtype)
     results = [jax.tree.map(lambda x: x[None][:0], _nothing(lowest))]
-    tables = np.array(body._exposed, np.int32), np.column_stack([ends[:-1], ends[1:]])
+    tables = np.array(body._exposed, np.int32), pairs if single else runs
     cutoffs = jnp.split(cutoff, [len(body._exposed)])
     for look, table, own in zip(looks, tables, cutoffs, strict=True):
         if len(table):
@@ -124,7 +154,7 @@ def _all_checks(
             results.append(found)
     found = jax.tree.map(lambda *parts: jnp.concatenate(parts), *results)
 
-    checksum = clusters.checksum(scene) + poses.pos.sum() + poses.quat.sum() + cutoff.min(initial=0)
+    checksum = clusters.checksum(looker.scene) + poses.pos.sum() + poses.quat.sum() + cutoff.min(initial=0)
     checksum += sum(grid.slope + grid.pose.pos.sum() + grid.pose.quat.sum() for grid in scene._grids)
     return found._replace(distance=jnp.where(jnp.isfinite(checksum), found.distance, jnp.nan))
 
@@ -142,6 +172,7 @@ class _Looker:
     """Each method gives the nearer of `best` and of what it finds."""
 
     def __init__(self, when: When, body: Body, scene: Scene, poses: Pose) -> None:
+        body, scene = jax.tree.map(lambda x: jnp.asarray(x, poses.pos.dtype), (body, scene))
         self.when = when
         self.body = body
         self.scene = scene
@@ -173,15 +204,15 @@ class _Looker:
 
     def among_pairs(self, pairs: np.ndarray, run: Array, best: Nearest) -> Nearest:
         """Between the two parts of each of a `run` (2,) of the `pairs`."""
+        return lanes.count(run[0], run[1], lambda pair, best: self.at_pair(lanes.at(pairs, pair), best), best)
 
-        def at_pair(pair: Array, best: Nearest) -> Nearest:
-            partner, part = lanes.at(pairs, pair)
-            centre, radius = self._bound(part)
-            other_centre, other_radius = self._bound(partner)
-            bound = rotations.norm(centre - other_centre) - radius - other_radius
-            return self._if_near(bound, functools.partial(self._to_part, part, partner), best)
-
-        return lanes.count(run[0], run[1], at_pair, best)
+    def at_pair(self, pair: Array, best: Nearest) -> Nearest:
+        """Between the two parts of a `pair` (2,)."""
+        partner, part = pair
+        centre, radius = self._bound(part)
+        other_centre, other_radius = self._bound(partner)
+        bound = rotations.norm(centre - other_centre) - radius - other_radius
+        return self._if_near(bound, functools.partial(self._to_part, part, partner), best)
 
     def _to_solid(self, part: Array, solid: Array, number: Array, best: Nearest) -> Nearest:
         T_world_solid = solids.pose(solid)
@@ -214,9 +245,9 @@ class _Looker:
             if pieces.CAPSULE in self.kinds:
                 best = self.when(self._is(piece, pieces.CAPSULE), capsule, best)
             if self.kinds & pieces.HULLS:
-                best = self.when(
-                    self._is(piece, *pieces.HULLS) & (to_centre - piece[REACH] < best.distance), hull, best
-                )
+                bound = to_centre + Box.of(piece[BOX]).at(T_solid_part).lowest(away, centre) - piece[RADIUS]
+                near = (bound < best.distance) & (to_centre - piece[REACH] < best.distance)
+                best = self.when(self._is(piece, *pieces.HULLS) & near, hull, best)
             return best
 
         return self._over_pieces(part, at_piece, best)
@@ -277,6 +308,7 @@ class _Looker:
         T_world_partner = self._pose(partner)
         T_partner_part = T_world_partner.inverse() @ self._pose(part)
         around = lanes.at(self.body._bounds, partner)
+        hulls = bool(self.kinds & pieces.HULLS)  # without them, measuring costs no more than a test of boxes
 
         def at_piece(row: Array, piece: Array, best: Nearest) -> Nearest:
             def at_other(other_row: Array, other: Array, best: Nearest) -> Nearest:
@@ -296,23 +328,31 @@ class _Looker:
                         highest = pieces.farthest(other, self.body._vertices, normal, self.kinds)
                         return self._lowest(piece, T_partner_part, normal), highest
 
-                    return _closer(found(*convex.separation(support, apart, best.distance + radii)), best)
+                    return _closer(found(*convex.separation(support, guess, best.distance + radii)), best)
 
                 radii = piece[RADIUS] + other[RADIUS]
                 apart = centre - other[CENTRE]
-                if not self.kinds & pieces.HULLS:
+                if not hulls:
                     return rounded(best)
-                near = rotations.norm(apart) - piece[REACH] - other[REACH] < best.distance
-                hulls = self._is(piece, *pieces.HULLS) | self._is(other, *pieces.HULLS)
-                best = self.when(near & ~hulls, rounded, best) if self.kinds - pieces.HULLS else best
-                return self.when(near & hulls, hull, best)
+                bound, guess = boxes.apart(box, Box.of(other[BOX]))
+                near = bound - radii < best.distance
+                either = self._is(piece, *pieces.HULLS) | self._is(other, *pieces.HULLS)
+                best = self.when(near & ~either, rounded, best) if self.kinds - pieces.HULLS else best
+                return self.when(near & either, hull, best)
 
             centre = T_partner_part.apply(piece[CENTRE])
             ends = T_partner_part.apply(piece[START]), T_partner_part.apply(piece[END])
             bound = rotations.norm(centre - around[:3]) - piece[REACH] - around[3]
+            if hulls:
+                box = Box.of(piece[BOX]).at(T_partner_part)
+                bound = jnp.maximum(bound, boxes.apart(box, Box.of(around[AROUND]))[0] - piece[RADIUS])
             return self._if_near(bound, functools.partial(self._over_pieces, partner, at_other), best)
 
-        return self._over_pieces(part, at_piece, best)
+        look = functools.partial(self._over_pieces, part, at_piece)
+        if not hulls:
+            return look(best)
+        whole = Box.of(lanes.at(self.body._bounds, part)[AROUND]).at(T_partner_part)
+        return self._if_near(boxes.apart(whole, Box.of(around[AROUND]))[0], look, best)
 
     def _over_pieces(self, part: Array, look: Callable[[Array, Array, Nearest], Nearest], best: Nearest) -> Nearest:
         start, stop = self._span(part, "rows")

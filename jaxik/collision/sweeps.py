@@ -5,7 +5,7 @@ its floor cannot reach that floor for a while (conservative advancement; Schwarz
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,24 +13,31 @@ import numpy as np
 
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
+from jaxik.collision import proximity
 from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene
 from jaxik.collision.pieces import RADIUS
+from jaxik.collision.proximity import part_poses
+from jaxik.kinematics import space
 from jaxik.kinematics.chain import origins
 from jaxik.model import Model
-from jaxik.spatial import rotations
+from jaxik.spatial import Pose, rotations
 
-_TRIALS = 200  # measurements at most along one line, so that a line which grazes its floor ends as unproven
+_TRIALS = 200  # measurements at most of one check, so that a line which grazes its floor ends as unproven
 _SLOWEST = 1e-9  # [m], so that a part that does not move divides nothing by zero
 _THINNEST = 5e-3  # [m] to which a breach is closed in on, however thin the body is
-_STRIDE = 1.9  # reaches to the next measurement: two of about the same gap cover all that lies between them
+_STRIDE = 0.9  # of the last reach, from its end to the next measurement, which at about the same gap reaches back
+_SHORTEST = 8  # times as short as a stride that failed, the next may be
+_SPARE = 1e-5  # [m] more than the gap that a proof needs, against rounding
+_BLUR = 8  # eps of a metre, by which a chord may be wrong
+_NOTHING = -1e9  # [m], a cutoff within which nothing is found
 
 
 class Rates(NamedTuple):
-    """For each check, bounds on how fast its distance changes [m], and how fast its two sides turn [rad]."""
+    """For each check, bounds on how fast its two sides move against each other [m], and how fast that changes [m]."""
 
     speed: Array
-    turning: Array
+    acceleration: Array
 
 
 class Motion(NamedTuple):
@@ -52,7 +59,12 @@ class Motion(NamedTuple):
         At a minimum the slope is zero, so a way `s` from it the distance has risen by at most `bend s^2 / 2`.
         """
         gap = jnp.maximum(gap, 0)
-        return jnp.maximum(gap / self.speed, jnp.sqrt(2 * gap / self.bend))
+        return jnp.maximum(gap / self.speed, jnp.sqrt(gap * (2 / self.bend)))
+
+    def gap(self, reach: Array) -> Array:
+        """A gap that has this `reach`."""
+        slope = jnp.where(self.bend * reach < 2 * self.speed, self.bend * reach / 2, self.speed)
+        return slope * reach + _SPARE
 
 
 class Sweep(NamedTuple):
@@ -62,16 +74,26 @@ class Sweep(NamedTuple):
     breached: Array
     place: Array
 
+    def worse(self, other: "Sweep") -> "Sweep":
+        """The verdict on both: the first breach, or else whichever is not proven."""
+        sooner = other.breached & (~self.breached | (other.place < self.place))
+        return choose(self.clear | sooner, other, self)
+
 
 def rate_bounds(model: Model, body: Body, scene: Scene, size: Array, rate: Array) -> Rates:
-    """The `Rates` (checks,) while no coordinate exceeds `size` (nq,), and none moves faster than `rate` (nv,).
+    """The `Rates` (checks,) while no coordinate exceeds `size` (nq,), and none moves faster than `rate` (nv,)."""
+    return _between(model, body, scene, _part_rates(model, body, size, rate))
 
-    A part moves at most by `sum(turning lever + sliding)` over the joints above it, where a lever is the sum of the
-    links' lengths from that joint to the far side of the part's bounding sphere.
+
+def _part_rates(model: Model, body: Body, size: Array, rate: Array) -> Array:
+    """For each part, the speed and acceleration (parts, depth + 1, 2) that its nearest so many frames can give it.
+
+    The speed is `sum(turning lever + sliding)` over the joints, where a lever is the sum of the links' lengths from
+    that joint to the far side of the part's bounding sphere. At steady rates, each joint turns the speed `s` that it
+    and those below it give, and so the acceleration is at most `2 sum(turning s)`.
     """
     tree = model.topology
-    zero = jnp.zeros((), rate.dtype)
-    lineages = [tree.lineage([tree.index(part.frame)])[::-1] for part in body._parts]
+    lineages = _lineages(model, body)
     driven = sorted({frame for lineage in lineages for frame in lineage} & set(tree.drives))
     # For each frame, and last for none: its joint's turning, sliding and slide, and its distance from its parent.
     motions = jnp.array([_joint_motion(model, frame, size, rate) for frame in driven], rate.dtype).reshape(-1, 3)
@@ -83,70 +105,148 @@ def rate_bounds(model: Model, body: Body, scene: Scene, size: Array, rate: Array
 
     reach = rotations.norm(body._bounds[:, :3]) + body._bounds[:, 3]
     levers = jnp.cumsum(jnp.concatenate([reach[:, None], slid + offsets], 1), 1)[:, :-1]
-    # For each part, what its nearest so many frames can give it.
-    sums = jnp.cumsum(jnp.pad(jnp.stack([turning * levers + sliding, turning], -1), ((0, 0), (1, 0), (0, 0))), 1)
-    slope = jnp.stack([zero + 1, *(grid.slope for grid in scene._grids)]).max()
-    # A joint that carries both parts of a pair does not change their distance.
+    speeds = jnp.cumsum(turning * levers + sliding, 1)
+    accelerations = 2 * jnp.cumsum(turning * speeds, 1)
+    return jnp.pad(jnp.stack([speeds, accelerations], -1), ((0, 0), (1, 0), (0, 0)))
+
+
+def _lineages(model: Model, body: Body) -> list[list[int]]:
+    """For each part, the frames from its own up to the root."""
+    tree = model.topology
+    return [list(tree.lineage([tree.index(part.frame)])[::-1]) for part in body._parts]
+
+
+def _between(model: Model, body: Body, scene: Scene, sums: Array) -> Rates:
+    """The checks' rates, from `_part_rates`. A joint that carries both parts of a pair does not change their gap."""
+    lineages = _lineages(model, body)
     pairs = np.array(body._pairs, int).reshape(-1, 2)
     own = np.array([[len({*lineages[i]} - {*lineages[j]}) for i, j in (pair, pair[::-1])] for pair in pairs], int)
     between = sums[pairs, own.reshape(-1, 2)].sum(1)
-    return Rates(*jnp.concatenate([slope * sums[np.array(body._exposed, int), -1], between]).T)
+    return Rates(*jnp.concatenate([_slope(scene, sums) * sums[np.array(body._exposed, int), -1], between]).T)
+
+
+def _in_world(body: Body, scene: Scene, start: Pose, end: Pose, acceleration: Array) -> Rates:
+    """The checks' rates, from the parts' poses at both ends of a line and their accelerations (parts,) in the world.
+
+    A point's velocity is within half its acceleration of its chord. That differs from the chord of the part's centre
+    by at most `2 sin(turn / 2) radius`. Unlike a sum over joints, this sees where they undo one another.
+    """
+    centres = body._bounds[:, :3]
+    chords = end.apply(centres) - start.apply(centres)
+    sines = rotations.norm(rotations.multiply(end.quat, rotations.inverse(start.quat))[:, 1:])
+    spread = 2 * sines * body._bounds[:, 3] + acceleration / 2 + _BLUR * jnp.finfo(chords.dtype).eps
+    exposed = np.array(body._exposed, int)
+    one, other = np.array(body._pairs, int).reshape(-1, 2).T
+    alone = _slope(scene, chords) * (rotations.norm(chords[exposed]) + spread[exposed])
+    between = rotations.norm(chords[one] - chords[other]) + spread[one] + spread[other]
+    accelerations = acceleration[exposed], acceleration[one] + acceleration[other]
+    return Rates(jnp.concatenate([alone, between]), jnp.concatenate(accelerations))
+
+
+def _slope(scene: Scene, like: Array) -> Array:
+    """How much faster than a point moves its distance from the scene can change."""
+    return jnp.stack([jnp.ones((), like.dtype), *(grid.slope for grid in scene._grids)]).max()
 
 
 def straight_motion(model: Model, body: Body, scene: Scene, q: Array, way: Array, floor: Array) -> Motion:
     """The `Motion` (checks,) from `q` (nq,) along `way` (nv,), for distances that must stay above `floor` (checks,).
 
-    A point's acceleration is at most `2 turning speed`. Passing a point of an obstacle at the distance `rho`, which is
-    the floor plus the shapes' radii, adds `speed^2 / rho`. That holds for any obstacle but a grid, which only
-    interpolates distances, and for any joint but a mimic that is not linear.
+    The bend is the acceleration, plus `speed^2 / rho` for passing a point of an obstacle at the distance `rho`, which
+    is the floor plus the shapes' radii. That holds for any obstacle but a grid, which only interpolates distances, and
+    for any joint but a mimic that is not linear. Of the bounds by the joints and in the world, the lesser counts.
     """
     tree = model.topology
     size = abs(q).at[tree.plain[0]].add(abs(way)[tree.plain[1]])
-    speed, turning = rate_bounds(model, body, scene, size, abs(way))
-    speed = jnp.maximum(speed, _SLOWEST)
+    sums = _part_rates(model, body, size, abs(way))
+    linear = all(len(polynomial) <= 2 for _, polynomial in tree.drives.values())
+    bounds = [_between(model, body, scene, sums)]
+    if linear:
+        ends = (part_poses(model, x, body) for x in (q, space.integrate(tree, q, way)))
+        bounds.append(_in_world(body, scene, *ends, sums[:, -1, 1]))
+    speeds, accelerations = map(jnp.stack, zip(*bounds, strict=True))
+    speeds = jnp.maximum(speeds, _SLOWEST)
     radii = jnp.stack([body._shapes[part.rows.start : part.rows.stop, RADIUS].min() for part in body._parts])
     pairs = np.array(body._pairs, int).reshape(-1, 2)
     rho = floor + jnp.concatenate([radii[np.array(body._exposed, int)], radii[pairs].sum(1)])
-    linear = all(len(polynomial) <= 2 for _, polynomial in tree.drives.values())
     exact = all(field.exact for field in scene._grids)
     smooth = np.array([linear and (other is not None or exact) for _, other in body.checks])
-    bend = jnp.where(smooth & (rho > 0), speed * (2 * turning + speed / rho), jnp.inf)
-    return Motion(speed, bend, jnp.maximum(rho, _THINNEST))
+    bend = jnp.where(smooth & (rho > 0), (accelerations + speeds**2 * (1 / rho[None])).min(0), jnp.inf)
+    return Motion(speeds.min(0), bend, jnp.maximum(rho, _THINNEST))
+
+
+def sweep(model: Model, body: Body, scene: Scene, q: Array, way: Array, floor: Array, gaps: Array) -> Sweep:
+    """Whether each distance (checks,) stays above its `floor` from `q` (nq,) along `way` (nv,). It has no derivative.
+
+    At the start they are at least `gaps` above it; a check with a huge gap is never measured. The end is measured
+    once for all, which settles most. Each of the others is then followed alone, since few come near their floors.
+    """
+    model, body, scene, q, way, floor, gaps = jax.lax.stop_gradient((model, body, scene, q, way, floor, gaps))
+    motion = straight_motion(model, body, scene, q, way, floor)
+
+    def poses(place: Array | float) -> Pose:
+        return part_poses(model, space.integrate(model.topology, q, place * way), body)
+
+    def follow_all() -> Sweep:
+        enough = jnp.where(settled, _NOTHING, motion.speed - gaps + _SPARE)
+        ends = proximity.search(body, scene, poses(1), floor + enough).distance - floor
+        table = floor, gaps, jnp.where(settled, jnp.inf, ends), motion
+        return proximity.over_checks(follow, clear, body, scene, table)
+
+    def follow(distance: proximity.Distance, found: Sweep, row: Any) -> Sweep:
+        floor, start, end, motion = row
+
+        def gap_at(place: Array, enough: Array) -> Array:
+            return distance(poses(place), floor + enough) - floor
+
+        def followed() -> Sweep:
+            return found.worse(_followed(gap_at, start, end, motion))
+
+        return jax.lax.cond((end >= 0) & (start + end >= motion.speed), lambda: found, followed)
+
+    clear = Sweep(jnp.bool_(True), jnp.bool_(False), jnp.ones((), q.dtype))
+    settled = gaps >= motion.speed
+    return jax.lax.cond(settled.all(), lambda: clear, follow_all)
 
 
 class _Progress(NamedTuple):
-    proven: Array  # up to here
-    gaps: Array  # there
-    stride: Array
+    front: Array  # the line is proven from its start up to here
+    stride: Array  # from there to the next measurement
     trials: Array
     result: Sweep
 
 
-def sweep(gaps_at: Callable[[Array], Array], gaps: Array, motion: Motion, wanted: Array) -> Sweep:
-    """Whether `gaps_at(place)` (checks,) stays at zero or more from 0, where it is at least `gaps`, to 1.
+def _followed(gap_at: Callable[[Array, Array], Array], start: Array, end: Array, motion: Motion) -> Sweep:
+    """Whether one check's `gap_at(place, enough)` stays at zero or more, given the gaps at the line's ends.
 
-    A stretch is proven once the reaches of its two ends meet. The whole line is tried first, and a stretch that fails
-    is halved. So is one that may have passed deep into something, so that a breach is found on its near side. Nothing
-    is measured unless it is `wanted`.
+    It is proven once the reaches of its measurements meet. A gap need not be known beyond what is `enough` for that.
+    A stride that leaves a hole is shortened. So is one that may have passed deep into something, so that a breach is
+    found on its near side.
     """
+    back = jnp.where(end >= 0, 1 - motion.reach(end), jnp.inf)
+
+    def verdict(front: Array, stride: Array, place: Array, gap: Array) -> Sweep:
+        return Sweep(front >= back, (gap < 0) & (motion.speed * stride <= motion.depth / 2), place)
 
     def trial(now: _Progress) -> _Progress:
-        place = jnp.minimum(now.proven + now.stride, 1)
-        stride = place - now.proven
-        gaps = gaps_at(place)
-        reach = motion.reach(gaps)
-        covered = ((gaps >= 0) & (motion.reach(now.gaps) + reach >= stride)).all()
-        shallow = (motion.speed * stride <= now.gaps + motion.depth) | (gaps >= 0)
-        result = Sweep(covered & (place >= 1), (gaps < 0).any() & shallow.all(), place)
-        onward = place, gaps, jnp.maximum(_STRIDE * reach.min(), stride)
-        return _Progress(*choose(covered, onward, (now.proven, now.gaps, stride / 2)), now.trials + 1, result)
+        left = jnp.minimum(back, 1) - now.front
+        stride = jnp.minimum(now.stride, jnp.where(end >= 0, left / 2, left))
+        place = now.front + stride
+        gap = gap_at(place, motion.gap(jnp.maximum(stride, left - stride)))
+        reach = motion.reach(gap)
+        covered = (gap >= 0) & (reach >= stride)
+        front = jnp.where(covered, place + reach, now.front)
+        shorter = jnp.where(gap >= 0, jnp.maximum(_STRIDE * reach, stride / _SHORTEST), stride / 2)
+        following = jnp.where(covered, jnp.maximum(_STRIDE * reach, stride), shorter)
+        return _Progress(front, following, now.trials + 1, verdict(front, stride, place, gap))
 
     def undecided(now: _Progress) -> Array:
-        return wanted & ~now.result.clear & ~now.result.breached & (now.trials < _TRIALS)
+        return ~now.result.clear & ~now.result.breached & (now.stride > 0) & (now.trials < _TRIALS)
 
-    zero = jnp.zeros((), gaps.dtype)
-    start = _Progress(zero, gaps, zero + 1, jnp.int32(0), Sweep(jnp.bool_(False), jnp.bool_(False), zero))
-    return jax.lax.while_loop(undecided, trial, start).result
+    front = motion.reach(start)
+    likely = jnp.maximum(_STRIDE * jnp.maximum(front, 1 - back), (back - front) / _SHORTEST)
+    stride = jnp.where(end >= 0, likely, (1 - front) / 2)
+    first = _Progress(front, stride, jnp.int32(0), verdict(front, 1 - front, jnp.ones_like(front), end))
+    return jax.lax.while_loop(undecided, trial, first).result
 
 
 def _joint_motion(model: Model, frame: int, size: Array, rate: Array) -> tuple[Array, Array, Array]:

@@ -43,7 +43,7 @@ class Node:
       (the array's number in its region, its length, that index).
     """
 
-    __slots__ = ("args", "dtype", "id", "op", "region", "uniform", "value")
+    __slots__ = ("args", "dtype", "id", "op", "pinned", "region", "uniform", "value")
 
     def __init__(self, id: int, op: str, dtype: str, args: tuple[Node, ...], value: Any, region: Region) -> None:
         self.id = id
@@ -53,6 +53,7 @@ class Node:
         self.value = value
         self.region = region
         self.uniform = op == "const"
+        self.pinned = False  # whether it was made in the order in which it is best run
 
     @property
     def key(self) -> Any:

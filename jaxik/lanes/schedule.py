@@ -51,6 +51,7 @@ class Schedule:
         """
         operations = {item for item in body if isinstance(item, Node)}
         late = {arg for node in operations for arg in node.args if self.uses[arg] == 1 and arg in operations}
+        late = {node for node in late if not node.pinned}
         backwards = []
         pending = [item for item in body if item not in late]
         while pending:

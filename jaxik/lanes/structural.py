@@ -1,6 +1,7 @@
 """JAX's primitives that move, index and reduce arrays, on arrays of scalar nodes."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +11,9 @@ import numpy as np
 from jaxik.lanes import arrays
 from jaxik.lanes.arrays import Value, each, fold, nodes, rearranged
 from jaxik.lanes.graph import Graph, Node
+
+_TILE = 4  # rows and columns of a matrix product, whose sums and factors fill 24 registers
+_TILED = 16  # along every side of a product, from which on its factors would not stay in registers
 
 # Each takes the graph, the type and shape of the first result, the operands, and the primitive's parameters.
 RULES: dict[str, Callable[..., Any]] = {}
@@ -156,11 +160,31 @@ def _dot(graph: Graph, out: Any, *operands: Value, dimension_numbers: Any, **_: 
 
     sums = []
     for left, right in zip(*(map(nonzero, side) for side in sides), strict=True):
+        if min(len(left), len(right), len(sides[0][0][0]) if left else 0) >= _TILED:
+            sums += _in_tiles(graph, left, right, zero)
+            continue
         for row in left:
             for column in right:
                 products = [graph.multiply(node, column[k]) for k, node in row.items() if k in column]
                 sums.append(functools.reduce(graph.add, products, zero))
     return arrays.pack(sums, out.shape)
+
+
+def _in_tiles(graph: Graph, left: list[dict[int, Node]], right: list[dict[int, Node]], zero: Node) -> list[Node]:
+    """The same sums, a few rows and columns side by side, so that each factor is loaded once for several products."""
+    sums = [[zero] * len(right) for _ in left]
+    tiles = (
+        [range(start, min(start + _TILE, len(side))) for start in range(0, len(side), _TILE)] for side in (left, right)
+    )
+    for rows, columns in itertools.product(*tiles):
+        for k in sorted({k for i in rows for k in left[i]} & {k for j in columns for k in right[j]}):
+            factors = [(j, right[j][k]) for j in columns if k in right[j]]
+            for i in rows:
+                for j, factor in factors if k in left[i] else ():
+                    total = sums[i][j] = graph.add(sums[i][j], graph.multiply(left[i][k], factor))
+                    total = total.args[0] if total.op == "negative" else total
+                    total.pinned |= total.op != "multiply"
+    return [total for row in sums for total in row]
 
 
 @_rule("dynamic_slice")

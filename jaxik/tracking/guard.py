@@ -9,6 +9,7 @@ The step and the braking lie on one line, and a travel is taken only once all of
 stays on the line that the last step proved, so among still obstacles there is always such a travel.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from jaxik import lanes, qp
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
 from jaxik.collision import sweeps
-from jaxik.collision.avoid import Avoid, clearance_at, distances_at, parts_of, rows_of
+from jaxik.collision.avoid import Avoid, clearance_at, parts_of, rows_of
 from jaxik.kinematics import space
 from jaxik.solver.problem import Problem
 from jaxik.tracking import ranges
@@ -183,24 +184,14 @@ class Guard:
         return jnp.where(self._gaps >= 0, qp.clip(self._gaps - _NOISE, 0, spare), self._gaps - _ROOM)
 
     def _sweep(self, travel: Array, floor: Array, wanted: Array) -> sweeps.Sweep:
-        hard, least, start = (x[self._checks] for x in (self._hard, self._margin + floor, self._gaps - floor))
-        model, tasks, q, way, least, start = jax.lax.stop_gradient(
-            (self._problem.model, self._tasks, self._bounds.start, self._way(travel), least, start)
-        )
+        """The worst verdict of any task on the line of a `travel` (nv,). Nothing is measured unless `wanted`."""
+        start = jnp.where(self._hard & wanted, self._gaps - floor, HUGE)
+        least, start = (jnp.split(x[self._checks], self._splits) for x in (self._margin + floor, start))
         each = [
-            sweeps.straight_motion(model, *parts_of(task), q, way, own)
-            for task, own in zip(tasks, jnp.split(least, self._splits), strict=True)
+            sweeps.sweep(self._problem.model, *parts_of(task), self._bounds.start, self._way(travel), *own)
+            for task, *own in zip(self._tasks, least, start, strict=True)
         ]
-        motion = jax.tree.map(lambda *parts: jnp.concatenate(parts), *each)
-        # With a larger gap, the whole line is within reach.
-        cutoffs = jnp.split(least + motion.speed + _ROOM, self._splits)
-
-        def gaps_at(place: Array) -> Array:
-            there = space.integrate(model.topology, q, place * way)
-            found = [distances_at(task, model, there, cutoff) for task, cutoff in zip(tasks, cutoffs, strict=True)]
-            return jnp.where(hard, jnp.concatenate(found) - least, HUGE)
-
-        return sweeps.sweep(gaps_at, jnp.where(hard, start, HUGE), motion, wanted)
+        return functools.reduce(sweeps.Sweep.worse, each)
 
     def _projected(self, travel: Array, place: Array, floor: Array) -> Array:
         """The travel (nv,) that the tasks feel least apart from this one, among those that the linear checks allow.

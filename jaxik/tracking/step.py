@@ -14,13 +14,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import lanes, qp
+from jaxik import qp
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import AnyArray, Array
 from jaxik.solver import avoidance
 from jaxik.solver.problem import Linearisation, Problem
 from jaxik.spatial import rotations
-from jaxik.tracking import ranges
+from jaxik.tracking import contacts, ranges
 from jaxik.tracking.bounds import HUGE, StepBounds
 from jaxik.tracking.correction import MET, Correction, lengths
 from jaxik.tracking.guard import Chase, Guard, hard_limits
@@ -34,6 +34,7 @@ _RECOVERY = 2  # further corrections for each level above, which square its miss
 _GAINING = 0.98  # of a miss: a small correction that leaves less was only damped, and is not the last
 _SETTLED = 0.03  # a correction below this share of the substep's travel is the last: the next would be its square
 _CONVERGING = 0.1  # of a miss: a correction that leaves less has the linear model on its side
+_TOUCHING = 1e-3  # [m] from its aim, within which a contact is expected to be in the way
 _STRIDE = 0.1  # [rad] of motion in an automatic substep, over which one correction is right to 5%
 
 
@@ -97,6 +98,7 @@ class _Progress(NamedTuple):
     learnt: _Substep
     substep: Array  # counted from 1
     limited: Array
+    found: contacts.Found
     running: Array
 
 
@@ -125,6 +127,7 @@ class _Step:
         self.bounds = StepBounds(problem, q, state.velocity, dt, speed, acceleration, self.reiterating)
 
         self.value = problem.kept(q)
+        self.found = contacts.search(problem, q, jnp.zeros_like(state.velocity))
         estimate = tracker.feedforward
         self.moved, approach = motion(model, problem, targets, self.memory, q, self.value, dt, estimate, reset)
         self.guard = Guard(problem, self.bounds, self.value) if hard_limits(problem) else None
@@ -207,6 +210,8 @@ class _Step:
         end = self._corrected(self.valid) if plain is None else self._corrected_among_contacts(plain)
         travel = end.travel
         proven = jnp.bool_(True)
+        if self.guard is not None:
+            travel = jnp.where(self._futile(end.best), bounds.confined(0 * travel, jnp.ones_like(self.dt)), travel)
         if bounds.acceleration is not None and ranges.has_ranges(problem.tree):
             travel = ranges.stoppable(bounds, bounds.acceleration, travel)
         if self.guard is not None:
@@ -227,36 +232,56 @@ class _Step:
         info = TrackerInfo._packed(problem.errors_by_task(errors)[: len(self.targets.tasks)], clearance, *flags)
         return TrackerState(q, velocity, memory.packed(problem, self._memory_length)), info
 
+    def _futile(self, end: _Trial) -> Array:
+        """Whether a step from a safe pose ends against a contact and has gained nothing. Such steps would only shake.
+
+        A contact is one point, so a link that lies flat on an obstacle is forever promised a gain by rocking.
+        """
+        problem = self.problem
+        goal = self.goal(1.0)
+        hard = contacts.hard(problem)
+        reserve = 0 if self.chase is None else self.chase.reserve
+        safe = (~hard | (self.value + reserve < problem.tolerance[problem.term])).all()
+        before, after = (jnp.where(hard, 0, value - goal) for value in (self.value, end.value))
+        stuck = contacts.stuck(problem, before, after, self._gain(self.dt))
+        return safe & stuck & contacts.touching(problem, end.value).any() & ~self.reiterating
+
     def _corrected(self, wanted: Array) -> _Progress:
         """The end of all substeps, if they are `wanted`."""
         swings = self.bounds.swings
         still = _Trial(swings.sliding() / self.substeps, self.value)
-        begun = self._begun(swings.at_stop(swings.sliding()))
-        start = _Progress(still.travel, self.memory.shortfall, still, begun, jnp.int32(1), jnp.bool_(False), wanted)
+        begun = self._begun(swings.at_stop(swings.sliding()), self.value)
+        first = jnp.int32(1)
+        start = _Progress(
+            still.travel, self.memory.shortfall, still, begun, first, jnp.bool_(False), self.found, wanted
+        )
         return repeat(self._correct, start)
 
     def _corrected_among_contacts(self, plain: Problem) -> _Progress:
         """The same, by the `plain` problem of the other tasks if no contact is in their way. That is far less work."""
         problem = self.problem
-        contacts = avoidance.contact_rows(problem)
-        terms = np.unique(problem.term[~contacts])
+        rows = avoidance.contact_rows(problem)
+        terms = np.unique(problem.term[~rows])
         reserve = 0 if self.chase is None else self.chase.reserve
 
         def apart(value: Array) -> Array:
-            return ((value + reserve < 0) | (problem.weight == 0))[contacts].all()
+            return ((value + reserve < 0) | (problem.weight == 0))[rows].all()
 
         others = copy.copy(self)
         others.problem = plain
         others.bounds = self.bounds.for_problem(plain)
         others.chase = None
-        others.value, others.error, others.moved = (x[~contacts] for x in (self.value, self.error, self.moved))
-        others.feedback = self.feedback[np.unique(problem.level[~contacts])]
+        others.found = self.found._replace(planes={})
+        others.value, others.error, others.moved = (x[~rows] for x in (self.value, self.error, self.moved))
+        others.feedback = self.feedback[np.unique(problem.level[~rows])]
         others.memory = self.memory._replace(shortfall=self.memory.shortfall[terms])
-        quick = others._corrected(self.valid)
-        value = problem.kept(self.bounds.configuration(quick.travel))
+        hopeful = self.valid & apart(self.value + _TOUCHING)
+        quick = others._corrected(hopeful)
         # A step that ends apart may have passed through something thin, which its start would have seen coming.
-        foreseen = self.value + lanes.dot(problem.linearise(self.bounds.start).jacobian, quick.travel[problem.active])
-        free = apart(value) & apart(foreseen)
+        q = self.bounds.configuration(quick.travel)
+        hopeful &= apart(contacts.followed(problem, self.found).kept(q))
+        value = jax.lax.cond(hopeful, lambda: problem.kept(q), lambda: self.value)
+        free = hopeful & apart(value)
         end = self._corrected(self.valid & ~free)
         shortfall = jnp.zeros_like(end.shortfall).at[terms].set(quick.shortfall)
         best = _Trial(quick.travel, value)
@@ -264,16 +289,24 @@ class _Step:
             free, end._replace(travel=quick.travel, shortfall=shortfall, best=best, limited=quick.limited), end
         )
 
-    def _begun(self, q: Array) -> _Substep:
-        """The joints that are at a position limit start active, so that a pose that has settled there stays still."""
+    def _begun(self, q: Array, value: Array) -> _Substep:
+        """The joints that are at a position limit start active, so that a pose that has settled there stays still.
+
+        So do the contacts that touch, where the rows have this `value` (m,). What they block is a lasting error, for
+        which corrections are damped; against a contact they start with only the damping that the step's miss needs.
+        """
+        problem = self.problem
         limits = self.bounds.limits
-        levels = (limits.touched(q, limits.full_mobility),) * self.problem.levels
-        return _Substep(levels, jnp.zeros_like(self.bounds.low), jnp.ones((), q.dtype), jnp.int32(0))
+        touched = limits.touched(q, limits.full_mobility)
+        touching = contacts.touching(problem, value)
+        levels = tuple(touched._replace(rows=touching & (problem.level < rank)) for rank in range(problem.levels))
+        factor = jnp.where(touching.any(), self._gain(self.dt / self.substeps) / 2, 1).astype(q.dtype)
+        return _Substep(levels, jnp.zeros_like(self.bounds.low), factor, jnp.int32(0))
 
     def _correct(self, now: _Progress) -> _Progress:
         """One correction, which may end its substep."""
-        problem = self.problem
-        bounds = self.bounds
+        problem = contacts.followed(self.problem, now.found)
+        bounds = self.bounds.for_problem(problem)
         learnt = now.learnt
         count = now.substep.astype(problem.dtype)
         fraction = count / self.substeps.astype(problem.dtype)
@@ -286,8 +319,8 @@ class _Step:
         gain = self._gain(self.dt / self.substeps)
         allowed = bounds.of_correction(travel, fraction)
         correction = Correction(bounds.limits, self.tracker.damping, q, here, goal, gain, allowed)
-        most = jnp.where(self.reiterating, self.tracker.iterations, _CORRECTIONS) + _RECOVERY * (problem.levels - 1)
-        left = most - learnt.age
+        recovery = _RECOVERY * (problem.levels - 1)
+        left = jnp.where(self.reiterating, self.tracker.iterations, _CORRECTIONS) + recovery - learnt.age
         active = tuple(
             correction.add(rank, old, now.shortfall, learnt.damping_factor, (rank == 0) | (left > _RECOVERY * rank))
             for rank, old in enumerate(learnt.active)
@@ -306,21 +339,41 @@ class _Step:
         same = jnp.stack([new.same_as(old) for new, old in zip(active, learnt.active, strict=True)]).all()
         gaining = ((shortfall < _GAINING * before - here.rows.rounding) & (shortfall > _CONVERGING * before)).any()
         met = (shortfall <= here.rows.rounding / 4).all()
-        done = met | (small & same & ~gaining) | (left <= 1) | ~(shortfall.sum() < jnp.inf)
+        forced = (left <= 1) | ~(shortfall.sum() < jnp.inf)
+        done = met | (small & same & ~gaining) | forced
+        found = now.found
+        if found.planes:
+            blocked = contacts.blocked(problem, start.value - goal, end.value - goal, gain)
+            done |= blocked & same & (learnt.age > 0) & ~self.reiterating
+        reached = choose(done, best, end)
+
+        # Contacts are searched for again at its end, after a long way, and whenever only the higher levels will move.
+        if found.planes:
+            due = done | (self._longest(reached.travel - found.travel) > _STRIDE) | (left <= 1 + recovery)
+            found, true = jax.lax.cond(due, self._searched, lambda trial: (now.found, trial), reached)
+            best = choose(due, true, best)
+            misses = reached.value - goal, true.value - goal
+            done &= forced | ~contacts.misled(problem, *misses, least * problem.size, here.rows.rounding)
 
         step = end.travel - start.travel
         factor = learnt.damping_factor * _adapted(learnt.step, step, gaining | self.reiterating)
         learnt = _Substep(active, jnp.where(small, learnt.step, step), factor, learnt.age + 1)
         limited = jnp.concatenate([x for level in active for x in (level.sides != 0, level.cones)]).any()
         return _Progress(
-            travel=jnp.where(done, best.travel, end.travel),
+            travel=reached.travel,
+            found=found,
             shortfall=shortfall,
             best=best,
-            learnt=choose(done, self._begun(bounds.configuration(best.travel)), learnt),
+            learnt=choose(done, self._begun(bounds.configuration(best.travel), best.value), learnt),
             substep=now.substep + done,
             limited=now.limited | (done & limited),
             running=~done | (now.substep < self.substeps),
         )
+
+    def _searched(self, trial: _Trial) -> tuple[contacts.Found, _Trial]:
+        """The contacts after its travel, and the trial with their true rows."""
+        q = self.bounds.configuration(trial.travel)
+        return contacts.search(self.problem, q, trial.travel), _Trial(trial.travel, self.problem.kept(q))
 
     def _taken(self, correction: Correction, start: _Trial, goal: Array, fraction: Array) -> tuple[_Trial, _Trial]:
         """The points before and after the correction's last move.
@@ -328,7 +381,7 @@ class _Step:
         Where its step removed nearly all of the miss, its factors will do for the rest, at far less cost: that is the
         chord method.
         """
-        problem = self.problem
+        problem = correction.problem
         bounds = self.bounds
 
         def moved(trial: _Trial, step: Array) -> _Trial:

@@ -16,7 +16,7 @@ from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import float_dtype, pytree
 from jaxik._core.typing import Array, ArrayLike
-from jaxik.collision.avoid import farsighted
+from jaxik.collision.avoid import tracked
 from jaxik.lanes.program import merge, select
 from jaxik.model.model import as_configuration
 from jaxik.solver.problem import checked, prepared
@@ -153,9 +153,8 @@ def _floats(tree: Any, dtype: np.dtype) -> Any:
 
 
 def _prepared(tracker: Tracker, targets: Targets, dtype: np.dtype) -> tuple[Tracker, Targets]:
-    tasks = prepared(tracker.model, targets.tasks, dtype)
-    if tracker.max_acceleration is not None:
-        tasks = tuple(map(farsighted, tasks))
+    braking = tracker.max_acceleration is not None
+    tasks = tuple(tracked(task, braking=braking) for task in prepared(tracker.model, targets.tasks, dtype))
     return _floats(tracker, dtype), Targets(tasks, *_floats((targets.velocities, targets.base), dtype))
 
 

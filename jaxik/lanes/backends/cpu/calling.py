@@ -15,7 +15,7 @@ import jax
 from jaxik._core.caching import kept
 from jaxik._core.typing import Array
 from jaxik.lanes.backends.cpu import kernel, layouts, threads
-from jaxik.lanes.backends.interface import Backend, Role, Roles, Runner, result_shapes
+from jaxik.lanes.backends.interface import Backend, Roles, Runner, result_shapes
 from jaxik.lanes.backends.llvm import compiler
 from jaxik.lanes.backends.llvm.phases import Phases
 from jaxik.lanes.graph import Unavailable, Unsupported
@@ -87,7 +87,7 @@ def _compile(program: Program, roles: Roles) -> tuple[str, tuple[bytes, ...]]:
     count = min(os.cpu_count() or 1, 1 + len(text) // _PART)
     texts = [part.replace(f"@{threads.ENTRY}", f"@{name}") for part in module.parts(count)]
     quick = phases.schedule.size > _LONG and compiler.host().registers >= 32  # with fewer, it would cost twice that
-    quick |= Role.OWN not in roles  # the call for one problem takes longer than its kernel
+    quick |= phases.alone  # the call for one problem takes longer than its kernel
     return name, compiler.compiled_together(texts, compiler.host(), quick=quick)
 
 

@@ -17,6 +17,7 @@ from jaxik.lanes.backends.llvm.phases import Phases
 from jaxik.lanes.graph import Node, Region
 
 _HELD = 0.75  # of the registers; the rest are for constants, and for the parts of one operation
+_NARROWEST = 128  # bits of a vector. One problem needs no more, and its frame then stays in a faster cache
 _SPARSE = 8  # an operand of which less than one element in so many is read is a table, and is read in place
 
 
@@ -39,7 +40,8 @@ class _Kernel:
     def __init__(self, phases: Phases, target: Target) -> None:
         dtypes = {node.dtype for node in phases.schedule.uses}
         self.phases = phases
-        width = max(2, target.bits // (64 if "float64" in dtypes else 32))
+        bits = _NARROWEST if phases.alone else target.bits
+        width = max(2, bits // (64 if "float64" in dtypes else 32))
         self.frame = frame = Frame(width, max(map(BYTES.__getitem__, dtypes)), int(_HELD * target.registers))
         self.slots = refilling.Slots(*(frame.allocate() for _ in refilling.Slots._fields))
 

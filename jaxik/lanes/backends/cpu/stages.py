@@ -182,6 +182,8 @@ class _Printer(Instructions):
                 self.evict(other)
         # A state's new value may be another's old one, so those are read before any is written.
         stores = [store for store in piece.stores if store.shift or slots.get(store.value.key) != store.slot]
+        if self.stage.phases.alone:  # its lanes all take the same way
+            stores = [store._replace(mask=None) for store in stores]
         masks = {mask: self.load(mask, "bool") for mask in {store.mask for store in stores} if mask is not None}
         for store in stores:
             if store.value.op == "state":
@@ -218,7 +220,7 @@ class _Printer(Instructions):
         return self.values[node]
 
     def slot_address(self, slot: int, base: str) -> str:
-        return self.emit(f"getelementptr i8, ptr {base}, i64 {slot}")
+        return self.once(f"getelementptr i8, ptr {base}, i64 {slot}")
 
     def slots_from(self, index: str) -> str:
         """The frame's address, moved on by a uniform number of slots."""

@@ -24,11 +24,13 @@ class Phases:
         results: The arrays of nodes that are not empty; `outputs` lists all their nodes.
         sizes: The number of elements in each operand's rows; None for one that is shared.
         shared: The operations whose value is the same for all problems, in order.
-        loop: None if no loop does much of the work. All the rest is then in `after`.
+        alone: Whether all operands are shared. There is then one problem, and every lane holds it.
+        loop: None if no loop does much of the work, or no other problem waits. All the rest is then in `after`.
     """
 
     def __init__(self, program: Program, roles: Roles, *, lockstep: bool = True) -> None:
         self.sizes = row_sizes(program, roles)
+        self.alone = lockstep and all(size is None for size in self.sizes)
         graph = ElementaryGraph({i for i, size in enumerate(self.sizes) if size is None} if lockstep else None)
         self.root = graph.root
         self.results = [result for result in flatten(graph, program.jaxpr) if result.size]
@@ -40,7 +42,7 @@ class Phases:
         self.shared: dict[Item, None] = {}
         self._find_shared(self.schedule.body[self.root])
         body = [item for item in self.schedule.body[self.root] if item not in self.shared]
-        self.loop = self._heaviest_loop(body)
+        self.loop = None if self.alone else self._heaviest_loop(body)
         self.before = self._needed_by(self.loop, body) if self.loop else []
         early = {*self.before, self.loop}
         self.after = [item for item in body if item not in early]
