@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
-from jaxik.trajectory.newton import FIRST_PENALTY
+from jaxik.trajectory.newton import PENALTIES
 from jaxik.trajectory.objective import Objective
 from jaxik.trajectory.sampling import Variables
 
@@ -32,7 +32,7 @@ def descend(objective: Objective, guess: Variables, optimizer: Any, steps: Array
     spec = objective.spec
     modes = _modes(spec.spans // spec.legs).astype(objective.dtype)
     multipliers = objective.no_multipliers()
-    penalty = jnp.asarray(FIRST_PENALTY, objective.dtype)
+    penalty = jnp.asarray(PENALTIES[0], objective.dtype)
 
     def bent(coefficients: Array) -> Variables:
         shifts = jnp.einsum("sm,lmq->lsq", modes, coefficients, precision="highest")

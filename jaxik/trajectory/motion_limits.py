@@ -14,7 +14,7 @@ from jaxik.dynamics.functions import GRAVITY, as_payloads
 from jaxik.model import Model
 from jaxik.trajectory import quaternions, time_laws, timing
 from jaxik.trajectory.spline import Spline
-from jaxik.trajectory.trajectory import Trajectory, joint_limit, spline_of, time_path
+from jaxik.trajectory.trajectory import Trajectory, joint_limit, spline_of, time_path, timing_grid
 
 _EFFORT_SLACK = 0.999  # of a limit, for what a parabola leaves out between samples
 _LEAST_EFFORT = 1.001  # of what holds the robot still, so that a path which is too heavy still gets a timing
@@ -99,8 +99,9 @@ class MotionLimits:
 
     def _torques(self, model: Model, path: Spline) -> timing.Torques:
         """With `v = q' s'` and `a = q' s'' + q'' s'^2`, the terms are `M q'`, `M q'' + C(q, q') q'` and `g(q)`."""
-        s = path.grid(2 * timing.cells_per_span(path))
-        q, slope, bend = quaternions.state(quaternions.places_in(model), *(path.at(s, order) for order in range(3)))
+        places = quaternions.places_in(model)
+        s = timing_grid(places, path, 2)
+        q, slope, bend = quaternions.state(places, *(path.at(s, order) for order in range(3)))
         zero = jnp.zeros_like(slope)
         gravity = np.array([0, 0, 1], q.dtype)[:, None, None] * np.array(GRAVITY, q.dtype)
         velocities = jnp.stack([zero, slope, zero])

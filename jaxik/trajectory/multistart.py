@@ -77,7 +77,9 @@ class Search:
             way, guess = self._seed(found.attempts, number, random.mixed(key, found.attempts))
             spec = self.specification(way, number)
             steps = jnp.where(solvable, effort.steps, 0)
-            tried = plans.attempt(spec, guesses.as_variables(spec, guess), steps, effort.optimizer)
+            # A sampled seed is free already, and a firm penalty keeps it from being pulled through what it avoids.
+            stage = jnp.where(number == 0, 0, 2 - number % 2)
+            tried = plans.attempt(spec, guesses.as_variables(spec, guess), steps, effort.optimizer, stage)
             best = found.attempt
             cheaper = tried.optimum.cost < best.optimum.cost
             better = jnp.where(tried.verdict.success == best.verdict.success, cheaper, tried.verdict.success)

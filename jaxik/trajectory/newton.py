@@ -18,15 +18,12 @@ from jaxik.trajectory import barrier
 from jaxik.trajectory.objective import Evaluation, Objective
 from jaxik.trajectory.sampling import Quadratic, Variables
 
-DEBUG = False
-FIRST_PENALTY = 1e4 / 30**2
-PENALTY = 1e4  # for each sample, at most. A higher one would lose the path's own stiffness in float32's rounding
-_RAISE = 30
-_RADIUS = 0.5  # [rad or m] that a control point moves in a step, at most; and the share of the duration
+PENALTIES = (10.0, 300.0, 1e4)  # for each sample, in turn. A higher one would lose the path's own stiffness in rounding
+_RADIUS = 0.3  # [rad or m] that a control point moves in a step, at most; and the share of the duration
 _ROUGHLY = 1e-2  # the step from which the multipliers are updated
 _SETTLED = {4: 1e-3, 8: 1e-6}  # and from which it has converged, by the bytes in a float
 _KEPT = 1e-2  # of that, by which a constraint may still be changing
-_DAMPING = (1e-3, 0.05)  # the least, and the least after a step has failed
+_DAMPING = (1e-3, 0.05, 0.7)  # the least, the first, and what a step that fails adds
 _LENGTHS = 0.7 ** np.arange(12)  # of a step, that a motion's line search tries
 
 
@@ -44,17 +41,18 @@ class _State(NamedTuple):
     x: Variables
     model: Evaluation
     multipliers: tuple[Array, ...]
-    penalty: Array
+    stage: Array
     damping: Array
     steps: Array
     age: Array  # steps since the multipliers changed; at -1 the model is out of date
     converged: Array
 
 
-def minimise(objective: Objective, guess: Variables, steps: Array) -> Optimum:
-    """The local minimum that `guess` leads to, within so many `steps`."""
+def minimise(objective: Objective, guess: Variables, steps: Array, stage: Array | int = 0) -> Optimum:
+    """The local minimum that `guess` leads to, within so many `steps`. A later `stage` of penalty keeps closer to it."""
     dtype = objective.dtype
     settled = _SETTLED[dtype.itemsize]
+    penalties = jnp.array(PENALTIES, dtype)
     metric = objective.smoothness.metric(dtype)
 
     def step(state: _State) -> _State:
@@ -62,27 +60,26 @@ def minimise(objective: Objective, guess: Variables, steps: Array) -> Optimum:
         old = state.model.quadratic
         change, promised = _step(objective, state, metric)
         x = objective.placed(jax.tree.map(lambda x, dx: jnp.where(stale, x, x + dx), state.x, change))
-        model = objective.evaluate(x, state.multipliers, state.penalty)
+        model = objective.evaluate(x, state.multipliers, penalties[state.stage])
         size = abs(ravel_pytree(change)[0]).max()
 
         rounding = 16 * jnp.finfo(dtype).eps * abs(old.cost)
         gain = (old.cost - model.quadratic.cost + rounding) / (promised + rounding)
         accepted = stale | (gain > 0)
         factor = jnp.maximum(1 / 3, 1 - (2 * gain - 1) ** 3)  # Nielsen's rule
-        damping = jnp.where(accepted, jnp.maximum(factor * state.damping, _DAMPING[0]), 4 * state.damping + _DAMPING[1])
+        damping = jnp.where(accepted, jnp.maximum(factor * state.damping, _DAMPING[0]), 4 * state.damping + _DAMPING[2])
         x, model = choose(accepted, (x, model), (state.x, state.model))
 
-        firm = state.penalty >= PENALTY
+        firm = state.stage == len(PENALTIES) - 1
         kept = (model.change == 0) | (firm & ((model.change < _KEPT * settled) | (state.age == 0)))
         converged = ~stale & (size < settled) & kept
         rough = jnp.where(firm, jnp.sqrt(_ROUGHLY * settled), _ROUGHLY)
         update = ~stale & ~converged & (size < rough) & (model.change > firm * _KEPT * settled)
-        if DEBUG: jax.debug.print('{} {} cost {:.5f} size {:.4f} gain {:.2f} damp {:.3f} pen {:.0f} change {:.5f}',state.steps,accepted,model.quadratic.cost,size,gain,state.damping,state.penalty,model.change,ordered=True)
         return _State(
             x=x,
             model=model,
             multipliers=choose(update, model.multipliers, state.multipliers),
-            penalty=jnp.where(update, jnp.minimum(1.001 * _RAISE * state.penalty, PENALTY), state.penalty),
+            stage=state.stage + (update & ~firm),
             damping=jnp.where(stale, state.damping, damping),
             steps=state.steps + ~stale,
             age=jnp.where(update, -1, state.age + 1),
@@ -94,8 +91,9 @@ def minimise(objective: Objective, guess: Variables, steps: Array) -> Optimum:
 
     x = objective.placed(guess)
     multipliers = objective.no_multipliers()
-    penalty, damping = (jnp.asarray(value, dtype) for value in (FIRST_PENALTY, _DAMPING[1]))
-    state = _State(x, objective.blank(x), multipliers, penalty, damping, jnp.int32(0), jnp.int32(-1), jnp.bool_(False))
+    damping = jnp.asarray(_DAMPING[1], dtype)
+    counts = jnp.int32(0), jnp.int32(-1), jnp.bool_(False)
+    state = _State(x, objective.blank(x), multipliers, jnp.int32(stage), damping, *counts)
     state = jax.lax.while_loop(going, step, state)
     return Optimum(state.x, state.multipliers, state.model.quadratic.cost, state.steps, state.converged)
 

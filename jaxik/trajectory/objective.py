@@ -303,7 +303,7 @@ class Objective:
         margin = rules.margin + spec.padding
         levels = jnp.stack([margin, margin + spec.spare, spec.comfort])
         world = rules.model, rules.body, rules.scene if rules.moving else clustered(rules.scene), rules.moving, levels
-        weights = self._weights(s, spec.legs / (spec.spans * PER_SPAN))
+        weights = self._weights(s, (spec.legs + self.timed * _HASTE / 2) / (spec.spans * PER_SPAN))
 
         def evaluate(duration: Array, z: Array, multipliers: Array, penalty: Array) -> terms.Term:
             arguments = *world, duration, z, weights, multipliers, penalty

@@ -17,7 +17,8 @@ from jaxik.trajectory.spline import Spline
 Places = tuple[int, ...]
 
 UNROLLED = 0.99  # of a limit on a rate, for the error of `unrolled`
-_CELLS = 8  # of the midpoint rule on each span
+_SPANS = (96, 2)  # of that at least: in all, and for each of the path's
+_CELLS = 4  # of the midpoint rule on each of those
 
 
 def places_in(model: Model) -> Places:
@@ -69,11 +70,12 @@ def state(places: Places, q: Array, first: Array, second: Array) -> tuple[Array,
 
 
 def unrolled(places: Places, path: Spline) -> Spline:
-    """The integral (n, nv) of the velocity along a path, whose derivatives are those that limits on rates bound."""
+    """The integral (m, nv) of the velocity along a path, whose derivatives are those that limits on rates bound."""
     if not places:
         return path
-    s = path.midpoints(_CELLS)
-    steps = velocity(places, path.at(s), path.at(s, 1)).reshape(path.spans, _CELLS, -1).sum(1) / len(s)
+    parts = max(-(-_SPANS[0] // path.spans), _SPANS[1])
+    s = path.midpoints(parts * _CELLS)
+    steps = velocity(places, path.at(s), path.at(s, 1)).reshape(parts * path.spans, _CELLS, -1).sum(1) / len(s)
     return Spline(spline.through(jnp.pad(jnp.cumsum(steps, 0), ((1, 0), (0, 0)))))
 
 

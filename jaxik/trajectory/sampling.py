@@ -77,7 +77,7 @@ class Sampling:
         padded = np.pad(weights, ((0, 0), (0, 0), (0, WIDTH)))
         onward[rows[order], slot] = padded[sample[:, None], :, place[:, None] + np.arange(WIDTH)]
         self.own = onward[:, :, 0].astype(dtype)
-        self.products = np.einsum("nrdk,nrl->ndrkl", onward, onward[:, :, 0]).astype(dtype)
+        self.products = np.einsum("nrdk,nrl->ndrkl", onward, onward[:, :, 0]).reshape(count, WIDTH, -1).astype(dtype)
 
     def read(self, rows: Array) -> Array:
         """The samples (m, k, nq)."""
@@ -91,8 +91,9 @@ class Sampling:
         """The sum of the samples' models: `B^T g` and `B^T H B`, for the map `B`."""
         count, orders, _ = self.weights.shape
         size = orders * nq
-        hessians = local.hessian[:, :size, :size].reshape(count, orders, nq, orders, nq)
-        band = jnp.einsum("ndrkl,nrkalb->ndab", self.products, hessians[self.readers], precision="highest")
+        hessians = local.hessian[:, :size, :size].reshape(count, orders, nq, orders, nq).swapaxes(2, 3)
+        hessians = hessians[self.readers].reshape(len(self.readers), -1, nq * nq)
+        band = (self.products[..., None] * hessians[:, None]).sum(2).reshape(-1, WIDTH, nq, nq)
         gradient = self.pulled_back(local.gradient[:, :size].reshape(count, orders, nq))
         mixed = local.hessian[:, size:, :size].reshape(count, local.gradient.shape[1] - size, orders, nq)
         border = jax.vmap(self.pulled_back, 1)(mixed)
@@ -101,5 +102,5 @@ class Sampling:
 
     def diagonal_band(self, curvature: Array) -> Array:
         """`B^T H B` for samples of one order, where each joint has its own `curvature` (m, nq) and meets no other."""
-        diagonals = (self.products[..., 0, 0, None] * curvature[self.readers][:, None]).sum(2)
+        diagonals = (self.products[..., None] * curvature[self.readers][:, None]).sum(2)
         return diagonals[..., None] * np.eye(curvature.shape[1], dtype=curvature.dtype)[None, None]

@@ -15,7 +15,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxik._core.typing import Array
 from jaxik.collision.measure import jvp_of_moving
-from jaxik.trajectory.newton import PENALTY, Optimum
+from jaxik.trajectory.newton import PENALTIES, Optimum
 from jaxik.trajectory.objective import Objective, Specification
 from jaxik.trajectory.sampling import Variables
 
@@ -45,7 +45,7 @@ def _tangent(structure: Any, leaves: tuple[Array, ...], changes: tuple[Any, ...]
     def conditions(flat: Array, *given: Array) -> tuple[Array, Variables]:
         objective = Objective(description.unflatten(given))
         placed = objective.placed(shaped(flat))
-        model = objective.evaluate(placed, multipliers, jnp.asarray(PENALTY, flat.dtype), bends=False).quadratic
+        model = objective.evaluate(placed, multipliers, jnp.asarray(PENALTIES[-1], flat.dtype), bends=False).quadratic
         return jnp.where(free, ravel_pytree(model.gradient)[0], 0), placed
 
     hessian = jax.jacfwd(lambda flat: conditions(flat, *given)[0])(flat)

@@ -25,7 +25,7 @@ class Spline(NamedTuple):
     @property
     def spans(self) -> int:
         """How many cubic pieces it has."""
-        return len(self.points) - 1
+        return self.points.shape[0] - 1
 
     def at(self, s: AnyArray, order: int = 0, steps: Array | None = None) -> Array:
         """The curve (m, nq) at `s` (m,), or a derivative by `s` up to the third.

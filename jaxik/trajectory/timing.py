@@ -134,10 +134,14 @@ def _ceiling(rows: _Rows, by_velocity: Array) -> Array:
     """
     grows = rows.steady > rows.gain
     both = jnp.minimum(by_velocity, _ratio(rows.upper, jnp.where(grows, rows.steady, 0)).min(-1))
-    i = _Rows(*(x[:, :, None] for x in rows))
-    j = _Rows(*(x[:, None] for x in rows))
-    closing = jnp.where(grows[:, :, None] | grows[:, None], 0, j.steady * i.gain - i.steady * j.gain)
-    leaving = _ratio(j.upper * i.gain - i.lower * j.gain, closing).min((1, 2))
+    j = _Rows(*(x.T for x in rows))  # with the cells last, where a CPU takes many at once
+
+    def against(least: Array, row: tuple[_Rows, Array]) -> tuple[Array, None]:
+        i, i_grows = jax.tree.map(lambda x: x[None], row)
+        closing = jnp.where(i_grows | grows.T, 0, j.steady * i.gain - i.steady * j.gain)
+        return jnp.minimum(least, _ratio(j.upper * i.gain - i.lower * j.gain, closing)), None
+
+    leaving = jax.lax.scan(against, jnp.full_like(j.gain, _FASTEST), (j, grows.T))[0].min(0)
     return jnp.pad(jnp.minimum(both[:-1], jnp.minimum(both, leaving)[1:]), 1)
 
 

@@ -12,9 +12,9 @@ from jaxik.model import Model
 from jaxik.solver import Status
 from jaxik.spatial import rotations
 from jaxik.tasks import Reach, Task
-from jaxik.trajectory import time_laws, timing
+from jaxik.trajectory import quaternions, time_laws
 from jaxik.trajectory.spline import Spline
-from jaxik.trajectory.trajectory import Trajectory
+from jaxik.trajectory.trajectory import Trajectory, timing_grid
 from jaxik.trajectory.verdict import Verdict, failed
 
 _STEADY = 0.02  # of its speed, within which a tool counts as holding it
@@ -33,7 +33,7 @@ def rates(model: Model, tasks: tuple[Task, ...], path: Spline, speed: Array) -> 
         pose = pose if tool.relative_to is None else fk(model, q, tool.relative_to).inverse() @ pose
         return pose.apply(point[None])
 
-    s = path.grid(timing.cells_per_span(path))
+    s = timing_grid(quaternions.places_in(model), path)
     _, slope = jax.jvp(positions, (path.at(s),), (path.at(s, 1),))
     return speed / jnp.maximum(rotations.norm(slope), _SLOWEST)
 

@@ -164,6 +164,12 @@ def spline_of(trajectory: Trajectory) -> Spline:
     return Spline(jnp.asarray(trajectory.points), trajectory.bend)
 
 
+def timing_grid(places: Places, path: Spline, per_cell: int = 1) -> np.ndarray:
+    """The progress at the ends of the cells on which a path is timed, or of so many parts of each."""
+    timed = jax.eval_shape(functools.partial(quaternions.unrolled, places), path) if places else path
+    return timed.grid(per_cell * timing.cells_per_span(timed))
+
+
 def time_path(places: Places, path: Spline, bounds: timing.Bounds, jerk: Array | None) -> tuple[Array, Array | None]:
     """The `rates` and the `easing` with which one path is at its fastest."""
     path = quaternions.unrolled(places, path)
