@@ -44,7 +44,7 @@ _SPARE = 5e-4  # [m] beyond the margin at knots, for the path between them
 _CHECKS = 4  # samples on each span
 _RINGING = 8  # spans ahead of a jump that it disturbs: its effect falls by 3.7 with each
 _COMFORT = 5e-3  # [m] beyond the margin, that a redundant arm keeps where it can
-_STEPS = 100  # of the optimiser
+_STEPS = 200  # of the optimiser
 _KNOT_STEPS = 30  # of the solver, which starts from the knot before
 
 
@@ -103,9 +103,9 @@ def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any)
     mobile = (rules.model.mobility > 0)[space.velocity_index(rules.model.topology)]
     rules = rules.locked(np.array(moving) & mobile, near)
     fixed = jax.lax.stop_gradient((near, tasks, rules, deviation))
-    knots, own, steps = _best_branch(count, per_leg, start is not None, *fixed, seed)
+    points, own, steps = _best_branch(count, per_leg, start is not None, *fixed, seed)
 
-    places = np.arange(len(knots)) / per_leg
+    places = np.arange(len(points)) / per_leg
     spec = Specification(
         rules=rules,
         limits=limits,
@@ -117,12 +117,12 @@ def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any)
         comfort=jnp.asarray(_COMFORT, near.dtype),
         padding=0.0,
         room=np.inf,
-        spans=len(knots) - 1,
+        spans=len(points) - 1,
         legs=1,
     )
     objective = Objective(jax.lax.stop_gradient(spec))
-    guess = Variables(spline.through(knots), jnp.zeros(0, near.dtype))
-    optimum = newton.minimise(objective, guess, jnp.where(own.status == Status.OUT_OF_REACH.value, 0, _STEPS))
+    guess = objective.placed(Variables(points, jnp.zeros(0, near.dtype)))
+    optimum = newton.minimise(objective, guess, jnp.where(own.status == Status.OUT_OF_REACH.value, 0, _STEPS), stage=1)
     # Where the tasks cannot be followed, the branch shows best how far they can.
     follows = ~_faults(fixed[2].model, fixed[1], count, fixed[3], Spline(optimum.x.rows))[0].any()
     optimum = optimum._replace(x=choose(follows, optimum.x, guess))
@@ -158,7 +158,7 @@ def _best_branch(
     deviation: Array,
     seed: Array,
 ) -> tuple[Array, _Fault, Array]:
-    """The knots, fault and steps of the branch that lasts longest; among those a free one, and then the shortest."""
+    """The control points, fault and steps of the branch that lasts longest; among those a free one, and then the shortest."""
     firsts = near[None]
     reached = jnp.bool_(True)
     if not started:
@@ -167,7 +167,7 @@ def _best_branch(
         reached = options.found.any()
     branches, steps = _track(rules, tasks, count, per_leg, firsts)
 
-    paths = Spline(jax.vmap(spline.through)(branches))
+    paths = Spline(jnp.clip(*jnp.broadcast_arrays(jax.vmap(spline.through)(branches), *space.bounds(rules.model, near.dtype))))
     fault, culprit = jax.vmap(functools.partial(_faults, rules.model, tasks, count, deviation))(paths)
     lasts = jnp.where(fault.any(1), (fault != 0).argmax(1), fault.shape[1])
     lengths = jnp.linalg.norm(jnp.diff(branches, axis=1), axis=-1).sum(1)
@@ -175,7 +175,7 @@ def _best_branch(
     at = jnp.where(reached, (fault[best] != 0).argmax(), 0)
     status = jnp.where(reached, fault[best, at], Status.OUT_OF_REACH.value)
     return (
-        branches[best],
+        paths.points[best],
         _Fault(status, at / (fault.shape[1] - 1), jnp.where(reached, culprit[best, at], -1)),
         steps[best],
     )

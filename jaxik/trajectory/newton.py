@@ -23,6 +23,7 @@ _RADIUS = 0.3  # [rad or m] that a control point moves in a step, at most; and t
 _ROUGHLY = 1e-2  # the step from which the multipliers are updated
 _SETTLED = {4: 1e-3, 8: 1e-6}  # and from which it has converged, by the bytes in a float
 _KEPT = 1e-2  # of that, by which a constraint may still be changing
+_STUCK = 0.9  # of a constraint's violation, that is left after a change of multipliers which did not help
 _DAMPING = (1e-3, 0.05, 0.7)  # the least, the first, and what a step that fails adds
 _LENGTHS = 0.7 ** np.arange(12)  # of a step, that a motion's line search tries
 
@@ -45,6 +46,7 @@ class _State(NamedTuple):
     damping: Array
     steps: Array
     age: Array  # steps since the multipliers changed; at -1 the model is out of date
+    asked: Array  # how far that change was meant to move a constraint
     converged: Array
 
 
@@ -71,7 +73,9 @@ def minimise(objective: Objective, guess: Variables, steps: Array, stage: Array 
         x, model = choose(accepted, (x, model), (state.x, state.model))
 
         firm = state.stage == len(PENALTIES) - 1
-        kept = (model.change == 0) | (firm & ((model.change < _KEPT * settled) | (state.age == 0)))
+        # Tasks that hold at more samples than there are control points can only be kept in the least squares.
+        stuck = (state.age == 0) & (model.change > _STUCK * state.asked)
+        kept = (model.change == 0) | (firm & ((model.change < _KEPT * settled) | stuck))
         converged = ~stale & (size < settled) & kept
         rough = jnp.where(firm, jnp.sqrt(_ROUGHLY * settled), _ROUGHLY)
         update = ~stale & ~converged & (size < rough) & (model.change > firm * _KEPT * settled)
@@ -83,6 +87,7 @@ def minimise(objective: Objective, guess: Variables, steps: Array, stage: Array 
             damping=jnp.where(stale, state.damping, damping),
             steps=state.steps + ~stale,
             age=jnp.where(update, -1, state.age + 1),
+            asked=jnp.where(update & firm, model.change, state.asked),
             converged=converged,
         )
 
@@ -92,7 +97,7 @@ def minimise(objective: Objective, guess: Variables, steps: Array, stage: Array 
     x = objective.placed(guess)
     multipliers = objective.no_multipliers()
     damping = jnp.asarray(_DAMPING[1], dtype)
-    counts = jnp.int32(0), jnp.int32(-1), jnp.bool_(False)
+    counts = jnp.int32(0), jnp.int32(-1), jnp.asarray(jnp.inf, dtype), jnp.bool_(False)
     state = _State(x, objective.blank(x), multipliers, jnp.int32(stage), damping, *counts)
     state = jax.lax.while_loop(going, step, state)
     return Optimum(state.x, state.multipliers, state.model.quadratic.cost, state.steps, state.converged)

@@ -20,6 +20,7 @@ _PER_SPAN = 16  # for a winding path, unless that makes more than `_MANY_CELLS`
 _MANY_CELLS = 2048
 _LEAST_PER_SPAN = 4
 _FASTEST = 1e12  # [1/s^2], the x of a path that goes nowhere
+_ROUNDING = 4  # [eps]
 _WINDOW = 64  # cells to each side, over which a slow place may hold the rate down
 
 
@@ -84,7 +85,9 @@ def fastest_rates(path: Spline, bounds: Bounds, dwell: Array | None = None) -> A
 
     def speed_up(x: Array, cell: tuple[_Rows, Array]) -> tuple[Array, Array]:
         row, most = cell
-        y = _ratio(row.upper + (row.gain - row.steady) * x, jnp.where(row.steady <= row.gain, row.gain, 0)).min()
+        # Where a joint turns back its gain vanishes, and rounding must not leave its row less than no room.
+        room = jnp.maximum(row.upper + (row.gain - row.steady) * x, _ROUNDING * jnp.finfo(x.dtype).eps * row.upper)
+        y = _ratio(room, jnp.where(row.steady <= row.gain, row.gain, 0)).min()
         return jnp.minimum(y, most), x
 
     # The backward pass finds the rates from which the path can still stop, and the forward pass speeds up within them.
