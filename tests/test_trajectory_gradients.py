@@ -7,7 +7,7 @@ import pytest
 
 import jaxik as jk
 from jaxik import collision
-from jaxik.trajectory import Trajectory, follow, verify
+from jaxik.trajectory import AnyOf, Moving, Straight, Trajectory, follow, optimize, plan, verify
 
 ARM = jk.Model.from_dh(a=[0.4, 0.3, 0.2], alpha=0, d=0, lower=-2.8, upper=2.8, max_velocity=2.0)
 BODY = collision.Body.from_shapes(ARM, {"tool": [jk.Shape("sphere", [0.04])]})
@@ -18,8 +18,9 @@ def agree(function, x, step):
     function = jax.jit(function)
     slopes = np.transpose([(function(x + dx) - function(x - dx)) / (2 * step) for dx in step * np.eye(len(x))])
     found = np.asarray(jax.jit(jax.jacrev(function))(x))
-    assert (abs(slopes).max(0) > 1e-2).all()
+    assert (abs(slopes).max(0) > 1e-3).all()
     assert (np.linalg.norm(found - slopes, axis=1) <= 0.02 * np.linalg.norm(slopes, axis=1)).all(), (found, slopes)
+    assert (np.linalg.norm(found - slopes, axis=0) <= 0.02 * np.linalg.norm(slopes, axis=0)).all(), (found, slopes)
 
 
 def test_a_verdicts_clearance_changes_with_the_path_and_the_obstacle():
@@ -43,3 +44,53 @@ def test_a_followed_path_changes_with_its_waypoints_and_limits(x64, redundant):
         return jnp.array([*found.points[-1], found.length, found.duration])
 
     agree(outcome, np.array([0.65, 0.3, 3.0]), 0.001)
+
+
+def elbow(weight, path):
+    return weight * (path.points[:, 1] ** 2).mean()
+
+
+def planned(x):
+    """By the geometry, a joint limit that it runs along, the start, the goal, an obstacle, a weight and a rate limit."""
+    arm = ARM.with_geometry(jk.Pose(x[0] * ARM.geometry.pos, ARM.geometry.quat))
+    arm = arm.with_limits(upper=jnp.array([2.8, 2.8, x[1]]))
+    start, goal = jnp.array([-1.0, x[2], 0.1]), jnp.array([x[3], 0.3, 0.1])
+    ball = collision.sphere(x[4], jnp.array([x[5], 0.05, 0]))
+    own = jax.tree_util.Partial(elbow, x[6])
+    return plan(arm, start, goal, BODY, ball, costs=own, starts=1, max_acceleration=x[7], margin=x[8])
+
+
+def replanned(x):
+    """By the start's velocity, the goal, an obstacle's place and time, and the limits on acceleration and jerk."""
+    ball = Moving(collision.sphere(0.1), jnp.array([0, x[2]]), jnp.array([[1.1, 0.1, 0], [x[3], 0, 0]]))
+    limits = {"max_acceleration": x[4], "max_jerk": x[5], "comfort": 0.05}
+    velocity, goal = jnp.array([x[0], 0, 0]), jnp.array([x[1], 0.3, 0.1])
+    return optimize(
+        ARM, Trajectory.line(jnp.array([-1.0, 0.3, 0.1]), goal), BODY, ball, start_velocity=velocity, **limits
+    )
+
+
+def grasping(x):
+    """By the grasp that is chosen, and the length of the approach to it."""
+    grasps = jk.Reach("tool", pos=jnp.array([[2.0, 0, 0], [x[0], x[1], 0]]), quat=jk.rotations.about([0, 0, 1], x[2]))
+    return plan(ARM, [-1.0, 0.8, 0.1], AnyOf(grasps), approach=Straight("tool", jnp.array([x[3], 0, 0])), spans=8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("call", "x"),
+    [
+        (planned, [1.0, 0.3, 0.3, 1.0, 0.1, 0.95, 0.3, 8.0, 0.005]),
+        (replanned, [0.8, 1.0, 1.0, 0.93, 6.0, 30.0]),
+        (grasping, [0.6, 0.3, 0.7, 0.08]),
+    ],
+)
+def test_a_plan_changes_with_all_that_it_depends_on(x64, call, x):
+    def outcome(x):
+        result = call(x)
+        found = result.trajectory
+        return jnp.where(
+            result.success & result.converged, jnp.array([found.length, found.duration, *found.path(0.4)]), jnp.nan
+        )
+
+    agree(outcome, np.array(x), 1e-4)

@@ -11,7 +11,9 @@ from jaxik.trajectory import Trajectory, follow, plan, verify
 
 def pointer(kind, **limits):
     """A ball of 5 cm on a stick of 50 cm along z."""
-    model = jk.Model.from_links([jk.Link("stick", None, jk.Joint("joint", kind, **limits)), jk.Link("tip", "stick", pos=[0, 0, 0.5])])
+    model = jk.Model.from_links(
+        [jk.Link("stick", None, jk.Joint("joint", kind, **limits)), jk.Link("tip", "stick", pos=[0, 0, 0.5])]
+    )
     return model, collision.Body.from_shapes(model, {"tip": [jk.Shape("sphere", [0.05])]})
 
 
@@ -61,14 +63,24 @@ def test_a_swing_stays_in_its_cone():
 
 @pytest.mark.slow
 def test_a_differential_drive_does_not_slide():
-    links = [jk.Link("base", None, jk.Joint("wheels", "planar")), jk.Link("mast", "base", jk.Joint("lift", "prismatic"))]
+    links = [
+        jk.Link("base", None, jk.Joint("wheels", "planar")),
+        jk.Link("mast", "base", jk.Joint("lift", "prismatic")),
+    ]
     model = jk.Model.from_links(links)
     body = collision.Body.from_shapes(model, {"base": [jk.Shape("sphere", [0.3])]})
     goals = np.array([[0, 1, 0, 0.3], [3, 0, 0, 0], [-1, 0.3, 1.0, 0], [0, 0, 2, 0], [2.5, 1, -3, 0], [0, 0.1, 0, 0]])
-    result = plan(model, np.zeros(4), goals, body, collision.box([0.5, 1, 1], [1.5, 0.1, 0]), max_velocity=1.0, differential_drive="wheels")
+    result = plan(
+        model,
+        np.zeros(4),
+        goals,
+        body,
+        collision.box([0.5, 1, 1], [1.5, 0.1, 0]),
+        max_velocity=1.0,
+        differential_drive="wheels",
+    )
     _, q, velocity, _ = result.trajectory.resample(200)
     sideways = velocity[..., 1] * np.cos(q[..., 2]) - velocity[..., 0] * np.sin(q[..., 2])
-    print(result.status, result.rounds, result.iterations, result.converged, abs(sideways).max(1), result.trajectory.duration)
     assert result.success.all() and abs(sideways).max() < 0.02
     np.testing.assert_allclose(q[:, -1], goals, atol=1e-6)
     verdict = verify(model, Trajectory.line(np.zeros(4), goals[0]), differential_drive="wheels")

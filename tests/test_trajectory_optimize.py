@@ -32,7 +32,9 @@ def test_a_banded_solve_is_the_dense_one(count, size):
     band = jnp.array([[blocks[i + d, :, i] for d in range(4)] for i in range(count)])
     b, free = rng.normal(size=(2, count, size)), rng.random((count, size)) < 0.8
     x = np.asarray(jax.jit(qp.banded.solve)(band, b, free))
-    np.testing.assert_allclose(x[:, free], np.linalg.solve(matrix[free.ravel()][:, free.ravel()], b[:, free].T).T, atol=1e-4)
+    np.testing.assert_allclose(
+        x[:, free], np.linalg.solve(matrix[free.ravel()][:, free.ravel()], b[:, free].T).T, atol=1e-4
+    )
     assert not x[:, ~free].any()
     np.testing.assert_allclose(jax.jit(qp.banded.times)(band, b[0]).ravel(), matrix @ b[0].ravel(), atol=1e-4)
 
@@ -57,7 +59,9 @@ def test_it_reaches_the_constrained_optimum_that_scipy_finds(x64):
 
     line = Trajectory.line(START, GOAL, spans + 1)
     options = {"constraints": {"type": "eq", "fun": misses}, "bounds": [(-1.25, 1.25)] * (3 * spans), "tol": 1e-13}
-    theirs = scipy.optimize.minimize(cost, np.ravel(line.points[1:]), method="SLSQP", options={"maxiter": 999}, **options)
+    theirs = scipy.optimize.minimize(
+        cost, np.ravel(line.points[1:]), method="SLSQP", options={"maxiter": 999}, **options
+    )
     at = {
         0.4: jk.Reach("tool", pos=[*via, 0]),
         1: jk.Reach("tool", pos=[*end, 0]),
@@ -111,7 +115,11 @@ def test_replanning_in_motion_passes_a_moving_ball_and_keeps_every_limit_across_
     q, v, a = (np.concatenate([*(part[k][:-1] for part in run), motion.resample(1000)[k + 1]]) for k in range(3))
     t = np.arange(len(q)) / 1000
     centres = np.stack([np.interp(t, times, x) for x in places.T[:2]], -1)
-    assert np.linalg.norm(tool(q) - centres, axis=1).min() > 0.12 > np.linalg.norm(tool(np.linspace(START, GOAL)) - centres[700], axis=1).min()
+    assert (
+        np.linalg.norm(tool(q) - centres, axis=1).min()
+        > 0.12
+        > np.linalg.norm(tool(np.linspace(START, GOAL)) - centres[700], axis=1).min()
+    )
     assert abs(np.diff(q, axis=0)).max() <= 2e-3 and abs(np.diff(v, axis=0)).max() <= 6e-3
     assert abs(np.diff(a, axis=0)).max() <= 80e-3 * 1.01 and abs(v[200]).max() > 0.5
     np.testing.assert_allclose([q[-1], v[-1]], [GOAL, [0, 0, 0]], atol=1e-5)
@@ -132,8 +140,14 @@ def test_the_verdict_on_moving_obstacles_finds_what_happens_between_samples():
     share = np.clip((t - times[:, :1]) / 0.2, 0, 1)[..., None]
     angle = 3 * share - 1.5
     cases = [
-        (Moving(collision.sphere(0.001), times, there[:, None] + lift), there[:, None] + lift[0] + share * (lift[1] - lift[0])),
-        (Moving(collision.sphere(0.001, [1, 0, 0]), times, centres, turns), centres[:, :1] + np.concatenate([np.cos(angle), 0 * angle, -np.sin(angle)], -1)),
+        (
+            Moving(collision.sphere(0.001), times, there[:, None] + lift),
+            there[:, None] + lift[0] + share * (lift[1] - lift[0]),
+        ),
+        (
+            Moving(collision.sphere(0.001, [1, 0, 0]), times, centres, turns),
+            centres[:, :1] + np.concatenate([np.cos(angle), 0 * angle, -np.sin(angle)], -1),
+        ),
     ]
     for obstacle, speck in cases:
         truth = np.linalg.norm(speck - path, axis=-1).min(1) - 0.041
@@ -144,13 +158,14 @@ def test_the_verdict_on_moving_obstacles_finds_what_happens_between_samples():
 
 @pytest.mark.slow
 def test_following_spends_redundancy_before_a_limit_is_in_the_way():
-    """The wrist must turn ahead of time, or the elbow would have to enter a post."""
-    start = np.array([-0.6, 1.0, 0.2])
-    seam = jk.Reach("tool", pos=[[*tool(start), 0], [0.45, 0.45, 0]])
-    result = follow(ARM, start, seam)
-    q = start
-    greedy = [q]
-    for target in np.linspace(*seam.pos, 129)[1:]:
-        greedy.append(q := jk.solve(ARM, jk.Reach("tool", pos=target), q).q)
-    assert result.success and result.converged
-    print(result.trajectory.length, np.linalg.norm(np.diff(greedy, axis=0), axis=1).sum())
+    """Moving as little as it can at each step, the arm runs into its limits at 57% of the way."""
+    limits, start, end = np.array([2.0, 1.5, 1.8]), np.array([-1.9, 0.2, 1.3]), np.array([-0.4, -0.62])
+    arm, line = ARM.with_limits(-limits, limits), np.linspace(tool(start), end, 129)
+    greedy = [start]
+    for target in line[1:]:
+        greedy.append(jk.solve(arm, jk.Reach("tool", pos=[*target, 0]), greedy[-1], restarts=0).q)
+    assert abs(tool(greedy) - line).max() > 2e-3 or abs(np.diff(greedy, axis=0)).max() > 0.2
+    result = follow(arm, start, jk.Reach("tool", pos=np.pad(line[[0, -1]], ((0, 0), (0, 1)))))
+    q = np.asarray(result.trajectory.path(np.linspace(0, 1, 129)))
+    assert result.success and result.converged and (abs(q) <= limits).all() and abs(np.diff(q, axis=0)).max() < 0.1
+    np.testing.assert_allclose(tool(q), line, atol=1e-4)

@@ -167,7 +167,9 @@ def _best_branch(
         reached = options.found.any()
     branches, steps = _track(rules, tasks, count, per_leg, firsts)
 
-    paths = Spline(jnp.clip(*jnp.broadcast_arrays(jax.vmap(spline.through)(branches), *space.bounds(rules.model, near.dtype))))
+    paths = Spline(
+        jnp.clip(*jnp.broadcast_arrays(jax.vmap(spline.through)(branches), *space.bounds(rules.model, near.dtype)))
+    )
     fault, culprit = jax.vmap(functools.partial(_faults, rules.model, tasks, count, deviation))(paths)
     lasts = jnp.where(fault.any(1), (fault != 0).argmax(1), fault.shape[1])
     lengths = jnp.linalg.norm(jnp.diff(branches, axis=1), axis=-1).sum(1)

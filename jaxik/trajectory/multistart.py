@@ -33,11 +33,11 @@ class Effort(NamedTuple):
 
 
 class Found(NamedTuple):
-    """The best attempt, the way and the round that it was for, and how many attempts and steps there were in all."""
+    """The best attempt, its way and its number, and how many attempts and steps there were in all."""
 
     attempt: plans.Attempt
     way: Array
-    round: Array
+    number: Array
     attempts: Array
     steps: Array
 
@@ -46,7 +46,7 @@ class Search:
     """One problem.
 
     Args:
-        specification: For a way through the `places`, and the number of a round.
+        specification: For a way through the `places`, and the number of an attempt.
         choosing: The leg that leads to where the ways differ.
         initial: The first seed, if the caller has one.
     """
@@ -66,15 +66,15 @@ class Search:
         self.effort = effort
 
     def run(self, key: Array, solvable: Array) -> Found:
-        """The cheapest trajectory of the first round that proves any, else the cheapest of all.
+        """The first trajectory that is proven, or with the user's costs the cheapest of its round; else the cheapest.
 
         Unless it is `solvable`, as when the start collides, it is just the straight one.
         """
         effort = self.effort
 
         def attempt(found: Found) -> Found:
-            number = found.attempts // effort.starts
-            way, guess = self._seed(found.attempts, number, random.mixed(key, found.attempts))
+            number = found.attempts
+            way, guess = self._seed(number, random.mixed(key, number))
             spec = self.specification(way, number)
             steps = jnp.where(solvable, effort.steps, 0)
             # A sampled seed is free already, and a firm penalty keeps it from being pulled through what it avoids.
@@ -88,23 +88,23 @@ class Search:
 
         def unfinished(found: Found) -> Array:
             unproven = ~found.attempt.verdict.success & (found.attempts < effort.rounds * effort.starts)
-            return (found.attempts == 0) | (solvable & (unproven | (found.attempts % effort.starts > 0)))
+            return (found.attempts == 0) | (solvable & (unproven | (compares & (found.attempts % effort.starts > 0))))
 
         zero = jnp.int32(0)
         spec = self.specification(zero, zero)
-        blank = plans.blank(spec)
-        return jax.lax.while_loop(unfinished, attempt, Found(blank, zero, zero, zero, zero))
+        compares = bool(spec.costs)
+        return jax.lax.while_loop(unfinished, attempt, Found(plans.blank(spec), zero, zero, zero, zero))
 
-    def _seed(self, count: Array, number: Array, key: Array) -> tuple[Array, Guess]:
-        """The way and the guess for an attempt. The first round's are straight, and later ones are sampled."""
+    def _seed(self, number: Array, key: Array) -> tuple[Array, Guess]:
+        """The way and the guess for an attempt. It is straight at first, and then mostly sampled."""
         spec = self.specification(jnp.int32(0), number)
         rules = spec.rules
-        own = count - (self.initial is not None)
+        own = number - (self.initial is not None)
         way = jnp.clip(own, 0, len(self.places) - 1)
         seed = way, self._lines(spec, way, own, key)
         if rules.body is not None or rules.holds:
             # Among moving obstacles, a bend is as likely to help. A loop is skipped under `vmap`, as a branch is not.
-            sampled = (number > (self.initial is not None)) & ((number % 2 == 1) | (not rules.moving))
+            sampled = (own > 0) & ((own % 2 == 1) | (not rules.moving))
             once = jax.lax.while_loop(lambda x: x[0], lambda _: (False, self._sampled(spec, key)), (sampled, seed))
             seed = once[1]
         way, legs = seed
@@ -112,7 +112,7 @@ class Search:
             legs = jax.vmap(rules.base.steered)(legs)
         points = jnp.concatenate([legs[0, :1], *legs[:, 1:]])
         guess = guesses.of_path(spec, quaternions.unit(quaternions.places_in(rules.model), points))
-        return way, guess if self.initial is None else choose(count == 0, self.initial, guess)
+        return way, guess if self.initial is None else choose(number == 0, self.initial, guess)
 
     def _lines(self, spec: Specification, way: Array, count: Array, key: Array) -> Array:
         """Straight legs (legs, n, nq). If they would repeat others, they gain the bend `4 s (1 - s) spread u`.

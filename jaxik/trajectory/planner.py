@@ -68,9 +68,9 @@ def plan(
     max_effort: ArrayLike | None = None,
     payload: Payload | Sequence[Payload] | None = None,
     optimizer: Any = None,
-    starts: int = 1,
+    starts: int = 4,
     iterations: int = 60,
-    rounds: int = 16,
+    rounds: int = 8,
     spans: int = 24,
     seed: Array | int = 0,
 ) -> Plan:
@@ -98,7 +98,8 @@ def plan(
         max_jerk: Likewise. With it, acceleration is continuous.
         max_effort, payload: Likewise, for torques [N m] and forces [N]; and what the robot carries.
         optimizer: An optax optimiser to move each guess first, by sine waves [rad]. Its identity is compiled in.
-        starts, iterations, rounds: The guesses of a round, the most steps for each, and the most such rounds.
+        starts, iterations, rounds: The guesses of a round, the most steps for each, and the most such rounds. The first
+            guess that is proven ends the search, but with `costs` its round is finished, and the cheapest kept.
         spans: Of the spline, from each place to the next. More suit a long or winding way.
 
     >>> import jaxik as jk
@@ -143,7 +144,7 @@ def _plan_one(effort: Effort, moving: tuple[bool, ...], seed: Array, request: _R
     search = Search(functools.partial(specification, fixed), places, choosing, fixed.initial, effort)
     found = search.run(random.mixed(0, seed), fault.success)
 
-    spec = specification(request, found.way, found.round)
+    spec = specification(request, found.way, found.number)
     path, verdict = plans.optimal_path(spec, found.attempt)
     trajectory, verdict = plans.scheduled(spec, path, choose(fault.success, verdict, fault))
     rounds = -(-found.attempts // effort.starts)
@@ -153,10 +154,10 @@ def _plan_one(effort: Effort, moving: tuple[bool, ...], seed: Array, request: _R
 def _specification(
     spans: int, places: Places, room: Array, request: _Request, way: Array, number: Array
 ) -> Specification:
-    """What is optimised for one way through the places, in the round of this `number`.
+    """What is optimised for one way through the places, in the attempt of this `number`.
 
-    Later rounds take obstacles to be thicker, so that samples cannot step over a thin one: by the comfort for each
-    round, as far as the ends leave `room`. The first two do not, nor does every third after them, which may have to
+    Later attempts take obstacles to be thicker, so that samples cannot step over a thin one: by the comfort for each
+    attempt, as far as the ends leave `room`. The first two do not, nor does every third after them, which may have to
     find a narrow passage.
     """
     route = request.route
