@@ -247,8 +247,8 @@ def _build(
 ) -> Body:
     tree = model.topology
     rows = (pieces.WIDTH,), (pieces.BLOCK, 3), (4,), (AROUND.stop,), ()
-    tables = [np.zeros((0, *row)) for row in rows]
-    body = Body(*tables, _parts=(), _exposed=(), _pairs=())
+    table, vertices, balls, bounds, errors = (np.zeros((0, *row)) for row in rows)
+    body = Body(table, vertices, balls, bounds, errors, (), (), ())
     for frame in progress.bar(sorted(shapes, key=tree.index), label="fitting shapes", unit="link"):
         own = shapes[frame]
         body = body._with(frame, frame, fit([own] if isinstance(own, Shape) else own, fitting))

@@ -32,6 +32,11 @@ class Box(NamedTuple):
         matrix = rotations.to_matrix(pose.quat)
         return Box(pose.pos + lanes.dot(matrix, self.centre), lanes.dot(self.axes, matrix.T), self.half)
 
+    def corners(self) -> tuple[Array, Array]:
+        """The lower and the upper corner of the upright box around it."""
+        extent = lanes.dot(self.half, abs(self.axes))
+        return self.centre - extent, self.centre + extent
+
     def lowest(self, normal: Array, origin: Array) -> Array:
         """The least `normal . (x - origin)` of its points."""
         return lanes.dot(normal, self.centre - origin) - lanes.dot(abs(lanes.dot(self.axes, normal)), self.half)
@@ -48,19 +53,24 @@ def apart(a: Box, b: Box) -> tuple[Array, Array]:
     def along(own: Box, shadow: Array) -> tuple[Array, Array]:
         place = lanes.dot(own.axes, offset)
         gaps = abs(place) - own.half - shadow
-        outside = jnp.where(gaps > 0, gaps, 0)
+        outside = larger(gaps, 0)
         return to_sides(gaps), lanes.dot(jnp.where(place < 0, -outside, outside), own.axes)
 
     one, direction = along(a, lanes.dot(cosines, b.half))
     other, other_direction = along(b, lanes.dot(a.half, cosines))
-    bound = jnp.where(one > other, one, other)
+    bound = larger(one, other)
     return bound, jnp.where(bound > 0, jnp.where(one > other, direction, other_direction), offset)
 
 
 def to_sides(gaps: Array) -> Array:
     """The signed distance between two boxes with the same axes, which have these `gaps` (3,) along them."""
-    most = gaps.max()
-    return jnp.where(most > 0, jnp.sqrt((jnp.where(gaps > 0, gaps, 0) ** 2).sum()), most)
+    most = larger(larger(gaps[0], gaps[1]), gaps[2])
+    return jnp.where(most > 0, jnp.sqrt((larger(gaps, 0) ** 2).sum()), most)
+
+
+def larger(a: Array, b: Array | float) -> Array:
+    """`jnp.maximum` without its care for NaN, which would double the work."""
+    return jnp.where(a > b, a, b)
 
 
 def around(centres: np.ndarray, radii: np.ndarray | float = 0) -> np.ndarray:
@@ -80,7 +90,7 @@ def around(centres: np.ndarray, radii: np.ndarray | float = 0) -> np.ndarray:
     for step in range(3 * _ROUNDS):
         angles = _ANGLES / 3 ** (step // 3)
         turns = np.tile(np.eye(3), (len(angles), 1, 1))
-        turns[:, :2, :2] = np.moveaxis([[np.cos(angles), -np.sin(angles)], [np.sin(angles), np.cos(angles)]], -1, 0)
+        turns[:, :2, :2] = np.array([[np.cos(angles), np.sin(angles)], [-np.sin(angles), np.cos(angles)]]).T
         starts = np.stack([np.roll(smallest(turns @ axes), 1, 0) for axes in starts])
     axes = smallest(starts)
     low, high = sides(axes)

@@ -1,12 +1,12 @@
 """Boxes around neighbouring solids, and boxes around those, by which a search skips most of a large scene.
 
 A scene is data that may be traced, so they are found anew in each call, before its kernels: the solids are sorted along
-Morton's curve, and taken eight at a time.
+Hilbert's curve, and taken four at a time.
 """
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,14 +17,23 @@ from jaxik._core.compiled import jit
 from jaxik._core.pytrees import data, pytree
 from jaxik._core.typing import Array, OptionalField
 from jaxik.collision import solids
+from jaxik.collision.boxes import larger, to_sides
 from jaxik.collision.obstacles import Scene
 from jaxik.spatial import rotations
 
 State = TypeVar("State")
 
-_FAN = 8  # boxes in a box
+_FAN = 4  # boxes in a box
 _FEW = 32  # solids, or outermost boxes, that are simply all tried
 _BITS = 10  # of a position along each axis, so that three fit in an integer
+
+
+class Extent(NamedTuple):
+    """All within `radius` of the upright box between the corners `low` and `high` (3,)."""
+
+    low: Array
+    high: Array
+    radius: Array
 
 
 @pytree
@@ -53,14 +62,19 @@ def checksum(scene: Scene) -> Array:
 
 def visit(
     scene: Scene,
-    point: Array,
+    extent: Callable[[], Extent],
     if_near: Callable[[Array, Callable[[State], State], State], State],
     look: Callable[[Array, State], State],
     state: State,
 ) -> State:
-    """`look(number, state)` for each solid, but for those in a box that `if_near(distance, ..., state)` skips."""
+    """`look(number, state)` for each solid, but for those in a box that `if_near(bound, ..., state)` skips.
+
+    The bound is on the box's distance from the `extent()` of what is measured.
+    """
     if not isinstance(scene, _Clustered):
         return lanes.count(0, scene.capacity, look, state)
+
+    own = extent()
 
     def enter(level: int, box: Array, state: State) -> State:
         def inside(state: State) -> State:
@@ -69,8 +83,7 @@ def visit(
             return look(lanes.at(jnp.asarray(scene._order), box).astype(jnp.int32), state)
 
         low, high = jnp.split(lanes.at(scene._boxes[level], box), 2)
-        beyond = jnp.maximum(low - point, point - high)
-        return if_near(rotations.norm(jnp.maximum(beyond, 0)) + jnp.minimum(beyond.max(), 0), inside, state)
+        return if_near(to_sides(larger(low - own.high, own.low - high)) - own.radius, inside, state)
 
     return lanes.count(0, len(scene._boxes[-1]), functools.partial(enter, len(scene._boxes) - 1), state)
 
@@ -79,26 +92,60 @@ def visit(
 def _cluster(table: Array) -> tuple[Array, tuple[Array, ...], Array]:
     if table.ndim > 2:
         return jax.vmap(_cluster)(table)
-    kind = table[:, solids.KIND, None]
     centres = table[:, solids.POS]
-    half = jnp.where(kind == solids.CYLINDER, table[:, solids.HALF][:, np.array([0, 0, 2])], table[:, solids.HALF])
-    extent = (abs(rotations.to_matrix(table[:, solids.QUAT])) * half[:, None]).sum(-1) + table[:, solids.RADIUS, None]
-    extent = jnp.where(kind == solids.EMPTY, -jnp.inf, jnp.where(kind == solids.PLANE, jnp.inf, extent))
-
-    bounded = jnp.isfinite(extent)
-    low = centres.min(0, keepdims=True, where=bounded, initial=jnp.inf)
-    size = (centres - low).max(where=bounded, initial=jnp.finfo(table.dtype).tiny)
-    cells = ((centres - low) / size * (2**_BITS - 1)).astype(jnp.int32)
-    bits = np.arange(_BITS, dtype=np.int32)[None, None]
-    codes = ((cells[..., None] >> bits & 1) << 3 * bits + np.arange(3, dtype=np.int32)[None, :, None]).sum((1, 2))
-    order = jnp.argsort(jnp.where(bounded.all(1), codes, 8**_BITS + (kind[:, 0] == solids.EMPTY)))
+    bounded = jnp.isin(table[:, solids.KIND, None], np.array([solids.BOX, solids.CYLINDER], table.dtype))
+    low = centres.min(0, where=bounded, initial=jnp.inf)
+    size = (centres - low[None]).max(where=bounded, initial=jnp.finfo(table.dtype).tiny)
+    sides, codes = lanes.apply(_boxed, table, low, size, rank=(1, 1, 0))
+    order = _sorting(codes)
 
     levels = 0
     while len(table) > _FEW * _FAN**levels:
         levels += 1
-    # As the low corner and the negated high one, a box around others is their least, and an empty one is infinite.
-    sides = jnp.concatenate([centres - extent, -centres - extent], 1)[order]
-    sides = jnp.pad(sides, ((0, -len(table) % _FAN**levels), (0, 0)), constant_values=jnp.inf)
+    sides = jnp.pad(sides[order], ((0, -len(table) % _FAN**levels), (0, 0)), constant_values=jnp.inf)
     signs = np.repeat([[1, -1]], 3, 1).astype(table.dtype)
     boxes = tuple(sides.reshape(-1, _FAN**level, 6).min(1) * signs for level in range(levels + 1))
     return order.astype(table.dtype), boxes, table.sum()
+
+
+def _boxed(solid: Array, low: Array, size: Array) -> tuple[Array, Array]:
+    """A solid's box (6,), and its place on the curve that fills a cube from `low`. Planes and empty rows come last.
+
+    As the low corner and the negated high one, a box around others is their least, and an empty one is infinite.
+    """
+    kind = solid[solids.KIND]
+    centre = solid[solids.POS]
+    half = jnp.where(kind == solids.CYLINDER, solid[solids.HALF][np.array([0, 0, 2])], solid[solids.HALF])
+    extent = lanes.dot(abs(rotations.to_matrix(solid[solids.QUAT])), half) + solid[solids.RADIUS]
+    extent = jnp.where(kind == solids.EMPTY, -jnp.inf, jnp.where(kind == solids.PLANE, jnp.inf, extent))
+    code = _along_curve(((centre - low) / size * (2**_BITS - 1)).astype(jnp.int32))
+    code = jnp.where(jnp.isfinite(extent).all(), code, 8**_BITS + (kind == solids.EMPTY))
+    return jnp.concatenate([centre - extent, -centre - extent]), code.astype(jnp.int32)
+
+
+def _along_curve(cell: Array) -> Array:
+    """The place of a `cell` (3,) on Hilbert's curve, which never leaps. The method is Skilling's (2004)."""
+
+    def descend(step: Array, state: tuple[list[Array], Array]) -> tuple[list[Array], Array]:
+        axes = list(state[0])
+        code = state[1]
+        bit = 1 << (_BITS - 1 - step)
+        for i in range(3):
+            upper = axes[i] & bit != 0
+            code = 2 * code + (code & 1 ^ upper)
+            swapped = jnp.where(upper, 0, (axes[0] ^ axes[i]) & (bit - 1))
+            axes[i] ^= swapped
+            axes[0] ^= jnp.where(upper, bit - 1, swapped)
+        return axes, code
+
+    return lanes.count(0, _BITS, descend, (list(cell), jnp.int32(0)))[1]
+
+
+def _sorting(codes: Array) -> Array:
+    """`argsort`, some digits at a time with the row's number beneath them. XLA sorts one array far faster than two."""
+    order = rows = jnp.arange(len(codes), dtype=jnp.int32)
+    spare = len(codes).bit_length()
+    for shift in range(0, 31, 31 - spare):
+        digits = codes[order] >> shift & 2 ** (31 - spare) - 1
+        order = order[jax.lax.sort(digits << spare | rows, is_stable=False) & 2**spare - 1]
+    return order

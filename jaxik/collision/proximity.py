@@ -96,7 +96,7 @@ def over_checks(visit: Callable[[Distance, T, Any], T], state: T, body: Body, sc
     for sides, span in (body._exposed, slice(exposed)), (body._pairs, slice(exposed, None)):
         if sides:
             rows = jax.tree.map(operator.itemgetter(span), table)
-            state = jax.lax.scan(turn, state, (np.array(sides, np.int32), rows))[0]
+            state = jax.lax.scan(turn, state, (jnp.array(sides, np.int32), rows))[0]
     return state
 
 
@@ -196,7 +196,7 @@ class _Looker:
                 counts &= (solid[solids.NAME] != place) | self._avoids(part, name)
             return self.when(counts, look, best)
 
-        best = clusters.visit(scene, centre, lambda gap, *rest: self._if_near(gap - radius, *rest), at_solid, best)
+        best = clusters.visit(scene, functools.partial(self._extent, part), self._if_near, at_solid, best)
         for number, field in enumerate(scene._grids, scene.capacity):
             look: Callable[..., Nearest] = self._to_items if isinstance(field, Exact) else self._to_field
             best = self.when(self._avoids(part, field.name), functools.partial(look, part, field, number), best)
@@ -357,6 +357,22 @@ class _Looker:
     def _over_pieces(self, part: Array, look: Callable[[Array, Array, Nearest], Nearest], best: Nearest) -> Nearest:
         start, stop = self._span(part, "rows")
         return lanes.count(start, stop, lambda row, best: look(row, lanes.at(self.body._shapes, row), best), best)
+
+    def _extent(self, part: Array) -> clusters.Extent:
+        """An upright box that holds the part, once it is rounded by the least of its pieces' radii."""
+        pose = self._pose(part)
+
+        def grown(row: Array, old: clusters.Extent) -> clusters.Extent:
+            piece = lanes.at(self.body._shapes, row)
+            low, high = Box.of(piece[BOX]).at(pose).corners()
+            radius = piece[RADIUS]
+            sides = jnp.minimum(old.low, low - radius), jnp.maximum(old.high, high + radius)
+            return clusters.Extent(*sides, jnp.minimum(old.radius, radius))
+
+        far = jnp.full(3, jnp.inf, pose.pos.dtype)
+        start, stop = self._span(part, "rows")
+        low, high, radius = lanes.count(start, stop, grown, clusters.Extent(far, -far, far[0]))
+        return clusters.Extent(low + radius, high - radius, radius)
 
     def _lowest(self, piece: Array, pose: Pose, normal: Array) -> Array:
         """The point of a piece at `pose` that is lowest along `normal`."""

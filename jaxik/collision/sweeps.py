@@ -161,8 +161,8 @@ def straight_motion(model: Model, body: Body, scene: Scene, q: Array, way: Array
     linear = all(len(polynomial) <= 2 for _, polynomial in tree.drives.values())
     bounds = [_between(model, body, scene, sums)]
     if linear:
-        ends = (part_poses(model, x, body) for x in (q, space.integrate(tree, q, way)))
-        bounds.append(_in_world(body, scene, *ends, sums[:, -1, 1]))
+        start, end = (part_poses(model, x, body) for x in (q, space.integrate(tree, q, way)))
+        bounds.append(_in_world(body, scene, start, end, sums[:, -1, 1]))
     speeds, accelerations = map(jnp.stack, zip(*bounds, strict=True))
     speeds = jnp.maximum(speeds, _SLOWEST)
     radii = jnp.stack([body._shapes[part.rows.start : part.rows.stop, RADIUS].min() for part in body._parts])

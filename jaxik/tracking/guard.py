@@ -186,10 +186,10 @@ class Guard:
     def _sweep(self, travel: Array, floor: Array, wanted: Array) -> sweeps.Sweep:
         """The worst verdict of any task on the line of a `travel` (nv,). Nothing is measured unless `wanted`."""
         start = jnp.where(self._hard & wanted, self._gaps - floor, HUGE)
-        least, start = (jnp.split(x[self._checks], self._splits) for x in (self._margin + floor, start))
+        floors, starts = (jnp.split(x[self._checks], self._splits) for x in (self._margin + floor, start))
         each = [
             sweeps.sweep(self._problem.model, *parts_of(task), self._bounds.start, self._way(travel), *own)
-            for task, *own in zip(self._tasks, least, start, strict=True)
+            for task, *own in zip(self._tasks, floors, starts, strict=True)
         ]
         return functools.reduce(sweeps.Sweep.worse, each)
 
