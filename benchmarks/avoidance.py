@@ -110,11 +110,14 @@ def tracking() -> list[float]:
         path.append(state.q)
         unsafe += int(info.unsafe)
     peer, peer_path = with_mink(model, body, q0, frames, jk.Pose(goals, poses.quat), centre)
-    least = [1e3 * collision.clearance(model, np.array(q), body).min() for q in (path, peer_path)]
     pairs = sum(other is not None for _, other in body.checks)
     touching = np.asarray(collision.clearance(model, np.array(path), body)) < 2 * MARGIN
-    medians = [1e3 * np.median(x) for x in (times, np.array(times)[~touching], np.array(times)[touching])]
-    return [pairs, first, *medians, unsafe, least[0], 1e3 * np.median(peer), least[1]]
+    figures = [pairs, first, unsafe]
+    for seconds, q in (np.array(times), np.array(path)), (np.array(peer), np.array(peer_path)):
+        missed = np.linalg.norm(jk.fk(model, q, frames).pos - goals, axis=-1).max(-1).mean()
+        medians = map(np.median, (seconds, seconds[~touching], seconds[touching]))
+        figures += [1e3 * x for x in (*medians, seconds.mean(), missed, collision.clearance(model, q, body).min())]
+    return figures
 
 
 def with_mink(
@@ -172,21 +175,13 @@ def tight() -> list[float]:
 
 IK = ["first call [s]", "a goal [us]", "met [%]", "median miss of the rest [mm]"]
 JUDGED = ["clear by 5 mm", "of those accepted", "touching", "of those accepted"]
-STEP = [
-    "pairs",
-    "first calls [s]",
-    "median step [ms]",
-    "  while apart",
-    "  in contact",
-    "unsafe steps",
-    "least clearance [mm]",
-]
+STEP = ["median step [ms]", "  while apart", "  in contact", "mean step [ms]", "mean miss [mm]", "least clearance [mm]"]
 CASES = {
     "ik": (ik, IK),
     "meshes": (meshes, IK),
     "queries": (queries, ["first call [s]", "a configuration [us]"]),
     "crowd": (crowd, ["10 obstacles [us]", "1,000 obstacles [us]"]),
-    "tracking": (tracking, [*STEP, "mink's median step [ms]", "mink's least clearance [mm]"]),
+    "tracking": (tracking, ["pairs", "first calls [s]", "unsafe steps", *STEP, *(f"mink: {x}" for x in STEP)]),
     "tightness": (tight, [f"{what}: {label}" for what in ("grasps", "poses") for label in JUDGED]),
 }
 

@@ -91,13 +91,39 @@ def test_a_large_scene_gives_the_least_of_its_obstacles(backend):
         assert np.isnan(collision.clearance(arm, q, body, Scene(scene._solids * ([[1]] * 309 + [[np.nan]])))).all()
 
 
+def test_bounds_rule_out_nothing_that_is_within_the_cutoff():
+    """Links of several pieces among a tree of solids, against each piece and solid alone, where nothing is skipped."""
+    rng, sizes = np.random.default_rng(4), {"box": 3, "cylinder": 2, "capsule": 2, "sphere": 1}
+    shapes = [
+        (link, jk.Shape(kind, rng.uniform(0.01, 0.1, count), rng.uniform(-0.1, 0.1, 3), unit(rng, 4)))
+        for link, (kind, count) in itertools.product(SHAPES, sizes.items())
+    ]
+    body = Body.from_shapes(FLOATERS, {link: [x for own, x in shapes if own == link] for link in SHAPES}, ignore=[])
+    singles = Body.from_shapes(FLOATERS, {shapes[0][0]: [shapes[0][1]]})
+    for k, (link, shape) in enumerate(shapes[1:]):
+        singles = singles.holding(FLOATERS, link, shape, name=f"{link} {k}", touching=[])
+    q = np.concatenate([rng.uniform(-0.2, 0.2, (50, 4, 3)), unit(rng, 50, 4, 4)], -1).reshape(50, -1)
+    solids = collision.box(rng.uniform(0.01, 0.1, (40, 1, 3)), rng.uniform(-0.5, 0.5, (40, 1, 3)), unit(rng, 40, 1, 4))
+    alone = np.asarray(collision.distances(FLOATERS, q, singles, solids)).min(0)
+
+    scene = Scene(solids._solids[:, 0, 0])
+    found = np.asarray(collision.distances(FLOATERS, q, body, scene, cutoff=0.05))
+    links = [{name and name.split()[0] for name in check} for check in singles.checks]
+    ours, theirs = (
+        np.transpose([x[:, [own == set(check) for own in sides]].min(1) for check in body.checks])
+        for x, sides in ((found, list(map(set, body.checks))), (np.minimum(alone, 0.05), links))
+    )
+    assert ((theirs > 0) & (theirs < 0.05)).mean() > 0.15 and (ours[theirs < 0] < 1e-5).all()
+    np.testing.assert_allclose(ours[theirs > 0], theirs[theirs > 0], atol=2e-5)
+
+
 def test_code_does_not_grow_with_the_shapes_or_the_obstacles():
     def lines(shapes, obstacles):
         balls = [jk.Shape("sphere", [0.01], [k, 0, 0]) for k in range(shapes)]
         body = Body.from_shapes(FLOATERS, dict.fromkeys(SHAPES, balls), ignore=[])
         scene = Scene.of(capacity=obstacles)
-        (kernel,) = inspection.kernels(lambda q: collision.distances(FLOATERS, q, body, scene), np.ones((2, 28)))
-        return kernel.ir.count("\n")
+        kernels = inspection.kernels(lambda q: collision.distances(FLOATERS, q, body, scene), np.ones((2, 28)))
+        return sum(kernel.ir.count("\n") for kernel in kernels)
 
     assert lines(200, 2000) < 1.05 * lines(2, 300)
 
@@ -123,6 +149,10 @@ def test_many_pairs_share_rows_that_have_the_true_jacobian(x64):
     least = np.array([found[:, np.array([key == owner for key in keys])].min(1) for owner in owners])
     np.testing.assert_allclose(rows.residual, 5 - least[:, 0], atol=1e-9)
     np.testing.assert_allclose(jacobian @ way, (least[:, 2] - least[:, 1]) / 2e-6, atol=1e-5)
+
+    np.testing.assert_allclose(jk.residuals(snake, q, avoid), 5 - found[0], atol=1e-9)  # which has every check
+    slope = jax.jvp(lambda t: jk.cost(snake, jk.integrate(snake, q, t * way), avoid), (0.0,), (1.0,))[1]
+    np.testing.assert_allclose(slope, ((5 - found[1]) ** 2 - (5 - found[2]) ** 2).sum() / 2e-6, rtol=1e-5)
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ import pytest
 
 import jaxik as jk
 from jaxik import collision, lanes
-from jaxik.lanes import choice, inspection
+from jaxik.lanes import choice, graph, inspection
 from jaxik.lanes.backends import tpu, trial, xla
 from jaxik.lanes.backends.cpu import calling as cpu
 from jaxik.lanes.backends.cpu import layouts
@@ -112,6 +112,46 @@ def test_spare_lanes_get_no_copies_of_a_large_grid(platform):
     assert {"table" in str(warning.message) for warning in seen} == ({True} if platform == "tpu" else set())
 
 
+BLOCKS = collision.Body.from_shapes(
+    SMALL, {frame: [jk.Shape("box", [0.1, 0.05, 0.05])] for frame in (SMALL.frames[1], "tool")}, ignore=[]
+)
+POSTS = [collision.plane(pos=[0, 0, -0.1]), collision.cylinder(0.05, 1.0, [0.4, 0.15, 0.3])]
+
+
+def avoiding(goals):
+    """Steps of a tracker that the post holds off from its goals."""
+    tracker = jk.Tracker(SMALL, feedback=100.0, max_acceleration=50.0, reiterate="never", backend="native")
+    tasks = [jk.Reach("tool", goals[None]), collision.Avoid(BLOCKS, POSTS, 0.01)]
+    start = tracker.init([-0.1, 0.9, -1.8], [jk.Reach("tool", goals), tasks[1]])
+    states, info = tracker.run(start, tasks, np.full(20, 0.02))
+    return states.q, info.clearance
+
+
+@pytest.mark.slow
+def test_a_tracker_avoids_obstacles_in_the_kernels_of_both_accelerators():
+    goals = np.random.default_rng(0).normal([0.4, 0.15, 0.25], 0.02, (9, 3)).astype(np.float32)
+    q, clearance = inspection.emulated(avoiding, "cuda")(goals)
+    assert_equal((q, clearance), jax.jit(avoiding)(goals))
+    assert 0.01 <= clearance.min() and np.median(clearance[-1]) < 0.011
+    assert "tpu_custom_call" in lowered(avoiding, "tpu", goals).as_text()
+
+
+@pytest.mark.slow
+def test_meshes_clouds_and_crowds_run_in_cudas_kernel_and_a_tpu_says_why_not():
+    rng = np.random.default_rng(0)
+    crowd = [collision.sphere(0.02, pos) for pos in rng.uniform(-1, 1, (40, 3))]
+    sheet = collision.mesh((rng.uniform(-1, 1, (9, 3)), np.arange(9).reshape(3, 3)))
+    scene = collision.Scene.of([*crowd, sheet, collision.points(rng.uniform(-1, 1, (500, 3)))])
+    q = np.asarray(jk.sample(SMALL, 0, 50))
+
+    def distances(q, scene):
+        return collision.distances(SMALL, q, BLOCKS, scene, cutoff=0.1)
+
+    assert_equal(inspection.emulated(distances, "cuda")(q, scene), jax.jit(distances)(q, scene))
+    with pytest.warns(jk.JaxikWarning, match="looks up a table of more than|share more than"):
+        lowered(distances, "tpu", q, scene)
+
+
 def test_a_users_matrix_product_has_full_precision():
     task = jk.Residual(lambda kin: np.ones((2, 3), np.float32) @ kin.pose("tool").pos)
     text = lowered(lambda q: jk.cost(SMALL, q, task, backend="vmap"), "cuda", np.zeros((4, 3), np.float32)).as_text()
@@ -124,6 +164,12 @@ def test_only_a_large_batch_warns_that_it_has_no_kernel_and_only_once():
     with pytest.warns(jk.JaxikWarning, match="sort runs under vmap.*slower.*`sort`"):
         lanes.apply(jnp.sort, np.zeros((5000, 3)), rank=1)
     lanes.apply(jnp.sort, np.zeros((6000, 3)), rank=1)
+
+
+def test_a_program_that_is_too_long_for_a_kernel_warns_even_for_one_problem(monkeypatch):
+    monkeypatch.setattr(graph, "MAX_NODES", 500)
+    with pytest.warns(jk.JaxikWarning, match="runs under vmap.*more than 500 scalar operations"):
+        assert lanes.apply(lambda x: (x * x).sum(), np.ones(400), rank=1) == 400
 
 
 def test_the_trials_answer_is_that_of_vmap():

@@ -1,5 +1,7 @@
 """`Avoid` as a hard limit of the tracker, by closed forms and by coal."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -129,6 +131,27 @@ def test_random_runs_keep_their_margin_by_coal():
     states, info = tracker.run(state, [jk.Reach("tool0", runs.goals), avoid], runs.dt)
     spare = safety.clearances(arm, body, runs.obstacles, np.concatenate([runs.q0[None], states.q]), 2) - runs.margin
     assert spare.min() >= 0 and np.median(spare) < 1e-3 and not info.unsafe.any()
+
+
+@pytest.mark.slow
+def test_a_snake_of_boxes_that_coils_up_keeps_its_margin_and_comes_to_rest():
+    """Its 78 pairs share rows, and the flat sides of its links lie against one another."""
+    rng, names = np.random.default_rng(0), [f"link{i}" for i in range(14)]
+    shapes = [jk.Shape("box", [0.04, 0.04, 0.06], [0, 0, 0.05])]
+    links = [
+        jk.Link(name, parent, jk.Joint(name, axis=np.eye(3)[i % 2], lower=-1.2, upper=1.2), [0, 0, 0.1], shapes=shapes)
+        for i, (name, parent) in enumerate(zip(names, [None, *names], strict=False))
+    ]
+    snake = jk.Model.from_links(links)
+    body = collision.Body.from_model(snake, ignore=list(itertools.pairwise(names)))
+    inside = jk.Reach("link13", rng.normal([0, 0, 0.05], 0.005, (16, 3)), relative_to="link2")
+    tasks = [inside, collision.Avoid(body, margin=0.005)]
+    tracker = jk.Tracker(snake, feedback=30.0, max_velocity=5.0, reiterate="never")
+    start = tracker.init(rng.uniform(0, 0.4, (16, 14)), tasks)
+    states, info = tracker.run(start, [jk.Reach("link13", inside.pos[None], relative_to="link2"), tasks[1]], [DT] * 100)
+    clearance = collision.clearance(snake, along(np.concatenate([start.q[None], states.q])), body, cutoff=0.01)
+    assert clearance.min() >= 0.005 and (info.clearance[-1] < 0.006).all() and not info.unsafe.any()
+    assert np.median(abs(states.velocity[-10:]).max((0, 2))) < 0.05
 
 
 def test_no_distance_changes_faster_or_bends_more_than_its_bounds(x64):

@@ -46,6 +46,7 @@ class Avoid(Task):
 
     # How far [m] beyond the margin a solver sees obstacles, and links, many of which are always that near.
     _foresight: ClassVar[tuple[float, float]] = 0.05, 0.02
+    _grouped: ClassVar[bool] = True
 
     def _check(self) -> None:
         super()._check()
@@ -61,6 +62,9 @@ class Avoid(Task):
     def _for_model(self, model: Model) -> Task:
         return replace(self, scene=clustered(as_scene(self.scene)))
 
+    def _in_full(self) -> Task:
+        return _InFull(**vars(self))
+
     def _terms(self, kin: Kin) -> list[Term]:
         """`r = margin + tolerance - distance <= 0`, for each of the body's checks, or groups of them."""
         return [Term(self._contacts(kin).value, inequality=True)]
@@ -69,7 +73,7 @@ class Avoid(Task):
         body = self.body
         poses = [kin.pose(part.frame) for part in body._parts]
         placed = Pose(jnp.stack([pose.pos for pose in poses]), jnp.stack([pose.quat for pose in poses]))
-        sides = sides_of(body, grouped=True)
+        sides = sides_of(body, self._grouped)
         distance, wrench, partner = self._measured(placed)
         return Contacts(
             value=self._aim - distance,
@@ -83,12 +87,17 @@ class Avoid(Task):
     def _measured(self, poses: Pose) -> tuple[Array, Array, Array]:
         """For each row: its distance with the parts at `poses`, its wrench, and the part on its other side."""
         found = self._nearest(poses)
-        return *measure.contacts(*parts_of(self), poses, found), found.partner
+        return *measure.contacts(*parts_of(self), poses, found, grouped=self._grouped), found.partner
 
     def _nearest(self, poses: Pose) -> proximity.Nearest:
-        sides = sides_of(self.body, grouped=True)
+        sides = sides_of(self.body, self._grouped)
         foresight = np.array([self._foresight[bool(others)] for _, others in sides], poses.pos.dtype)
-        return proximity.search(*parts_of(self), poses, self._aim + foresight, grouped=True)
+        return proximity.search(*parts_of(self), poses, self._aim + foresight, grouped=self._grouped)
+
+
+@pytree
+class _InFull(Avoid):
+    _grouped: ClassVar[bool] = False
 
 
 @pytree

@@ -33,13 +33,13 @@ def distances(body: Body, scene: Scene, poses: Pose, found: Nearest) -> Array:
     return found.distance + change
 
 
-def contacts(body: Body, scene: Scene, poses: Pose, found: Nearest) -> tuple[Array, Array]:
-    """For groups: the distances, and their gradients (groups, 6) by their own parts' twists about the world's origin.
+def contacts(body: Body, scene: Scene, poses: Pose, found: Nearest, *, grouped: bool = True) -> tuple[Array, Array]:
+    """The distances (k,), and their gradients (k, 6) by their own parts' twists about the world's origin.
 
     Both are differentiable, and cost nothing until they are differentiated.
     """
     leaves, structure = jax.tree.flatten((body, scene, poses, found))
-    return _contacts(structure, *leaves)
+    return _contacts(grouped, structure, *leaves)
 
 
 def needs_points(body: Body, scene: Scene) -> bool:
@@ -54,8 +54,8 @@ def jvp_of_moving(function: Callable[..., Any], leaves: Sequence[Array], changes
     return jax.jvp(lambda *x: function(*merge(moving, x, still)), select(moving, leaves), select(moving, changes))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _contacts(structure: Any, *leaves: Array) -> tuple[Array, Array]:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _contacts(grouped: bool, structure: Any, *leaves: Array) -> tuple[Array, Array]:
     return _as_found(structure.unflatten(leaves)[-1])
 
 
@@ -64,11 +64,13 @@ def _as_found(found: Nearest) -> tuple[Array, Array]:
 
 
 @functools.partial(_contacts.defjvp, symbolic_zeros=True)
-def _contacts_jvp(structure: Any, leaves: tuple[Array, ...], changes: tuple[Any, ...]) -> tuple[Any, Any]:
+def _contacts_jvp(
+    grouped: bool, structure: Any, leaves: tuple[Array, ...], changes: tuple[Any, ...]
+) -> tuple[Any, Any]:
     def function(*leaves: Array) -> tuple[Array, Array]:
         body, scene, poses, found = structure.unflatten(leaves)
         distance, wrench = _as_found(jax.lax.stop_gradient(found))
-        change, back = jax.vjp(functools.partial(_change, True, body, scene, poses, found), jnp.zeros_like(wrench))
+        change, back = jax.vjp(functools.partial(_change, grouped, body, scene, poses, found), jnp.zeros_like(wrench))
         (slope,) = back(jnp.ones_like(change))
         return distance + change, wrench + (slope - jax.lax.stop_gradient(slope))
 

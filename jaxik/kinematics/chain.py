@@ -93,7 +93,9 @@ class Chain:
         frames = np.flatnonzero(sometimes.any((0, 1)))
         against = always | (sometimes[..., frames] & (other[:, None] == frames[None])[:, None]).any(-1)
         signs = carried[own].astype(wrench.dtype) - against.astype(wrench.dtype)
-        return self._in_columns((signs * lanes.dot(wrench, twists.T)).T, columns)
+        rows, joints = np.nonzero(sometimes.any(-1) | (carried[own] != always))
+        work = signs[rows, joints] * (wrench[rows] * twists[joints]).sum(-1)
+        return self._in_columns(jnp.zeros(signs.shape[::-1], wrench.dtype).at[joints, rows].set(work), columns)
 
     def center_of_mass(self) -> Array:
         """The centre of mass (3,) in the world, `sum(m c) / sum(m)`. The chain must hold all of `massive(model)`."""

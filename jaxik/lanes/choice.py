@@ -12,7 +12,7 @@ import jax
 from jaxik._core.errors import JaxikError, JaxikWarning
 from jaxik.lanes.backends import trial, xla
 from jaxik.lanes.backends.interface import Backend
-from jaxik.lanes.graph import Unavailable, Unsupported
+from jaxik.lanes.graph import Oversized, Unavailable, Unsupported
 from jaxik.lanes.program import Program
 
 BACKENDS = ("auto", "native", "lanes", "vmap")
@@ -106,7 +106,7 @@ def _report(program: Program, request: Request, instead: Backend, reason: Unsupp
         f"{subject} under {instead.name}, which on a large batch is many times slower than a fused kernel: {reason}"
     )
     _log.info(message)
-    large = request.problems >= _LARGE
+    large = request.problems >= _LARGE or isinstance(reason, Oversized)
     matters = general or large or (request.platform != "cpu" and not request.exported)
     key = f"{request.platform}: {reason}"  # the kernels of one solve fall back for the same reason
     if matters and key not in _warned:

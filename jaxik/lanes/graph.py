@@ -16,11 +16,15 @@ import numpy as np
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 COMMUTATIVE = frozenset({"add", "multiply", "equal", "not_equal", "bitwise_and", "bitwise_or", "bitwise_xor"})
 DTYPES = frozenset({"bool", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))})
-MAX_NODES = 1_000_000  # half a gigabyte while it is built. A humanoid's tracker with all its contacts makes 700,000
+MAX_NODES = 1_000_000  # half a gigabyte while it is built. A humanoid's tracker with all its contacts makes 600,000
 
 
 class Unsupported(Exception):
     """A program that this back end cannot run. The message says why."""
+
+
+class Oversized(Unsupported):
+    """A program that is too long for a kernel, and so is slow without one even for a single problem."""
 
 
 class Unavailable(Unsupported):
@@ -119,7 +123,7 @@ class Graph:
     def _new(self, op: str, dtype: str, args: tuple[Node, ...], value: Any, region: Region) -> Node:
         self.size += 1
         if self.size > MAX_NODES:
-            raise Unsupported(f"it has more than {MAX_NODES:,} scalar operations")
+            raise Oversized(f"it has more than {MAX_NODES:,} scalar operations")
         return Node(self.size, op, dtype, args, value, region)
 
     def const(self, value: Any, dtype: str) -> Node:

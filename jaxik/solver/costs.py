@@ -10,7 +10,7 @@ from jaxik._core.typing import Array
 from jaxik.model import Model
 from jaxik.model.model import as_configuration
 from jaxik.solver.problem import Problem, checked, prepared
-from jaxik.tasks import Task
+from jaxik.tasks import Task, protocol
 
 
 def residuals(model: Model, q: Array, tasks: Task | Iterable[Task], *, backend: str = "auto") -> Array:
@@ -35,7 +35,7 @@ def _evaluate(function: Any, backend: str, model: Model, q: Array, tasks: tuple[
 
 
 def _residuals(model: Model, q: Array, tasks: tuple[Task, ...]) -> Array:
-    return Problem(model, tasks, q).residuals(q)
+    return Problem(model, list(map(protocol.in_full, tasks)), q).residuals(q)
 
 
 def _cost(model: Model, q: Array, tasks: tuple[Task, ...]) -> Array:

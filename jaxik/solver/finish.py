@@ -23,6 +23,7 @@ _RESTARTS = 8  # enough to find the best of the few minima that an arm's comprom
 # A closed form has already compared all branches, so it is the joint limits that make further minima. These are the
 # restarts after one, while the best point has no joint on a limit, one, and several.
 _RESTARTS_BY_LIMITS = (0, 2, 6)
+_UNSETTLED = 2  # restarts for one goal among obstacles, while its best point has not settled
 
 # The turns, in order. A solve ends as soon as one settles within its tolerances.
 _FIRST, _SECOND = range(2)  # from the start and from the search's best, whichever promises more first
@@ -63,7 +64,7 @@ def finish(problem: Problem, start: Array, found: Found, options: Options, valid
         enough = (problem.nearly_within(best.rows).all() & best.settled) | ~((best.rows.errors**2).sum() < jnp.inf)
         if once:
             clear = problem.within(best.rows)[problem.term[avoidance.contact_rows(problem)]].all()
-            enough |= ~found.met & clear & (best.settled | (turn > _SECOND))
+            enough |= ~found.met & clear & (best.settled | (turn >= _RESTART + _UNSETTLED))
         running = remains & ~enough & (options.most_steps > 0)
         return _State(turn, descent.begin(limits, q), best, state.steps + new.steps, running)
 

@@ -17,6 +17,11 @@ def for_model(task: Task, model: Model) -> Task:
     return task._for_model(model)
 
 
+def in_full(task: Task) -> Task:
+    """The task with every row that it stands for, where a solver would take only the worst of several."""
+    return task._in_full()
+
+
 def terms(task: Task, kin: Kin) -> list[Term]:
     """The residual at the configuration that `kin` shows. Weights do not depend on that."""
     return task._terms(kin)

@@ -85,6 +85,9 @@ class Task:
     def _for_model(self, model: Model) -> Task:
         return self
 
+    def _in_full(self) -> Task:
+        return self
+
     def _beyond_reach(self, outside: ReachTest) -> Array | bool:
         return False
 
