@@ -132,7 +132,7 @@ def test_a_tracker_avoids_obstacles_in_the_kernels_of_both_accelerators():
     goals = np.random.default_rng(0).normal([0.4, 0.15, 0.25], 0.02, (9, 3)).astype(np.float32)
     q, clearance = inspection.emulated(avoiding, "cuda")(goals)
     assert_equal((q, clearance), jax.jit(avoiding)(goals))
-    assert 0.01 <= clearance.min() and np.median(clearance[-1]) < 0.011
+    assert clearance.min() >= 0.01 and np.median(clearance[-1]) < 0.011
     assert "tpu_custom_call" in lowered(avoiding, "tpu", goals).as_text()
 
 

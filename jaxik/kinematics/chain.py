@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import lanes
 from jaxik._core.arguments import library
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
