@@ -21,10 +21,11 @@ from jaxik.trajectory.sampling import Quadratic, Variables
 PENALTIES = (10.0, 300.0, 1e4)  # for each sample, in turn. A higher one would lose the path's own stiffness in rounding
 _RADIUS = 0.3  # [rad or m] that a control point moves in a step, at most; and the share of the duration
 _ROUGHLY = 1e-2  # the step from which the multipliers are updated
-_SETTLED = {4: 1e-3, 8: 1e-6}  # and from which it has converged, by the bytes in a float
-_KEPT = 1e-2  # of that, by which a constraint may still be changing
+# By the bytes in a float: the step at which it has converged, and by how much a constraint may then still be changing.
+_SETTLED = {4: (1e-3, 1e-5), 8: (1e-6, 1e-7)}
 _STUCK = 0.9  # of a constraint's violation, that is left after a change of multipliers which did not help
 _DAMPING = (1e-3, 0.05, 0.7)  # the least, the first, and what a step that fails adds
+_FLATTER = (0.1, 0.7)  # shares of the model's curvature: the least that is believed, and the most that is mended
 _LENGTHS = 0.7 ** np.arange(12)  # of a step, that a motion's line search tries
 
 
@@ -47,13 +48,14 @@ class _State(NamedTuple):
     steps: Array
     age: Array  # steps since the multipliers changed; at -1 the model is out of date
     asked: Array  # how far that change was meant to move a constraint
+    secant: tuple[Array, Array]  # the last step of the rows, and the gradient's change along it; zero if it failed
     converged: Array
 
 
 def minimise(objective: Objective, guess: Variables, steps: Array, stage: Array | int = 0) -> Optimum:
     """The local minimum that `guess` leads to, within so many `steps`. A later `stage` of penalty keeps closer to it."""
     dtype = objective.dtype
-    settled = _SETTLED[dtype.itemsize]
+    settled, exact = _SETTLED[dtype.itemsize]
     penalties = jnp.array(PENALTIES, dtype)
     metric = objective.smoothness.metric(dtype)
 
@@ -70,15 +72,18 @@ def minimise(objective: Objective, guess: Variables, steps: Array, stage: Array 
         accepted = stale | (gain > 0)
         factor = jnp.maximum(1 / 3, 1 - (2 * gain - 1) ** 3)  # Nielsen's rule
         damping = jnp.where(accepted, jnp.maximum(factor * state.damping, _DAMPING[0]), 4 * state.damping + _DAMPING[2])
+        moved = x.rows - state.x.rows
+        bent = ((model.quadratic.gradient.rows - old.gradient.rows) * moved).sum()
+        secant = jnp.where(accepted, moved, 0), bent
         x, model = choose(accepted, (x, model), (state.x, state.model))
 
         firm = state.stage == len(PENALTIES) - 1
         # Tasks that hold at more samples than there are control points can only be kept in the least squares.
         stuck = (state.age == 0) & (model.change > _STUCK * state.asked)
-        kept = (model.change == 0) | (firm & ((model.change < _KEPT * settled) | stuck))
+        kept = ((model.change == 0) & (not objective.constrained)) | (firm & ((model.change < exact) | stuck))
         converged = ~stale & (size < settled) & kept
         rough = jnp.where(firm, jnp.sqrt(_ROUGHLY * settled), _ROUGHLY)
-        update = ~stale & ~converged & (size < rough) & (model.change > firm * _KEPT * settled)
+        update = ~stale & ~converged & (size < rough) & ~kept
         return _State(
             x=x,
             model=model,
@@ -88,6 +93,7 @@ def minimise(objective: Objective, guess: Variables, steps: Array, stage: Array 
             steps=state.steps + ~stale,
             age=jnp.where(update, -1, state.age + 1),
             asked=jnp.where(update & firm, model.change, state.asked),
+            secant=secant,
             converged=converged,
         )
 
@@ -97,7 +103,7 @@ def minimise(objective: Objective, guess: Variables, steps: Array, stage: Array 
     x = objective.placed(guess)
     multipliers = objective.no_multipliers()
     damping = jnp.asarray(_DAMPING[1], dtype)
-    counts = jnp.int32(0), jnp.int32(-1), jnp.asarray(jnp.inf, dtype), jnp.bool_(False)
+    counts = jnp.int32(0), jnp.int32(-1), jnp.asarray(jnp.inf, dtype), (0 * x.rows, 0 * damping), jnp.bool_(False)
     state = _State(x, objective.blank(x), multipliers, jnp.int32(stage), damping, *counts)
     state = jax.lax.while_loop(going, step, state)
     return Optimum(state.x, state.multipliers, state.model.quadratic.cost, state.steps, state.converged)
@@ -109,6 +115,7 @@ def _step(objective: Objective, state: _State, metric: Array) -> tuple[Variables
     free = objective.free(state.x, model.gradient)
     damped = model._replace(band=model.band + state.damping * metric, corner=model.corner + state.damping)
     change = _banded(damped, free) if state.model.dense is None else _dense(damped, state.model.dense, free)
+    change = change._replace(rows=change.rows + _onward(damped, jnp.where(free.rows, state.secant[0], 0), state.secant[1]))
     longest = jnp.concatenate([abs(change.rows).max()[None], abs(change.duration) / state.x.duration]).max()
     share = jnp.minimum(_RADIUS / longest, 1)
     slope = ravel_pytree(model.gradient)[0] @ ravel_pytree(change)[0]
@@ -117,6 +124,17 @@ def _step(objective: Objective, state: _State, metric: Array) -> tuple[Variables
     else:
         share, promised = _line_search(objective, state.x, change, slope, share * _LENGTHS.astype(share.dtype))
     return jax.tree.map(lambda dx: share * dx, change), promised
+
+
+def _onward(model: Quadratic, last: Array, curvature: Array) -> Array:
+    """What a step lacks along the `last` one, where the true `curvature` was less than the model's, as round an obstacle.
+
+    That is `-(g . s) s (1 / curvature - 1 / s^T H s)`, a secant correction of rank one.
+    """
+    modelled = (last * qp.banded.times(model.band, last)).sum()
+    flatter = (curvature < _FLATTER[1] * modelled) & (modelled > 0)
+    further = 1 / jnp.maximum(curvature, _FLATTER[0] * modelled) - 1 / modelled
+    return jnp.where(flatter, -(model.gradient.rows * last).sum() * further, 0) * last
 
 
 def _banded(model: Quadratic, free: Variables) -> Variables:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes, qp
-from jaxik._core.batches import take
+from jaxik._core.batches import shape_of, take
 from jaxik._core.pytrees import data, pytree, static
 from jaxik._core.typing import Array, ArrayField, OptionalField
 from jaxik.collision import rows as contact_rows
@@ -36,7 +36,7 @@ _HASTE = 5.0  # [rad] of length that a second of a motion's duration is worth
 _NOISE = 0.02  # of a limit on acceleration or jerk, that the rounding of a motion's control points may take
 _NEAR_ENDS = np.array([0, 1, 2, 4]) / 12  # further samples of clearance, in spans from each end, where it is tightest
 _SPARE = 0.1  # of the comfort
-_ROLLING = 10.0  # times the penalty on a task, for a base's slip
+_ROLLING = 30.0  # times the penalty on a task, for a base's slip
 
 
 @pytree
@@ -121,6 +121,9 @@ class Objective:
 
     A motion's rows are its spline's bend and all but its last control point, which repeats the one before, so that it
     ends at rest. Its first three follow from its start and its duration.
+
+    Attributes:
+        constrained: Whether the penalty counts even where nothing is touched.
     """
 
     def __init__(self, spec: Specification) -> None:
@@ -131,7 +134,10 @@ class Objective:
         self.count = spec.spans + 1
         self.places = quaternions.places_in(rules.model)
         self.lower, self.upper = (bound[None] for bound in space.bounds(rules.model, self.dtype))
-        self.smoothness = Smoothness(self._differences, spec.spans, spec.legs, self.places, rules.model.nq)
+        # A motion's speed is limited, and tasks along the way set its pace themselves.
+        paced = self.timed or (spec.legs == 1 and any(x.progress[0] < 1 for x in spec.requirements))
+        even = rules.body is not None and not paced
+        self.smoothness = Smoothness(self._differences, spec.spans, spec.legs, self.places, rules.model.nq, even)
         self.rates = RateLimits(self.spline, self.count, rules.model, spec.limits, self.dtype) if self.timed else None
 
         self.shortest = self._shortest() if self.timed else 0
@@ -140,11 +146,12 @@ class Objective:
         self.kinds = [self._requirement(x.tasks, np.array(x.progress)) for x in spec.requirements]
         if rules.holds:
             self.kinds.append(self._requirement(rules.hold, along))
+        if rules.base is not None:
+            self.kinds.append(self._slip(along))
+        self.constrained = bool(self.kinds)
         if rules.body is not None:
             ends = _NEAR_ENDS / spec.spans
             self.kinds.append(self._clearance(np.sort(np.concatenate([along, ends, 1 - ends]))))
-        if rules.base is not None:
-            self.kinds.append(self._slip(along))
         self.efforts = self._sampling(np.r_[0, along, 1], 3) if self.timed and spec.limits.effort is not None else None
 
     def spline(self, rows: Any) -> Spline:
@@ -286,12 +293,13 @@ class Objective:
 
     def _requirement(self, tasks: tuple[Task, ...], s: np.ndarray) -> _Kind:
         model = self.spec.rules.model
+        throughout = len(s) > 1 and not shape_of(tasks)
         tasks = prepared(model, tasks, self.dtype)
         weights = self._weights(s, 1 if len(s) == 1 else (s[-1] - s[0]) / (len(s) - 1))
 
         def evaluate(duration: Array, z: Array, multipliers: Array, penalty: Array) -> terms.Term:
             arguments = model, tasks, duration, z, weights, multipliers, penalty
-            return lanes.apply(terms.tasks, *arguments, rank=(None, None, 1, 2, 0, 1, 0))
+            return lanes.apply(terms.tasks, *arguments, rank=(None, None, 1, 2, 0, 1, 0), static=(throughout,))
 
         rows = len(Problem(model, take(tasks, 0, s.shape), jnp.zeros(model.nq, self.dtype)).term)
         return _Kind(self._sampling(s), evaluate, rows)
@@ -314,9 +322,9 @@ class Objective:
     def _slip(self, s: np.ndarray) -> _Kind:
         def evaluate(duration: Array, z: Array, multipliers: Array, penalty: Array) -> terms.Term:
             one = functools.partial(terms.slip, self.spec.rules.base, self.spec.spans, duration)
-            return jax.vmap(one, (0, 0, None))(z, multipliers, _ROLLING * penalty)
+            return terms.Term(jax.vmap(one, (0, None))(z, _ROLLING * penalty), multipliers, multipliers.sum(1))
 
-        return _Kind(self._sampling(s, 2), evaluate, 1)
+        return _Kind(self._sampling(s, 2), evaluate, 0)
 
     def _effort(self, duration: Array, z: Array) -> Any:
         model = self.spec.rules.model

@@ -94,6 +94,7 @@ def clearance(
 
 
 def tasks(
+    throughout: bool,
     model: Model,
     tasks: tuple[Task, ...],
     duration: Array,
@@ -104,8 +105,9 @@ def tasks(
 ) -> Term:
     """Tasks with a tolerance as constraints, and the others as the cost `share |W r|^2`.
 
-    A loose tolerance is freedom for the path: the error `e` counts only beyond a ball of the radius `band`, as
-    `(1 - band / |e|) e`. That is stiff across the ball's surface, and little along it.
+    A tolerance is freedom for the path: the error `e` counts only beyond a ball of the radius `band`, as
+    `(1 - band / |e|) e`. That is stiff across the ball's surface, and little along it. A tight one is met exactly at a
+    single place. `throughout` a stretch, a spline could do that only by contortions, so a spring draws `e` to zero.
     """
     q = _unit(model, z[0])
     problem = Problem(model, tasks, q, active=np.arange(model.nv))
@@ -115,7 +117,8 @@ def tasks(
 
     hard = problem.tolerance < jnp.inf
     tolerance = jnp.where(hard & ~problem.inequalities, problem.tolerance, 0)
-    band = jnp.where(tolerance > 2 * BETWEEN, tolerance - weights.inset * (tolerance / 2 + BETWEEN), 0)
+    loose = tolerance > 4 * BETWEEN
+    band = jnp.where(loose, tolerance - weights.inset * (tolerance / 2 + BETWEEN), throughout * tolerance / 2)
     stiffness = jnp.where(hard[term], penalty * problem.scale**2, 2 * weights.share * problem.weight**2)
     shift = multipliers / (penalty * problem.scale**2) + weights.inset * BETWEEN * problem.inequality
     error = problem.violation(linear.rows.residual + jnp.where(hard[term] & (problem.weight != 0), shift, 0))
@@ -129,19 +132,21 @@ def tasks(
     normals = lanes.dot((np.arange(len(band))[:, None] == term[None]) * error[None], jacobian)
     firmness = jnp.where(outside, band / squared**1.5, 0) * stiffness[np.searchsorted(term, range(len(band)))]
 
+    residual = linear.rows.residual
+    spring = jnp.where(((band > 0) & ~loose)[term], stiffness, 0)
+    cost = (force * beyond * error + spring * residual**2).sum() / 2
     jacobian = jnp.pad(jnp.concatenate([jacobian, normals]), ((0, 0), (0, len(duration))))
-    curvature = jnp.concatenate([jnp.where(counts, stiffness * beyond, 0), firmness])
-    local = _gauss_newton((force * beyond * error).sum() / 2, jacobian, jnp.pad(force, (0, len(band))), curvature)
+    curvature = jnp.concatenate([jnp.where(counts, stiffness * beyond, 0) + spring, firmness])
+    local = _gauss_newton(cost, jacobian, jnp.pad(force + spring * residual, (0, len(band))), curvature)
     following = jnp.where(hard[term], force, 0)
     return Term(local, following, (abs(following - multipliers) / (penalty * problem.scale**2)).max(initial=0))
 
 
-def slip(base: rolling.Base, spans: int, duration: Array, z: Array, multipliers: Array, penalty: Array) -> Term:
-    """The constraint that a wheeled base moves nowhere sideways along a span, for `z` (2, nq): `q` and its slope."""
+def slip(base: rolling.Base, spans: int, duration: Array, z: Array, stiffness: Array) -> Local:
+    """A spring against the way that a wheeled base slides sideways along a span, for `z` (2, nq): `q` and its slope."""
     error, jacobian = jax.value_and_grad(lambda z: base.sideways(*z) / spans)(z)
-    force = penalty * error + multipliers
     jacobian = jnp.pad(jacobian.reshape(1, -1), ((0, 0), (0, len(duration))))
-    return Term(_gauss_newton((force**2).sum() / (2 * penalty), jacobian, force, penalty[None]), force, abs(error))
+    return _gauss_newton(stiffness * error**2 / 2, jacobian, (stiffness * error)[None], stiffness[None])
 
 
 def effort(model: Model, payloads: tuple[Payload, ...], limit: Array, duration: Array, z: Array) -> Local:
