@@ -98,6 +98,13 @@ def test_backs_away_in_time_from_what_approaches():
     assert abs(np.diff(speed, axis=0)).max() <= 5.001 * DT
 
 
+def test_an_avoid_with_nothing_to_check_holds_nothing_back():
+    tasks = [jk.Reach("tool", [0.9, 0, 0]), collision.Avoid(BALL.ignoring(("tool", None)), wall(0.4), 0.02)]
+    tracker = jk.Tracker(GANTRY)
+    _, info = tracker.step(tracker.init(np.zeros(2), tasks), tasks, DT)
+    assert info.status == jk.Status.SUCCESS and info.clearance == np.inf and jk.solve(GANTRY, tasks).success
+
+
 def test_a_state_of_version_1_with_avoid_runs_on():
     """The sample is 10 steps from the origin towards this goal, by a version that kept no distances in its state."""
     tasks = [jk.Reach("tool", [0.9, 0, 0]), collision.Avoid(BALL, wall(0.4), 0.02)]

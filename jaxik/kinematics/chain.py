@@ -82,6 +82,8 @@ class Chain:
         A wrench is taken about the world's origin. It acts on the frame `own` (k,), and against the frame `other` (k,),
         which is one of its `others`, or against the world if there are none. A joint that carries both does no work.
         """
+        if not len(own):
+            return jnp.zeros((0, self.tree.nv), wrench.dtype)
         carriers, columns, linear, angular = self._twists
         twists = jnp.concatenate([linear + rotations.cross(self.pose(carriers).pos, angular), angular], -1)
         carried = np.zeros((len(self.tree.frames), len(carriers)), bool)
