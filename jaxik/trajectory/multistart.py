@@ -19,6 +19,7 @@ from jaxik.trajectory.objective import Specification
 from jaxik.trajectory.route import Places
 
 _ROUGHLY = (0.03, 0.1)  # [m], [rad], by which a sampled path may miss the tasks that are held
+_ENOUGH = 3e-3  # of the cost. Among clutter, the last thousandths take as many steps as all the rest
 _SPREAD = 0.9  # [rad] of the random bend that makes a straight seed differ from an equal one
 
 
@@ -71,6 +72,7 @@ class Search:
         Unless it is `solvable`, as when the start collides, it is just the straight one.
         """
         effort = self.effort
+        enough = _ENOUGH if self.places.dtype == np.float32 else 0.0
 
         def attempt(found: Found) -> Found:
             number = found.attempts
@@ -79,7 +81,7 @@ class Search:
             steps = jnp.where(solvable, effort.steps, 0)
             # A sampled seed is free already, and a firm penalty keeps it from being pulled through what it avoids.
             stage = jnp.where(number == 0, 0, 2 - number % 2)
-            tried = plans.attempt(spec, guesses.as_variables(spec, guess), steps, effort.optimizer, stage)
+            tried = plans.attempt(spec, guesses.as_variables(spec, guess), steps, effort.optimizer, stage=stage, enough=enough)
             best = found.attempt
             cheaper = tried.optimum.cost < best.optimum.cost
             better = jnp.where(tried.verdict.success == best.verdict.success, cheaper, tried.verdict.success)

@@ -26,6 +26,8 @@ _SETTLED = {4: (1e-3, 1e-5), 8: (1e-6, 1e-7)}
 _STUCK = 0.9  # of a constraint's violation, that is left after a change of multipliers which did not help
 _DAMPING = (1e-3, 0.05, 0.7)  # the least, the first, and what a step that fails adds
 _FLATTER = (0.1, 0.7)  # shares of the model's curvature: the least that is believed, and the most that is mended
+_RECENT = 4  # steps, whose gain shows whether it is worth going on
+_LEAST_STEPS = 10  # before that is asked, since a smooth problem converges in about so many
 _LENGTHS = 0.7 ** np.arange(12)  # of a step, that a motion's line search tries
 
 
@@ -49,11 +51,20 @@ class _State(NamedTuple):
     age: Array  # steps since the multipliers changed; at -1 the model is out of date
     asked: Array  # how far that change was meant to move a constraint
     secant: tuple[Array, Array]  # the last step of the rows, and the gradient's change along it; zero if it failed
+    recent: Array  # the last few costs
     converged: Array
+    finished: Array
 
 
-def minimise(objective: Objective, guess: Variables, steps: Array, stage: Array | int = 0) -> Optimum:
-    """The local minimum that `guess` leads to, within so many `steps`. A later `stage` of penalty keeps closer to it."""
+def minimise(
+    objective: Objective, guess: Variables, steps: Array, stage: Array | int = 0, enough: float = 0.0
+) -> Optimum:
+    """The local minimum that `guess` leads to, within so many `steps`.
+
+    Args:
+        stage: Of the penalty, to start from. A later one keeps closer to a guess that is feasible.
+        enough: A share of the cost. It stops short of the minimum once a few steps have gained less than that.
+    """
     dtype = objective.dtype
     settled, exact = _SETTLED[dtype.itemsize]
     penalties = jnp.array(PENALTIES, dtype)
@@ -83,7 +94,9 @@ def minimise(objective: Objective, guess: Variables, steps: Array, stage: Array 
         kept = ((model.change == 0) & (not objective.constrained)) | (firm & ((model.change < exact) | stuck))
         converged = ~stale & (size < settled) & kept
         rough = jnp.where(firm, jnp.sqrt(_ROUGHLY * settled), _ROUGHLY)
-        update = ~stale & ~converged & (size < rough) & ~kept
+        recent = jnp.append(jnp.where(stale, jnp.inf, state.recent[1:]), model.quadratic.cost)
+        slow = (recent[0] - recent[-1] < enough * abs(recent[-1])) & (state.steps >= _LEAST_STEPS)
+        update = ~stale & ((size < rough) | (slow & ~firm)) & ~kept
         return _State(
             x=x,
             model=model,
@@ -94,17 +107,30 @@ def minimise(objective: Objective, guess: Variables, steps: Array, stage: Array 
             age=jnp.where(update, -1, state.age + 1),
             asked=jnp.where(update & firm, model.change, state.asked),
             secant=secant,
+            recent=recent,
             converged=converged,
+            finished=converged | (slow & kept),
         )
 
     def going(state: _State) -> Array:
-        return (state.steps < steps) & ~state.converged & jnp.isfinite(state.model.quadratic.cost)
+        return (state.steps < steps) & ~state.finished & jnp.isfinite(state.model.quadratic.cost)
 
     x = objective.placed(guess)
-    multipliers = objective.no_multipliers()
-    damping = jnp.asarray(_DAMPING[1], dtype)
-    counts = jnp.int32(0), jnp.int32(-1), jnp.asarray(jnp.inf, dtype), (0 * x.rows, 0 * damping), jnp.bool_(False)
-    state = _State(x, objective.blank(x), multipliers, jnp.int32(stage), damping, *counts)
+    zero = jnp.zeros((), dtype)
+    state = _State(
+        x=x,
+        model=objective.blank(x),
+        multipliers=objective.no_multipliers(),
+        stage=jnp.int32(stage),
+        damping=zero + _DAMPING[1],
+        steps=jnp.int32(0),
+        age=jnp.int32(-1),
+        asked=zero + jnp.inf,
+        secant=(jnp.zeros_like(x.rows), zero),
+        recent=jnp.zeros(_RECENT + 1, dtype),
+        converged=jnp.bool_(False),
+        finished=jnp.bool_(False),
+    )
     state = jax.lax.while_loop(going, step, state)
     return Optimum(state.x, state.multipliers, state.model.quadratic.cost, state.steps, state.converged)
 

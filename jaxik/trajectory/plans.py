@@ -81,13 +81,13 @@ def blank(spec: Specification) -> Attempt:
     return Attempt(newton.Optimum(x, objective.no_multipliers(), zero, jnp.int32(0), jnp.bool_(False)), verdict, zero)
 
 
-def attempt(spec: Specification, guess: Variables, steps: Array, optimizer: Any, stage: Array | int = 0) -> Attempt:
-    """The local optimum from `guess`, as `newton.minimise` finds it, and judged."""
+def attempt(spec: Specification, guess: Variables, steps: Array, optimizer: Any, **options: Any) -> Attempt:
+    """The local optimum from `guess`, as `newton.minimise` finds it with these `options`, and judged."""
     spec, guess = jax.lax.stop_gradient((spec, guess))
     objective = Objective(spec)
     if optimizer is not None:
         guess = first_order.descend(objective, guess, optimizer, steps)
-    optimum = newton.minimise(objective, guess, steps, stage)
+    optimum = newton.minimise(objective, guess, steps, **options)
     return Attempt(optimum, *judged(spec, objective.trajectory(optimum.x)))
 
 
