@@ -37,6 +37,7 @@ class Settings:
     precision: float = data(default=1e-5, kw_only=True)
     iterations: float = data(default=100, kw_only=True)
     damping: DLS | SDLS | None = dataclasses.field(default=None, kw_only=True)
+    damping_factor: float = static(default=1.0, kw_only=True)
     joints: Any = static(default=None, kw_only=True)
     backend: str = static(default="auto", kw_only=True)
 
@@ -67,6 +68,8 @@ class Settings:
             raise unknown("reiterate", self.reiterate, _REITERATE)
         if not isinstance(self.damping, DLS | SDLS | None):
             raise JaxikError(f"damping must be None, jaxik.DLS() or jaxik.SDLS(), not {self.damping!r}")
+        if not _within(self.damping_factor, int | float, 1e-6, 1e6):
+            raise JaxikError(f"damping_factor must be a plain, positive number, not {self.damping_factor!r}")
         if self.joints is not None:
             values["joints"] = as_names(self.joints)
             for joint in self.joints:

@@ -321,8 +321,9 @@ class _Step:
         correction = Correction(bounds.limits, self.tracker.damping, q, here, goal, gain, allowed)
         recovery = _RECOVERY * (problem.levels - 1)
         left = jnp.where(self.reiterating, self.tracker.iterations, _CORRECTIONS) + recovery - learnt.age
+        scale = learnt.damping_factor * jnp.where(self.reiterating, 1, self.tracker.damping_factor)
         active = tuple(
-            correction.add(rank, old, now.shortfall, learnt.damping_factor, (rank == 0) | (left > _RECOVERY * rank))
+            correction.add(rank, old, now.shortfall, scale, (rank == 0) | (left > _RECOVERY * rank))
             for rank, old in enumerate(learnt.active)
         )
         start = _Trial(travel, here.rows.residual)

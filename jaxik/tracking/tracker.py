@@ -50,6 +50,8 @@ class Tracker(Settings):
             (the first after `init`) or "always". They end once a correction is below `precision` [rad], or after
             `iterations`.
         damping: None adapts by itself; `DLS` and `SDLS` are iTaSC's methods.
+        damping_factor: Scales the adaptive damping, except in a reiteration. Tasks that always conflict settle in fewer
+            corrections with less, if a `Posture` among them steadies every joint.
         joints: The names of the joints that may move; by default all.
         backend: "native", "lanes" or "vmap" to force one.
 
