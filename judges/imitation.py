@@ -31,7 +31,8 @@ class Verdict(NamedTuple):
     depth: float  # [mm], the most
     knee: float  # [degrees], the mean in stance
     their_knee: float  # [degrees], the person's at the same times
-    slide: float  # [mm/s], the mean speed of the corners of the soles that touch the floor
+    down: float  # [%] of the steps between frames through which a corner of a sole touches the floor
+    slide: float  # [mm/s], the mean speed of those corners, which are spheres, and move when they roll too
     pelvis: float  # [m], its least height
     hands: float  # [mm], their least height
     speed: float  # the greatest share of a joint's velocity limit
@@ -99,7 +100,8 @@ def judge(qpos: np.ndarray, theirs: np.ndarray, speeds: np.ndarray) -> Verdict:
         1000 * max(depths),
         knee,
         their_knee,
-        1000 * slides.sum() / max(len(slides), 1),
+        100 * (down[1:] & down[:-1]).any((1, 2)).mean(),
+        1000 * slides.mean() if len(slides) else np.nan,
         qpos[:, 2].min(),
         1000 * min(heights),
         (abs(np.diff(qpos[:, 7:], axis=0)) * RATE / speeds).max(),

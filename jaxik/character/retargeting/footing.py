@@ -18,12 +18,19 @@ from jaxik.spatial.vectors import dot
 
 _X, _Y, _Z = np.eye(3, dtype=np.float32)
 _LEVEL = _X + _Y
-_FLAT = 0.14  # [rad] of pitch within which a foot in contact lies flat. From twice as much on, it is the person's
+_FLAT = 0.14  # [rad] of pitch within which a foot in contact lies flat
+_TIPPING = 0.3  # [rad] of further pitch, after which it is the person's. Over less, the ankle would snap
 _ON_EDGE = 0.03  # [rad] of tilt over which the weight passes from the middle of the sole to its edge
 _CLEARANCE = 0.025  # leg lengths: the least lift of a swing, so that a shuffle does not scuff the floor
 _NEAR = 0.3  # leg lengths of lift over which a foot stops caring about the floor
 _RELEASE = 0.06  # [s], the half-life of what a contact has made a foot differ from the person's
-_ROLL_SHARE = 0.7  # of an ankle's roll that the width of a stance may use; the body's sway needs the rest
+# A planted foot pivots on its toes once its heading differs from the person's by the slack, until they are aligned.
+_SLACK = 0.35  # [rad]
+_ALIGNED = 0.1  # [rad]
+_RISE = 0.1  # [s] in which the heel rises for that, or falls
+_HEEL_UP = 0.06  # [rad]
+_PIVOT = 0.1  # [s], the half-life of the difference
+_ROLL_SHARE = 0.85  # of an ankle's roll that the width of a stance may use; the body's sway needs the rest
 _MOST_DRAWN_IN = 0.2  # leg lengths by which a stance is narrowed; a wider one stands on the edges of its feet
 
 
@@ -34,6 +41,7 @@ class Footing(NamedTuple):
         free, goal: Where the person's motion alone would have them, and where they should be.
         pivot: The point (2, 3) of each on which it bears, in its own axes; the ankle, once in the air.
         flat, near: From 0 to 1: how flat it lies in contact, and how near it is to the floor.
+        pivoting: From 0 to 1: how far it has risen to turn on its toes.
     """
 
     free: Pose
@@ -41,6 +49,7 @@ class Footing(NamedTuple):
     pivot: Array
     flat: Array
     near: Array
+    pivoting: Array
 
 
 def corners(soles: AnyArray) -> AnyArray:
@@ -52,14 +61,14 @@ def corners(soles: AnyArray) -> AnyArray:
 def first(target: Target, sample: Sample) -> Footing:
     """The footing before a first sample, with the feet where it has them."""
     free, _, near = _free(target, sample)
-    return Footing(free, free, jnp.zeros_like(free.pos), jnp.zeros_like(near), near)
+    return Footing(free, free, jnp.zeros_like(free.pos), jnp.zeros_like(near), near, jnp.zeros_like(near))
 
 
 def following(target: Target, last: Footing, sample: Sample, dt: Array) -> Footing:
     """The next footing: `lerp(swinging, planted, grip)`.
 
-    Planted, a foot keeps its heading, and its pivot stays where it last was. Swinging, it is the person's, plus what is
-    left of the difference that its last contact made.
+    Planted, a foot's pivot stays where it last was, and it keeps its heading unless the person's turns far from that.
+    Swinging, it is the person's, plus what is left of the difference that its last contact made.
     """
     grip = smoothstep(sample.grip[FEET])
     free, lift, near = _free(target, sample)
@@ -67,20 +76,23 @@ def following(target: Target, last: Footing, sample: Sample, dt: Array) -> Footi
 
     twist = rotations.twist_angle(rotations.multiply(last.goal.quat, rotations.inverse(last.free.quat)), _Z)
     swinging = rotations.multiply(rotations.about(_Z, remaining * twist), free.quat)
-    left = rotations.rotate(last.goal.quat, _Y)
-    heading = rotations.about(_Z, _angle(-left[:, 0], left[:, 1]))
-    tilt = _tilt(target, sample, last.goal.pos, heading)
+    lead = _heading(rotations.multiply(rotations.about(_Z, -_heading(last.goal.quat)), free.quat))
+    askew = (abs(lead) > jnp.where(last.pivoting > 0, _ALIGNED, _SLACK)) & (grip >= 1)
+    pivoting = (last.pivoting + jnp.where(askew, dt, -dt) / _RISE).clip(0, 1)
+    turn = smoothstep(pivoting) ** 2 * (1 - decay(_PIVOT, dt)) * lead
+    heading = rotations.about(_Z, _heading(last.goal.quat) + turn)
+    tilt = _tilt(target, sample, last.goal.pos, heading).at[:, 0].add(_HEEL_UP * smoothstep(pivoting))
     planted = rotations.multiply(rotations.about(_Y, tilt[:, 0]), rotations.about(_X, -tilt[:, 1]))
     quat = rotations.slerp(swinging, rotations.multiply(heading, planted), grip)
 
     edge = (tilt / _ON_EDGE).clip(-1, 1)
     least, greatest = jnp.unstack(target.soles, axis=1)
     pivot = lerp(least, greatest, (jnp.pad(edge, ((0, 0), (0, 1))) + 1) / 2)
-    still = last.goal.apply(pivot) - rotations.rotate(quat, pivot)
-    pos = lerp(free.pos + remaining * (last.goal.pos - last.free.pos), still, grip[:, None])
+    pinned = last.goal.apply(pivot) - rotations.rotate(quat, pivot)
+    pos = lerp(free.pos + remaining * (last.goal.pos - last.free.pos), pinned, grip[:, None])
     pos = pos.at[:, 2].set((1 - grip) * lift - _lowest(target, quat))
     flat = grip * (1 - smoothstep(rotations.norm(jnp.pad(tilt, ((0, 0), (0, 1)))) / _FLAT))
-    return Footing(free, Pose(pos, quat), grip[:, None] * pivot, flat, near)
+    return Footing(free, Pose(pos, quat), grip[:, None] * pivot, flat, near, pivoting)
 
 
 def _free(target: Target, sample: Sample) -> tuple[Pose, Array, Array]:
@@ -113,7 +125,7 @@ def _tilt(target: Target, sample: Sample, ankles: Array, heading: Array) -> Arra
     """How far (2, 2) [rad] planted feet tip forwards, as the person's do, and leftwards, as their ankles make them."""
     up = rotations.rotate(rotations.inverse(sample.feet), _Z)
     pitch = _angle(-up[:, 0], up[:, 2])
-    pitch *= smoothstep(abs(pitch) / _FLAT - 1)
+    pitch *= smoothstep((abs(pitch) - _FLAT) / _TIPPING)
     hips = sample.points[:, HIP].mean(0)[None] * target.length
     hips += rotations.rotate(sample.turns[0], target.stance * _Y[None])
     leg = rotations.rotate(rotations.inverse(heading), hips - ankles)
@@ -124,6 +136,12 @@ def _tilt(target: Target, sample: Sample, ankles: Array, heading: Array) -> Arra
 def _lowest(target: Target, quat: AnyArray) -> Array:
     """The height (2,) of each sole's lowest corner over its ankle."""
     return rotations.rotate(quat[:, None], corners(target.soles))[..., 2].min(-1)
+
+
+def _heading(quat: AnyArray) -> Array:
+    """The turn (2,) [rad] of feet about z, by their side axes, which stay level while they pitch."""
+    left = rotations.rotate(quat, _Y)
+    return _angle(-left[:, 0], left[:, 1])
 
 
 def _angle(y: Array, x: Array) -> Array:

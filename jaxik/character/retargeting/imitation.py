@@ -7,49 +7,72 @@ and with it how high the pelvis is; and the last two only settle what is left.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import collision
-from jaxik._core.pytrees import choose
+from jaxik import collision, lanes
+from jaxik._core.pytrees import choose, pytree
 from jaxik._core.typing import Array
 from jaxik.character.retargeting import footing
 from jaxik.character.retargeting.footing import Footing
 from jaxik.character.retargeting.sample import ANKLE, FEET, HIP, SEGMENTS, Sample, directions, heights
 from jaxik.character.retargeting.target import Target
 from jaxik.character.skeleton.smoothing import smoothstep
-from jaxik.kinematics import fk
+from jaxik.kinematics import fk, space
 from jaxik.spatial import Pose, rotations
 from jaxik.tasks import Kin, Posture, Reach, Residual, Task
 from jaxik.tracking import Tracker, TrackerState
 
-_PLANTED = 60.0
-_SOLID = 60.0  # the floor, and the robot's own links
-_BEARING = 30.0  # hands, knees and seat
+_SOLID = 80.0  # the floor, and the robot's own links
+_PLANTED = 50.0
+_BEARING = 40.0  # hands, knees and seat
 _FLAT = 20.0  # the rotation of a planted foot
-_NEAR_FLOOR = 6.0  # the position of a foot, and the height of another support, that is about to land or has just left
-_PELVIS = 3.0
-_LIMBS = np.array([1.5, 1.5, 1.0, 1.0, 0.3])  # for each of the segments
+_NEAR_FLOOR = 4.0  # the position of a foot, and the height of another support, that is about to land or has just left
+_PELVIS = 2.0
+_LIMBS = (2.0, 2.0, 1.0, 1.0, 0.2)  # for each of the segments
 _ON_TOES = 1.0  # the pitch of a foot that stands on an edge, which gives way to the knee
 _TRUNK = 1.0
-_IN_AIR = 0.5  # the pose of a foot far from the floor
+_IN_AIR = 0.7  # the pose of a foot far from the floor
 _TWIST = 0.3  # the rotation of a limb that has a ball joint
 _HOME = 0.08
-_LAG = 0.003  # [s] by which an arm trails its goal, since the joints' speeds cost something
+# The joints' speeds and accelerations cost something, so that an arm follows as `inertia^2 q" + lag q' + q = goal`.
+_LAG = 0.01  # [s]
+_INERTIA = 0.014  # [s]
+# That cost steadies every joint, so a correction needs far less damping than the tracker would give to these tasks,
+# which always conflict. With none at all, a step can overshoot into a collision.
+_DAMPING = 0.05
 
+_MARGIN = 0.003  # leg lengths between links, which is more than the other tasks can press them together
+_SWINGING = 0.008  # leg lengths over the floor that a foot out of contact keeps, whatever else it gives up
 _APPROACH = 0.3  # leg lengths over the floor, from which a hand, knee or seat begins to take the person's height
+_DOWN = np.array([0, 0, -1], np.float32)
 _AT_ONCE = 1e4  # [1/s], a feedback that leaves no error after any step
 _SPEED_MARGIN = 0.999  # of a velocity limit, so that a step at the limit is still within it after rounding
-_PREFERRED: dict[str, Any] = {"tolerance": np.inf}
+
+
+@pytree
+class _Reach(Reach):
+    """A preference. With no tolerance to meet, the tracker compiles no search for a way off a saddle."""
+
+    _preference: ClassVar[bool] = True
+
+
+@pytree
+class _Residual(Residual):
+    """Likewise."""
+
+    __init__ = Residual.__init__
+    _preference: ClassVar[bool] = True
 
 
 class Moment(NamedTuple):
-    """All that one step hands to the next."""
+    """All that one step hands to the next. `moving` is 1 once the tracker's velocity is that of the motion."""
 
     tracked: TrackerState
     feet: Footing
+    moving: Array
 
 
 class Outcome(NamedTuple):
@@ -61,6 +84,7 @@ class Outcome(NamedTuple):
     penetration: Array
 
 
+@lanes.kernel
 def begin(target: Target, sample: Sample, extra: Sequence[Task]) -> Moment:
     """The moment before a first sample, with the pelvis in place. The step that follows is solved to convergence."""
     feet = footing.first(target, sample)
@@ -72,29 +96,40 @@ def begin(target: Target, sample: Sample, extra: Sequence[Task]) -> Moment:
     goal = Pose(_hips(target, sample, feet), _turns(target, sample)[2]) @ Pose(-target.centre)
     placed = Pose(q[:3], q[3:7]) @ base.inverse() @ goal @ pelvis.inverse() @ base
     q = jnp.concatenate([placed.pos, placed.quat, q[7:]])
-    tasks = _tasks(target, sample, feet, q, jnp.ones(()), jnp.zeros(()))
-    return Moment(_tracker(target).init(q, [*tasks, *extra]), feet)
+    tasks = _tasks(target, sample, feet, q, jnp.zeros(()))
+    calm = _calm(target, q, jnp.zeros(model.nv), jnp.ones(()), jnp.zeros(()), jnp.zeros(()))
+    return Moment(_tracker(target).init(q, [*tasks, calm, *extra]), feet, jnp.zeros(()))
 
 
+@lanes.kernel
 def advance(
     target: Target, last: Moment, sample: Sample, dt: Array, going: Array, extra: Sequence[Task]
 ) -> tuple[Moment, Outcome]:
     """The moment of a sample, `dt` [s] after the last. `going` is 0 for the first, and then 1."""
     feet = footing.following(target, last.feet, sample, jnp.maximum(dt, 0))
-    tasks = _tasks(target, sample, feet, last.tracked.q, dt, going)
-    tracked, info = _tracker(target).step(last.tracked, [*tasks, *extra], dt)
+    tasks = _tasks(target, sample, feet, last.tracked.q, going)
+    calm = _calm(target, last.tracked.q, last.tracked.velocity, dt, going, last.moving)
+    tracked, info = _tracker(target).step(last.tracked, [*tasks, calm, *extra], dt)
     penetration = info.errors[2 : 3 if target.body is None else 4, 0].max()
     outcome = Outcome(tracked.q, info.errors[:2, 0], feet.flat, penetration)
-    return Moment(tracked, choose(info.held, last.feet, feet)), outcome
+    return Moment(tracked, choose(info.held, last.feet, feet), jnp.where(info.held, 0, going)), outcome
 
 
 def _tracker(target: Target) -> Tracker:
     speeds = _SPEED_MARGIN * target.speeds
     model = target.model.with_limits(max_velocity=speeds)
-    return Tracker(model, feedback=_AT_ONCE, max_velocity=None, feedforward=False, substeps=1, precision=1e-3)
+    return Tracker(
+        model,
+        feedback=_AT_ONCE,
+        max_velocity=None,
+        feedforward=False,
+        substeps=1,
+        precision=1e-3,
+        damping_factor=_DAMPING,
+    )
 
 
-def _tasks(target: Target, sample: Sample, feet: Footing, q: Array, dt: Array, going: Array) -> list[Task]:
+def _tasks(target: Target, sample: Sample, feet: Footing, q: Array, going: Array) -> list[Task]:
     """The two feet, the floor under them and any collisions, in that order; and then the rest."""
     layout = target.layout
     model = target.model
@@ -102,27 +137,37 @@ def _tasks(target: Target, sample: Sample, feet: Footing, q: Array, dt: Array, g
     turns = _turns(target, sample._replace(feet=feet.goal.quat))
     soles = rotations.rotate(target.axes[FEET, None], footing.corners(target.soles))
     tasks = _feet(target, sample, feet)
-    tasks += [Residual(_under_floor(layout.feet), soles, inequality=True, weight=_SOLID / length, **_PREFERRED)]
+    clearances = _SWINGING * length * (1 - smoothstep(sample.grip[FEET])) ** 2
+    tasks += [_Residual(_under_floor(layout.feet), soles, clearances, inequality=True, weight=_SOLID / length)]
     if target.body is not None:
-        tasks += [collision.Avoid(target.body, collision.plane(), weight=_SOLID / length, priority=0, **_PREFERRED)]
-    tasks += [
-        Reach(layout.turned[0], _hips(target, sample, feet), point=target.centre, weight=_PELVIS / length, **_PREFERRED)
-    ]
+        margin = _MARGIN * length
+        floor = collision.plane(pos=rotations.scale(_DOWN, margin))  # so that it may be touched
+        tasks += [collision.Avoid(target.body, floor, margin, weight=_SOLID / length, priority=0, tolerance=np.inf)]
+    tasks += [_Reach(layout.turned[0], _hips(target, sample, feet), point=target.centre, weight=_PELVIS / length)]
     for i, (role, frame) in enumerate(zip(layout.roles, layout.turned, strict=True)):
         weight = _TWIST if role.startswith(("left_", "right_")) else _TRUNK
-        tasks += [Reach(frame, quat=turns[2 + i], weight=weight * sample.has_turns[i], **_PREFERRED)]
+        tasks += [_Reach(frame, quat=turns[2 + i], weight=weight * sample.has_turns[i])]
     wanted = directions(sample.points)
     for i in layout.segments:
         ends = np.array(list(SEGMENTS.values())[i])
         frames = tuple(tuple(side[end] for end in ends) for side in layout.points)
-        pull = float(_LIMBS[i]) * (1 if ends[1] <= ANKLE else sample.has_arms)
-        tasks += [Residual(_pointing(frames), target.offsets[:, ends], wanted[:, i], weight=pull, **_PREFERRED)]
+        pull = _LIMBS[i] * (1 if ends[1] <= ANKLE else sample.has_arms)
+        tasks += [_Residual(_pointing(frames), target.offsets[:, ends], wanted[:, i], weight=pull)]
     tasks += _supports(target, sample, q, going)
     joints = (np.arange(model.nv) >= 6).astype(q.dtype)
-    steady = going * jnp.sqrt(_LAG / jnp.where(dt > 0, dt, 1))
     tasks += [Posture(model.home, joint_weight=joints, weight=_HOME, priority=0)]
-    tasks += [Posture(q, joint_weight=joints, weight=steady, priority=0)]
     return tasks
+
+
+def _calm(target: Target, q: Array, velocity: Array, dt: Array, going: Array, moving: Array) -> Task:
+    """The cost of a step `dq`: `lag / dt |dq|^2 + (inertia / dt)^2 |dq - velocity dt|^2`, as one square."""
+    model = target.model
+    joints = (np.arange(model.nv) >= 6).astype(q.dtype)
+    dt = jnp.where(dt > 0, dt, 1)
+    lag = _LAG / dt
+    inertia = moving * (_INERTIA / dt) ** 2
+    coasting = space.integrate(model.topology, q, joints * inertia / (lag + inertia) * velocity * dt)
+    return Posture(coasting, joint_weight=joints, weight=going * jnp.sqrt(lag + inertia), priority=0)
 
 
 def _turns(target: Target, sample: Sample) -> Array:
@@ -151,14 +196,13 @@ def _feet(target: Target, sample: Sample, feet: Footing) -> list[Task]:
     pivots = rotations.rotate(target.axes[FEET], feet.pivot)
     places = feet.goal.apply(feet.pivot)
     return [
-        Reach(
+        _Reach(
             frame,
             places[i],
             turns[i],
             point=pivots[i],
             pos_weight=position[i],
             rot_weight=jnp.stack([rotation[i], rotation[i], heading[i]]),
-            **_PREFERRED,
         )
         for i, frame in enumerate(target.layout.feet)
     ]
@@ -178,9 +222,7 @@ def _supports(target: Target, sample: Sample, q: Array, going: Array) -> list[Ta
     down = _BEARING * grip**2 + _NEAR_FLOOR * (1 - smoothstep(height / _APPROACH)) ** 2
     weights = jnp.stack([across, across, down], -1) * present[:, None] / target.length
     points = jnp.asarray(target.clouds)[lowest]
-    return [
-        Reach(frame, goals[i], point=points[i], pos_weight=weights[i], **_PREFERRED) for i, frame in enumerate(frames)
-    ]
+    return [_Reach(frame, goals[i], point=points[i], pos_weight=weights[i]) for i, frame in enumerate(frames)]
 
 
 @functools.cache
@@ -196,9 +238,9 @@ def _pointing(frames: tuple[tuple[str, ...], ...]) -> Callable[..., Array]:
 
 @functools.cache
 def _under_floor(feet: tuple[str, ...]) -> Callable[..., Array]:
-    """The residual `-z <= 0` of the corners of the soles."""
+    """The residual `clearance - z <= 0` of the corners of the soles."""
 
-    def depths(kin: Kin, corners: Array) -> Array:
-        return -jnp.stack([kin.pose(foot).apply(corners[i])[:, 2] for i, foot in enumerate(feet)])
+    def depths(kin: Kin, corners: Array, clearances: Array) -> Array:
+        return jnp.stack([clearances[i] - kin.pose(foot).apply(corners[i])[:, 2] for i, foot in enumerate(feet)])
 
     return depths
