@@ -94,6 +94,45 @@ def test_only_what_is_too_fast_is_slowed():
     assert abs(result.clip.q - clip.sample(result.source_times))[:, elbow].max() < 0.05
 
 
+def test_a_foot_pivots_on_its_toes_when_the_person_turns_on_it(onto_body):
+    turned = BODY.configuration({"left_hip_yaw": 0.7, "left_hip_pitch": -0.3, "left_knee": 0.6})
+    bent = BODY.configuration({"left_hip_pitch": -0.3, "left_knee": 0.6})
+    clip = jk.Clip(BODY, [0, 0.5, 1, 2.5], np.stack([bent, bent, turned, turned])).resample(50)
+    result = onto_body.run(clip, contacts=np.ones((len(clip.times), 2), bool))
+    assert abs(result.clip.q[-1] - turned)[6 + BODY.joints.index("left_hip_yaw")] < 0.15
+    assert result.contacts[[0, -1]].all() and result.contacts[:, 1].all() and not result.contacts[50, 0]
+    assert result.supports["left_foot"].all()
+
+
+def test_what_has_no_derivative_says_so(onto_body):
+    with pytest.raises(JaxikError, match="outside jit"):
+        jax.jit(lambda: onto_body.run(WALK).clip.q)()
+    with pytest.raises(JaxikError, match="outside jit and vmap"):
+        jax.vmap(lambda q: onto_body.run(WALK.with_motion(q)).clip.q)(WALK.q[None])
+    with pytest.raises(JaxikError, match="no derivative by a clip's model or times"):
+        jax.grad(lambda pace: onto_body.run(WALK.with_motion(WALK.q, pace * WALK.times)).clip.q.sum())(1.0)
+    with pytest.raises(JaxikError, match="no derivative by the robot"):
+        jax.grad(lambda speed: character.retarget(WALK, BODY, max_velocity=speed).clip.q.sum())(9.0)
+
+
+@pytest.mark.slow
+def test_a_run_has_the_derivative_of_finite_differences(x64):
+    """The change tilts the clip's floor, and bends the ankles that its soles are calibrated on."""
+    retargeter = character.Retargeter.of(WALK, BODY, collisions=False)
+    clip = WALK[::3]
+    change = np.sin(np.arange(len(clip.times))[:, None] / 9 + np.arange(BODY.nq)[None])
+
+    def played(share):
+        bow = jk.JointTarget({"waist_pitch": 0.2 + share}, weight=3.0)
+        result = retargeter.run(clip.with_motion(clip.q + share * change), bow)
+        return result.clip.q, result.report.directions["left_shin"]
+
+    slopes = jax.jvp(played, [0.0], [1.0])[1]
+    for slope, after, before in zip(slopes, played(1e-7), played(-1e-7), strict=True):
+        assert abs(slope).max() > 0.01
+        np.testing.assert_allclose(slope, (after - before) / 2e-7, atol=1e-3)
+
+
 def test_points_are_a_source(shared, onto_body):
     capture = jk.load_clip(shared / "motion" / "walk.bvh", scale=0.0254 / 0.45)[1::4]
     seen = dict(zip(PARENTS, spoilt(points_of(capture), seed=2).swapaxes(0, 1), strict=True))

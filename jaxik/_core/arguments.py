@@ -68,6 +68,14 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def concrete(tree: Any) -> Any:
+    """The values in NumPy, for choices that have no derivative. They are known under `grad`, and not under `jit`."""
+    values = jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, tree)
+    if is_traced(values):
+        raise JaxikError("this call makes choices by the values of its arrays; make it outside jit and vmap")
+    return jax.tree.map(np.asarray, values)
+
+
 def library(*trees: Any) -> ModuleType:
     """`jax.numpy` if any of these is a JAX array. Else NumPy, which keeps float64 and touches no device."""
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxik._core.arguments import is_traced
 from jaxik._core.typing import AnyArray, ArrayLike
 from jaxik.kinematics.functions import fk
 from jaxik.model import Model
@@ -11,7 +12,12 @@ _BLOCK = 256  # keys in one call of forward kinematics
 
 
 def poses_of(model: Model, q: ArrayLike) -> Pose:
-    """The poses (..., frames) of all frames, in NumPy. One compiled program serves clips of every length."""
+    """The poses (..., frames) of all frames, in NumPy. One compiled program serves clips of every length.
+
+    Those of a traced `q` stay in JAX.
+    """
+    if is_traced(q):
+        return fk(model, q, backend="vmap")
     q = np.asarray(q, float)
     keys = q.reshape(-1, model.nq)
     starts = range(0, len(keys), _BLOCK)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxik._core.arguments import as_array
+from jaxik._core.arguments import as_array, concrete, library
 from jaxik._core.errors import JaxikError, JaxikWarning
 from jaxik._core.typing import AnyArray, Array, ArrayLike
 from jaxik.character.feet import gait, pelvis
@@ -16,6 +16,7 @@ from jaxik.character.reach import triangle
 from jaxik.character.skeleton.bones import bone_index, check_lineage
 from jaxik.character.skeleton.legs import LEG_LENGTH, SHORTEST_BONE, Leg
 from jaxik.model import Model
+from jaxik.model.clip import Clip
 from jaxik.spatial import Pose, rotations
 
 # The proportions of a person's foot [m], for what a rig does not show.
@@ -28,15 +29,33 @@ _CONTACT_SHARE_ON_THE_SPOT = 0.7
 _LOWEST = 10  # the percentile of its heights that stands in for the stances of a foot which never rests
 
 
-class Analysis(NamedTuple):
-    """A rig, the packed samples of each key, and the velocity (3,) at which the clip must travel, in its own units."""
+class Calibration(NamedTuple):
+    """A rig, and its clip in the ground frame. A cycle is there three times, and `own` are the keys of the second.
+
+    Attributes:
+        joints, contacts: Those (keys, legs, 4) and (keys, legs) of the legs, over a level floor.
+        velocity: At which (3,) the clip must travel, and has in `joints`.
+    """
 
     rig: LegRig
-    table: np.ndarray
-    velocity: np.ndarray
+    times: np.ndarray
+    own: slice
+    joints: Pose
+    contacts: np.ndarray
+    velocity: AnyArray
 
 
-def analyse(
+def checked_times(clip: Clip) -> np.ndarray:
+    """The times of a clip that is fit to calibrate on."""
+    if not isinstance(clip, Clip) or np.ndim(clip.q) != 2 or len(clip.times) < 2:
+        raise JaxikError("feet are calibrated on one Clip of at least two keys")
+    finite = np.isfinite(concrete(clip.q)).all(-1)
+    if not finite.all():
+        raise JaxikError(f"key {finite.argmin()} of the clip is not finite; cut or mend it")
+    return np.asarray(clip.times, float)
+
+
+def calibrate(
     model: Model,
     times: np.ndarray,
     poses: Pose,
@@ -44,19 +63,24 @@ def analyse(
     up: np.ndarray,
     settings: FootSettings,
     contacts: ArrayLike | None,
-    velocity: ArrayLike | None,
-    loop: bool,
-) -> Analysis:
-    """Calibrate from the `poses` (keys, frames) of all frames; the other arguments are those of `Feet.of`."""
+    velocity: ArrayLike | None = None,
+    loop: bool = False,
+) -> Calibration:
+    """Calibrate from the `poses` (keys, frames) of all frames; the other arguments are those of `Feet.of`.
+
+    Under `grad`, the floor, soles and velocity have derivatives by the poses, for the contacts that these have.
+    """
+    xp = library(poses)
     bones = tuple(_bones(model, leg) for leg in legs)
     if len({bone for leg in bones for bone in leg}) < sum(len(set(leg)) for leg in bones):
         raise JaxikError("two legs share a bone; give each leg its own hip, knee, ankle and ball")
-    lengths = np.linalg.norm(np.diff(poses.pos[0, np.array(bones)[:, :3]], axis=1), axis=-1)
+    lengths = rotations.norm(xp.diff(poses.pos[0, np.array(bones)[:, :3]], axis=1))
     if lengths.min() < SHORTEST_BONE * lengths.max() or not lengths.max():
         raise JaxikError(f"{legs[lengths.min(1).argmin()]} has a bone of no length; name joints that lie apart")
     upright = rotations.between(up, [0, 0, 1])
     size = lengths.sum(1).mean() / LEG_LENGTH
-    joints = Pose(np.zeros(3), upright) @ Pose(poses.pos / size, poses.quat)[:, np.array(bones)]
+    joints = poses[:, np.array(bones)]
+    joints = Pose(np.zeros(3), upright) @ Pose(joints.pos / size, joints.quat)
 
     def tracks() -> tuple[np.ndarray, Array, Array]:
         return times, joints.pos[:, :, TOE], joints.pos[:, :, HIP].mean(1)
@@ -73,12 +97,13 @@ def analyse(
     if loop:  # a cycle before and after gives the steps at both ends their neighbours
         cycle, order = np.divmod(np.arange(3 * keys - 2), keys - 1)
         times = times[order] + (cycle - 1) * (times[-1] - times[0])
-    travel = (times - times[own][0])[:, None] * root_velocity
+    travel = (times - times[own][0])[:, None] * root_velocity[None]
     joints = Pose(joints.pos[order] + travel[:, None, None], joints.quat[order])
     share = _CONTACT_SHARE_ON_THE_SPOT if root_velocity.any() else _CONTACT_SHARE
-    contacts = gait.label(*tracks(), settings, share) if contacts is None else np.asarray(contacts, bool)[order]
+    given = None if contacts is None else np.asarray(contacts, bool)[order]
+    contacts = gait.label(*concrete(tracks()), settings, share) if given is None else given
 
-    heights = joints.pos[:, :, TOE, 2]
+    heights = concrete(joints.pos)[:, :, TOE, 2]
     stances = contacts | (~contacts.any(0) & (heights <= np.percentile(heights, _LOWEST, axis=0)))
     for restless in np.flatnonzero(~contacts.any(0)).tolist():
         message = f'"{legs[restless].ankle}" never rests; check the up axis, or give contacts or a velocity'
@@ -94,12 +119,19 @@ def analyse(
         toes = (poses.pos[0, leg[TOE]] - poses.pos[0, leg[ANKLE]]) if toed[i] else None
         hinges.append(triangle.hinge_axis(model, leg, poses[:, np.array(leg[:3])], toes))
         forward = _forward(joints[:, i], hinges[-1], root_velocity, stances[:, i])
-        toe_length = _toe_length(model, leg, size)
+        toe_length = _toe_length(model, leg, float(concrete(size)))
         ankle = joints[stances[:, i], i, ANKLE]
         toe = joints[stances[:, i], i, TOE]
         soles.append(gait.soles(ankle, toe, forward, toe_length, float(settings.heel_length)))
-    rig = LegRig(bones, _root(model, bones), upright, size, level, np.array(soles), np.array(hinges))
+    rig = LegRig(bones, _root(model, bones), upright, size, level, xp.stack(soles), xp.stack(hinges))
+    return Calibration(rig, times, own, joints, contacts, root_velocity)
 
+
+def gait_table(calibration: Calibration, settings: FootSettings) -> np.ndarray:
+    """The packed samples of each key."""
+    rig, times, own, joints, contacts, root_velocity = calibration
+    level = rig.level
+    travel = (times - times[own][0])[:, None] * root_velocity
     feet = Pose(joints.pos[:, :, TOE], joints.quat[:, :, ANKLE])
     sample = gait.samples(
         np, times, contacts, feet, joints.pos[:, :, HIP], rig.soles, settings.lock, pelvis.radius(times) // 2
@@ -108,7 +140,7 @@ def analyse(
     carried = travel[:, None] + sample.until[..., None] * root_velocity
     landing, hip = (level.inverse().apply(point) - carried for point in (sample.landing, sample.landing_hip))
     sample = sample._replace(landing=level.apply(landing), landing_hip=level.apply(hip))
-    return Analysis(rig, gait.pack(sample)[own], rotations.rotate(rotations.inverse(upright), root_velocity) * size)
+    return gait.pack(sample)[own]
 
 
 def _bones(model: Model, leg: Leg) -> tuple[int, ...]:
@@ -131,8 +163,8 @@ def _root(model: Model, bones: tuple[tuple[int, ...], ...]) -> int:
 
 def _forward(leg: Pose, hinge: AnyArray, root_velocity: np.ndarray, stance: np.ndarray) -> np.ndarray:
     """Where a foot that has no length points (stances, 3): along the clip's travel, or else where its knee does."""
-    knee = np.cross([0, 0, -1], rotations.rotate(leg.quat[stance, HIP], hinge))
-    return rotations.normalize(np.broadcast_to(root_velocity, knee.shape) if root_velocity.any() else knee)
+    knee = rotations.cross([0, 0, -1], rotations.rotate(leg.quat[stance, HIP], hinge))
+    return rotations.normalize(library(knee).broadcast_to(root_velocity, knee.shape) if root_velocity.any() else knee)
 
 
 def _toe_length(model: Model, leg: tuple[int, ...], size: float) -> float:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik._core.arguments import concrete, library
 from jaxik._core.typing import AnyArray, Array
 from jaxik.character.feet.settings import FootSettings
 from jaxik.character.skeleton.smoothing import INSTANT, lerp, smoothstep
@@ -74,10 +75,12 @@ def runs(flags: np.ndarray) -> np.ndarray:
 
 def root_velocity(times: np.ndarray, balls: AnyArray, pelvis: AnyArray) -> np.ndarray:
     """The velocity (3,) at which a clip that walks on the spot must travel for its lowest feet to stand still."""
-    low = balls[..., 2] <= np.percentile(balls[..., 2], _SURELY_DOWN, axis=0)
-    velocity = -np.median(np.gradient(balls, times, axis=0)[low], axis=0) * [1, 1, 0]
-    travel = np.linalg.norm(np.ptp(pelvis[:, :2], axis=0)) / (times[-1] - times[0])
-    return velocity if np.linalg.norm(velocity) > max(_STANDING, travel) else np.zeros(3)
+    xp = library(balls)
+    heights = concrete(balls)[..., 2]
+    low = heights <= np.percentile(heights, _SURELY_DOWN, axis=0)
+    velocity = -xp.median(xp.gradient(balls, times, axis=0)[low], axis=0) * np.array([1, 1, 0])
+    travel = np.linalg.norm(np.ptp(concrete(pelvis)[:, :2], axis=0)) / (times[-1] - times[0])
+    return velocity if np.linalg.norm(concrete(velocity)) > max(_STANDING, travel) else np.zeros(3)
 
 
 def level(points: AnyArray, depth: float, sloping: bool) -> Pose:
@@ -85,12 +88,16 @@ def level(points: AnyArray, depth: float, sloping: bool) -> Pose:
 
     The path is their first principal axis, and the slope the least-squares one, `cov(along, height) / var(along)`.
     """
+    xp = library(points)
     centre = points.mean(0)
-    path = np.linalg.svd((points - centre)[:, :2], full_matrices=False)[2][0]
-    along = (points - centre)[:, :2] @ path
-    slope = (along * (points - centre)[:, 2]).mean() / along.var() if sloping and along.std() > _SHORT_PATH else 0.0
-    quat = rotations.between(rotations.normalize([*(-slope * path), 1]), [0, 0, 1])
-    return Pose(np.array([centre[0], centre[1], depth]) - rotations.rotate(quat, centre), quat)
+    offsets = points - centre[None]
+    quat = rotations.IDENTITY
+    if sloping and np.linalg.norm(concrete(offsets)[:, :2], 2) > _SHORT_PATH * np.sqrt(len(points)):
+        path = xp.linalg.svd(offsets[:, :2], full_matrices=False)[2][0]
+        along = (offsets[:, :2] * path[None]).sum(-1)
+        slope = (along * offsets[:, 2]).mean() / along.var()
+        quat = rotations.between(rotations.normalize(xp.append(-slope * path, 1)), [0, 0, 1])
+    return Pose(xp.append(centre[:2], depth) - rotations.rotate(quat, centre), quat)
 
 
 def soles(ankle: Pose, toe: Pose, forward: np.ndarray, toe_length: float, heel_length: float) -> np.ndarray:
@@ -98,19 +105,21 @@ def soles(ankle: Pose, toe: Pose, forward: np.ndarray, toe_length: float, heel_l
 
     `ankle` and `toe` are the levelled poses (frames,) of its stances.
     """
+    xp = library(ankle)
     span = toe.pos - ankle.pos
     # The heel is down wherever the ankle is no higher over the ball than it usually is.
-    down = span[:, 2] >= np.median(span[:, 2]) - _TIE
+    drop = concrete(span)[:, 2]
+    down = drop >= np.median(drop) - _TIE
     ankle = ankle[down]
     toe = toe[down]
     span = span[down]
-    length = np.linalg.norm(span[:, :2], axis=-1, keepdims=True)
-    plantigrade = np.median(length) > np.median(abs(span[:, 2]))
-    ahead = span * np.array([1, 1, 0]) / length if plantigrade else forward[down]
-    under = toe.pos * np.array([0, 0, -1])
+    length = rotations.norm(span[:, :2])[:, None]
+    plantigrade = np.median(concrete(length)) > np.median(abs(drop[down]))
+    ahead = span * np.array([[1, 1, 0]]) / length if plantigrade else forward[down]
+    under = toe.pos * np.array([[0, 0, -1]])
     heel = under - ahead * (heel_length + length * plantigrade)
     points = (ankle.quat, heel), (ankle.quat, under), (toe.quat, under + ahead * toe_length)
-    return np.array([rotations.rotate(rotations.inverse(quat), point).mean(0) for quat, point in points])
+    return xp.stack([rotations.rotate(rotations.inverse(quat), point).mean(0) for quat, point in points])
 
 
 def lowest(heel: Array, ball: Array) -> Array:

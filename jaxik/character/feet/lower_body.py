@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array, ArrayField
+from jaxik._core.typing import AnyArray, Array, ArrayField
 from jaxik.character.feet.gait import TIP
 from jaxik.character.feet.ground import Patch
 from jaxik.character.feet.settings import FootSettings
@@ -41,6 +41,16 @@ class LegRig:
     level: Pose
     soles: ArrayField = data(None, 3, 3)
     hinges: ArrayField = data(None, 3)
+
+    @property
+    def floor(self) -> Pose:
+        """The clip's own floor: the xy plane of this pose."""
+        level = Pose(quat=rotations.inverse(self.upright)) @ self.level.inverse()
+        return Pose(level.pos * self.size, level.quat)
+
+    def from_ground(self, vector: AnyArray) -> Array:
+        """A vector in the ground frame, in the clip's axes and units."""
+        return rotations.rotate(rotations.inverse(self.upright), vector) * self.size
 
     def to_ground(self, pose: Pose, scale: Array | float = 1.0) -> Pose:
         """A pose in the clip's axes and units, in the ground frame's."""

@@ -13,7 +13,7 @@ from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike
 from jaxik.character.feet import gait, pelvis, records
-from jaxik.character.feet.clip_analysis import analyse
+from jaxik.character.feet.clip_analysis import calibrate, checked_times, gait_table
 from jaxik.character.feet.lower_body import LegRig
 from jaxik.character.feet.pipeline import Pipeline
 from jaxik.character.feet.records import FeetInfo, Frame
@@ -77,17 +77,16 @@ class Feet:
             velocity: The root velocity (3,) of a clip that walks on the spot; by default that of its planted feet.
             loop: The clip is a cycle on the spot, whose last key repeats its first; `step` then takes any time.
         """
-        if not isinstance(clip, Clip) or np.ndim(clip.q) != 2 or len(clip.times) < 2:
-            raise JaxikError("feet are calibrated on one Clip of at least two keys")
-        if not np.isfinite(clip.q).all():
-            raise JaxikError(f"key {np.isfinite(clip.q).all(-1).argmin()} of the clip is not finite; cut or mend it")
-        model = clip.model
-        times = np.asarray(clip.times, float)
         settings = settings or FootSettings()
+        times = checked_times(clip)
+        model = clip.model
         poses = poses_of(model, clip.q)
         up = find_up(model, poses.pos) if up is None else as_axis(up, "up axis")
         legs = tuple(legs or legs_at(model, poses.pos, up))
-        rig, samples, velocity = analyse(model, times, poses, legs, up, settings, contacts, velocity, loop)
+        found = calibrate(model, times, poses, legs, up, settings, contacts, velocity, loop)
+        rig = found.rig
+        samples = gait_table(found, settings)
+        velocity = rig.from_ground(found.velocity)
         radius = pelvis.radius(times)
         return Feet(Clip(model, times, clip.q, clip.name), settings, legs, velocity, rig, samples, loop, radius)
 
@@ -114,8 +113,7 @@ class Feet:
     @property
     def floor(self) -> Pose:
         """The clip's own floor: the xy plane of this pose."""
-        level = Pose(quat=rotations.inverse(self._rig.upright)) @ self._rig.level.inverse()
-        return Pose(level.pos * self.size, level.quat)
+        return self._rig.floor
 
     def with_settings(self, settings: FootSettings) -> Feet:
         """The same calibration with other settings. Those of contacts and soles, and `lock`, need `Feet.of` again."""

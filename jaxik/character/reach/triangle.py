@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik._core.arguments import concrete
 from jaxik._core.typing import AnyArray, Array
 from jaxik.character.skeleton.smoothing import smoothstep
 from jaxik.kinematics.joints import HINGES
@@ -128,17 +129,19 @@ def hinge_axis(model: Model, bones: tuple[int, ...], poses: Pose, facing: AnyArr
     """
     tree = model.topology
     middle = bones[1]
-    upper, lower = np.moveaxis(rotations.normalize(np.diff(poses.pos, axis=1)), 1, 0)
-    frame = int((upper * lower).sum(-1).argmin())
-    axis: AnyArray = np.cross(upper[frame], lower[frame])
-    straight = np.linalg.norm(axis) < _STRAIGHT
+    bones_along = rotations.normalize(poses.pos[:, 1:] - poses.pos[:, :-1])
+    upper = bones_along[:, 0]
+    lower = bones_along[:, 1]
+    frame = int(concrete((upper * lower).sum(-1)).argmin())
+    axis: AnyArray = rotations.cross(upper[frame], lower[frame])
+    straight = rotations.norm(axis) < _STRAIGHT
     if tree.kinds[middle] in HINGES:
         own = rotations.rotate(poses.quat[frame, 1], tree.axes[middle, 2])
         slot = tree.drives[middle][0].q[0]
         backwards = -model.lower[slot] > model.upper[slot] if straight else own @ axis < 0
         axis = -own if backwards else own
     elif straight:
-        axis = np.zeros(3) if facing is None else np.cross(facing, upper[0])
+        axis = np.zeros(3) if facing is None else rotations.cross(facing, upper[0])
         frame = 0
-        axis = axis if np.linalg.norm(axis) > _GUARD else rotations.perpendicular(upper[0])
+        axis = axis if rotations.norm(axis) > _GUARD else rotations.perpendicular(upper[0])
     return rotations.rotate(rotations.inverse(poses.quat[frame, 0]), rotations.normalize(axis))

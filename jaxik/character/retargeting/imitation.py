@@ -38,7 +38,7 @@ _IN_AIR = 0.7  # the pose of a foot far from the floor
 _TWIST = 0.3  # the rotation of a limb that has a ball joint
 _HOME = 0.08
 # The joints' speeds and accelerations cost something, so that an arm follows as `inertia^2 q" + lag q' + q = goal`.
-_LAG = 0.01  # [s]
+LAG = 0.01  # [s]
 _INERTIA = 0.014  # [s]
 # That cost steadies every joint, so a correction needs far less damping than the tracker would give to these tasks,
 # which always conflict. With none at all, a step can overshoot into a collision.
@@ -164,7 +164,7 @@ def _calm(target: Target, q: Array, velocity: Array, dt: Array, going: Array, mo
     model = target.model
     joints = (np.arange(model.nv) >= 6).astype(q.dtype)
     dt = jnp.where(dt > 0, dt, 1)
-    lag = _LAG / dt
+    lag = LAG / dt
     inertia = moving * (_INERTIA / dt) ** 2
     coasting = space.integrate(model.topology, q, joints * inertia / (lag + inertia) * velocity * dt)
     return Posture(coasting, joint_weight=joints, weight=going * jnp.sqrt(lag + inertia), priority=0)

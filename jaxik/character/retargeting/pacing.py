@@ -35,10 +35,16 @@ def paced(times: np.ndarray, demand: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return new, np.interp(new, arrivals, times)
 
 
+def between_keys(times: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The key before each of these times, and the share of the way from it to the next."""
+    keys = np.clip(np.searchsorted(times, at, "right") - 1, 0, len(times) - 2)
+    return keys, (at - times[keys]) / np.diff(times)[keys]
+
+
 def resampled(times: np.ndarray, samples: Sample, at: np.ndarray) -> Sample:
     """The samples at other times, along straight lines and short arcs."""
-    keys = np.clip(np.searchsorted(times, at, "right") - 1, 0, len(times) - 2)
-    share = ((at - times[keys]) / np.diff(times)[keys])[:, None]
+    keys, share = between_keys(times, at)
+    share = share[:, None]
     a, b = (Sample(*(x[i] for x in samples)) for i in (keys, keys + 1))
     return a._replace(
         points=lerp(a.points, b.points, share[..., None, None]),

@@ -1,6 +1,6 @@
 """Playing clips of any lengths side by side, by one compiled program."""
 
-import collections
+import heapq
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core import progress
+from jaxik._core.arguments import concrete, is_traced, library
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import cast, choose
 from jaxik._core.typing import Array
-from jaxik.character.retargeting import imitation
+from jaxik.character.retargeting import imitation, pacing
 from jaxik.character.retargeting.imitation import Moment, Outcome
-from jaxik.character.retargeting.sample import Sample
+from jaxik.character.retargeting.sample import POINTS, SHOULDER, TIP, Sample
 from jaxik.character.retargeting.target import Target
+from jaxik.character.skeleton.smoothing import lerp
 from jaxik.tasks import Task
 
 _WIDTH = 16  # clips in one call, which fill the widest vectors of a CPU
@@ -33,40 +35,62 @@ class Take(NamedTuple):
 
 
 def play(target: Target, clips: Sequence[Take], extra: Extra) -> list[Outcome]:
-    """The outcomes (keys,) for each clip. The longest go first, so that all end about together."""
+    """The outcomes (keys,) for each clip: in NumPy, unless they are being differentiated."""
+    if not clips:
+        return []
     dtype = jnp.result_type(float)
     fixed, timed = ((), extra) if callable(extra) else (tuple(extra), None)
     target = jax.device_put(cast(target, dtype))
-    waiting = collections.deque(sorted(range(len(clips)), key=lambda i: -len(clips[i].times)))
-    places: list[tuple[int, int] | None] = [None] * _WIDTH  # the clip in each, and its next key
-    blocks: list[list[Outcome]] = [[] for _ in clips]
+    counts = [len(clip.times) for clip in clips]
+    firsts = np.cumsum([0, *counts])
+    places = _places(counts)
+    # The key of each step and lane. An idle lane takes a step of no time, which does nothing.
+    keys = np.zeros((_BLOCK * (max(steps.stop - 1 for steps, _ in places) // _BLOCK + 1), _WIDTH), int)
+    busy = np.zeros(keys.shape, bool)
+    for place, first, stop in zip(places, firsts, firsts[1:], strict=False):
+        keys[place] = np.arange(first, stop)
+        busy[place] = True
+    xp = library(clips)
+    samples, dt, going, shown = jax.tree.map(lambda *x: xp.concatenate(x).astype(dtype), *map(_keyed, clips))
+
     moments = None
-    with progress.bar(total=sum(len(clip.times) for clip in clips), label="retargeting", unit="key") as bar:
-        while any(places := [place or ((waiting.popleft(), 0) if waiting else None) for place in places]):
-            parts = [_block(clips[place[0]], place[1]) if place else None for place in places]
-            some = next(part for part in parts if part)
-            idle = (some[0], np.zeros(_BLOCK), *some[2:])  # a step of no time does nothing
-            block = jax.tree.map(lambda *x: np.stack(x, 1, dtype=dtype), *(part or idle for part in parts))
-            if any(place and not place[1] for place in places):
+    blocks = []
+    with progress.bar(total=sum(counts), label="retargeting", unit="key") as bar:
+        for own, working in zip(keys.reshape(-1, _BLOCK, _WIDTH), busy.reshape(-1, _BLOCK, _WIDTH), strict=True):
+            block = Sample(*(x[own] for x in samples)), dt[own] * working, going[own], shown[own]
+            if (working[0] & np.isin(own[0], firsts)).any():
                 begun = _begun(timed, target, block, fixed)
             moments, outcomes = _played(timed, target, moments or begun, begun, block, fixed)
-            outcomes = jax.device_get(outcomes)
-            for lane, (clip, key) in ((lane, place) for lane, place in enumerate(places) if place):
-                count = min(_BLOCK, len(clips[clip].times) - key)
-                blocks[clip].append(Outcome(*(x[:count, lane] for x in outcomes)))
-                places[lane] = (clip, key + count) if key + count < len(clips[clip].times) else None
-                bar.update(count)
-    return [jax.tree.map(lambda *x: np.concatenate(x), *parts) for parts in blocks]
+            blocks.append(outcomes if is_traced(outcomes) else concrete(outcomes))
+            bar.update(int(working.sum()))
+    whole = jax.tree.map(lambda *x: library(x).concatenate(x), *blocks)
+    return [Outcome(*(x[place].copy() for x in whole)) for place in places]
 
 
-def _block(clip: Take, first: int) -> tuple[Sample, np.ndarray, np.ndarray, np.ndarray]:
-    """The samples from a key on, the time since each one's last, whether it has one, and the times shown."""
-    times, shown, samples = clip
-    keys = first + np.arange(_BLOCK)
-    known = np.minimum(keys, len(times) - 1)
-    later = np.maximum(known, 1)
-    dt = np.where(keys < len(times), times[later] - times[later - 1], 0)
-    return Sample(*(x[known] for x in samples)), dt, keys > 0, shown[known]
+def _places(counts: Sequence[int]) -> list[tuple[slice, int]]:
+    """The steps and the lane of each clip. The longest go first, so that all lanes end about together."""
+    free = [(0, lane) for lane in range(_WIDTH)]  # from which step on
+    places = {}
+    for clip in sorted(range(len(counts)), key=lambda i: -counts[i]):
+        start, lane = heapq.heappop(free)
+        places[clip] = slice(start, start + counts[clip]), lane
+        heapq.heappush(free, (start + counts[clip] + -counts[clip] % _BLOCK, lane))
+    return [places[clip] for clip in range(len(counts))]
+
+
+def _keyed(clip: Take) -> tuple[Sample, np.ndarray, np.ndarray, np.ndarray]:
+    """For each key: its sample, the time since the last, whether there is one, and the time shown."""
+    dt = np.diff(clip.times)
+    return _foreseen(clip), np.concatenate([dt[:1], dt]), np.arange(len(clip.times)) > 0, clip.shown
+
+
+def _foreseen(clip: Take) -> Sample:
+    """The samples with the arms ahead by as much as a step lets them trail."""
+    keys, share = pacing.between_keys(clip.times, np.minimum(clip.times + imitation.LAG, clip.times[-1]))
+    points = clip.samples.points
+    arms = np.isin(range(len(POINTS)), range(SHOULDER, TIP + 1))[None, None, :, None]
+    ahead = lerp(points[keys], points[keys + 1], share[:, None, None, None])
+    return clip.samples._replace(points=library(points).where(arms, ahead, points))
 
 
 def _tasks(timed: Any, fixed: Sequence[Task], time: Array) -> list[Task]:

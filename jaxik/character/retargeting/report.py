@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
+from jaxik._core.arguments import concrete, is_traced, library
 from jaxik.character.retargeting import footing
 from jaxik.character.retargeting.imitation import Outcome
 from jaxik.character.retargeting.sample import FEET, SEGMENTS, Sample, directions
@@ -27,7 +29,7 @@ _ASKEW = np.radians(20)
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """How well a clip was retargeted. `print` it.
+    """How well a clip was retargeted. `print` it. Its directions, penetration and slide have derivatives.
 
     Attributes:
         unmatched: The limbs that the source or the robot lacks, and that thus stay at home.
@@ -49,13 +51,14 @@ class Report:
     problems: tuple[str, ...]
 
     def __str__(self) -> str:
-        worst = max(self.directions, key=self.directions.__getitem__)
-        mean, most = np.degrees([float(np.mean(list(self.directions.values()))), self.directions[worst]])
+        angles, penetration, slide = concrete((self.directions, self.penetration, self.slide))
+        worst = max(self.directions, key=angles.__getitem__)
+        mean, most = np.degrees([np.mean(list(angles.values())), angles[worst]])
         lines = [
             f"unmatched: {', '.join(self.unmatched) or 'nothing'}",
             f"directions: {mean:.1f} degrees off on average, and most at {worst}, {most:.1f}",
-            f"penetration: at most {1000 * self.penetration.max():.1f} mm",
-            f"slide: {1000 * self.slide:.1f} mm/s",
+            f"penetration: at most {1000 * penetration.max():.1f} mm",
+            f"slide: {1000 * slide:.1f} mm/s",
             f"at position limits: {_most(self.at_limit)}",
             f"at velocity limits: {_most(self.at_speed)}",
         ]
@@ -75,29 +78,31 @@ def assess(target: Target, times: np.ndarray, samples: Sample, outcome: Outcome)
     layout = target.layout
     poses = poses_of(model, outcome.q)
     points = poses[:, np.array([[tree.index(frame) for frame in side] for side in layout.points])].apply(target.offsets)
-    cosines = (directions(points) * directions(samples.points)).sum(-1)
-    angles = np.arccos(cosines.clip(-1, 1)).mean(0)
+    ours = directions(points)
+    theirs = directions(samples.points)
+    angles = 2 * library(ours).arctan2(rotations.norm(ours - theirs), rotations.norm(ours + theirs)).mean(0)
     matched = [i for i in layout.segments if i < 2 or samples.has_arms[0]]
-    errors = {f"{side}_{list(SEGMENTS)[i]}": float(angles[s, i]) for s, side in enumerate(SIDES) for i in matched}
+    errors = {f"{side}_{list(SEGMENTS)[i]}": _number(angles[s, i]) for s, side in enumerate(SIDES) for i in matched}
     unmatched = tuple(f"{side}_{name}" for side in SIDES for name in SEGMENTS if f"{side}_{name}" not in errors)
 
     soles = rotations.rotate(target.axes[FEET, None], footing.corners(target.soles))
-    corners = poses[:, [tree.index(foot) for foot in layout.feet], None].apply(soles)
-    down = corners[..., 2] < _TOUCHING * target.length
-    speeds = np.linalg.norm(np.diff(corners[..., :2], axis=0), axis=-1) / np.diff(times)[:, None, None]
+    corners = poses[:, np.array([tree.index(foot) for foot in layout.feet]), None].apply(soles)
+    down = concrete(corners)[..., 2] < _TOUCHING * target.length
+    speeds = rotations.norm(corners[1:, ..., :2] - corners[:-1, ..., :2]) / np.diff(times)[:, None, None]
     slides = speeds[down[1:] & down[:-1]]
-    slide = float(slides.mean()) if len(slides) else 0.0
+    slide = _number(slides.mean()) if len(slides) else 0.0
 
-    limited = np.minimum(outcome.q - model.lower, model.upper - outcome.q) < _AT_LIMIT
-    hurried = np.pad(abs(velocities(model, times, outcome.q)) > AT_SPEED * target.speeds, ((1, 0), (0, 0)))
+    q, penetration = concrete((outcome.q, outcome.penetration))
+    limited = np.minimum(q - model.lower, model.upper - q) < _AT_LIMIT
+    hurried = np.pad(abs(velocities(model, times, q)) > AT_SPEED * target.speeds, ((1, 0), (0, 0)))
     at_limit = {name: float(limited[:, slot.q].any(-1).mean()) for name, slot in tree.slots.items()}
     at_speed = {name: float(hurried[:, slot.v].any(-1).mean()) for name, slot in tree.slots.items()}
     at_limit, at_speed = ({name: share for name, share in x.items() if share} for x in (at_limit, at_speed))
     too_fast = np.asarray(hurried.any(-1))
 
-    deep = outcome.penetration > _DEEP * target.length
+    deep = penetration > _DEEP * target.length
     askew = [name for name, angle in errors.items() if angle > _ASKEW and not name.endswith("hand")]
-    held = ~np.isfinite(outcome.penetration)
+    held = ~np.isfinite(penetration)
     faults = {
         f"{held.sum()} keys have goals that are not finite, and hold the pose before": held.any(),
         "the arms are unmatched (give their names)": "left_forearm" in unmatched,
@@ -105,8 +110,13 @@ def assess(target: Target, times: np.ndarray, samples: Sample, outcome: Outcome)
             too_fast.mean() > _HURRIED_KEYS
         ),
         f"it penetrates in {deep.mean():.0%} of the keys": deep.mean() > _DEEP_KEYS,
-        f"the feet slide at {1000 * slide:.0f} mm/s": slide > _SLIDE * target.length,
+        f"the feet slide at {1000 * concrete(slide):.0f} mm/s": slide > _SLIDE * target.length,
         f"{', '.join(askew)} point over {np.degrees(_ASKEW):.0f} degrees from the person's": bool(askew),
     }
     problems = tuple(text for text, found in faults.items() if found)
-    return Report(unmatched, errors, np.asarray(outcome.penetration), slide, at_limit, at_speed, too_fast, problems)
+    return Report(unmatched, errors, outcome.penetration, slide, at_limit, at_speed, too_fast, problems)
+
+
+def _number(x: Any) -> float:
+    """A plain number, unless that would lose a derivative."""
+    return x if is_traced(x) else float(x)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.arguments import as_array, expect
+from jaxik._core.arguments import as_array, concrete, expect, is_traced
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError, JaxikWarning
 from jaxik._core.pytrees import cast, choose
@@ -119,6 +119,9 @@ class Retargeter:
             collisions: Whether the robot's collision shapes are kept out of each other and of the floor.
         """
         expect(robot, Model, "the robot", "give the clip first")
+        _require_values()
+        if is_traced(robot, ankle_height, max_velocity):
+            raise JaxikError("retargeting has no derivative by the robot or its settings; stop their gradients")
         if not max_velocity > 0 or not (ankle_height is None or 0 <= ankle_height < np.inf):
             raise JaxikError("max_velocity must be above zero, and ankle_height finite and not negative")
         robot = robot if "free" in robot.topology.kinds else robot.with_floating_base()
@@ -186,11 +189,15 @@ class Retargeter:
         Each is calibrated by itself, so they may differ in length, rate and even skeleton. Unlike `step`, it sees each
         contact coming.
 
+        `grad` and `jvp` give the derivatives of a result's clip, errors and report by a clip's `q` and by the tasks.
+        They pass through the calibration, and hold for the contacts that were found.
+
         Args:
             tasks: As for `step`; or a function, which is traced, from the clip's time [s] to them.
             contacts: Your own labels (keys, legs) for the feet, as for `Feet.of`; for a list of clips, a list of them.
             slow: Slow those parts of a clip that are too fast for the joints. It gains keys, at the same rate.
         """
+        _require_values()
         single = not isinstance(clips, Sequence)
         clips = clips if isinstance(clips, Sequence) else [clips]
         labels = [contacts] * len(clips) if single or contacts is None else contacts
@@ -215,6 +222,12 @@ class Retargeter:
         return f"Retargeter({self._reading.clip.model.name!r} onto {self.robot.name!r})"
 
 
+def _require_values() -> None:
+    """Refuse to go on under `jit`, where not even a constant's value is known."""
+    if is_traced(jax.device_put(0.0)):
+        raise JaxikError("a retargeter is made and run outside jit, and compiles its own work; inside, use its step")
+
+
 def _quietly_read(*arguments: Any) -> Reading:
     """`read`, without the warnings that `run` gives for the same clip."""
     with warnings.catch_warnings(action="ignore", category=JaxikWarning):
@@ -235,11 +248,13 @@ def played(retargeter: Retargeter, readings: Sequence[Reading], tasks: Any = (),
     outcomes = playing.play(target, takes, extra)
 
     def demand(take: playing.Take, outcome: Outcome) -> np.ndarray:
-        speeds = abs(velocities(target.model, take.times, outcome.q))
+        speeds = abs(velocities(target.model, take.times, concrete(outcome.q)))
         return (speeds / np.where(target.speeds > 0, target.speeds, np.inf)).max(-1)
 
     for _ in range(_ROUNDS * slow):
         hurried = [i for i, take in enumerate(takes) if demand(take, outcomes[i]).max() > report.AT_SPEED]
+        if any(is_traced(outcomes[i]) for i in hurried):
+            raise JaxikError("slowing changes the number of keys, and so has no derivative; leave out slow=")
         for i, free in zip(hurried, playing.play(unlimited, [takes[i] for i in hurried], extra), strict=True):
             times, shown = pacing.paced(takes[i].times, demand(takes[i], free))
             shown = np.interp(shown, takes[i].times, takes[i].shown)
@@ -260,9 +275,9 @@ def _result(retargeter: Retargeter, reading: Reading, take: playing.Take, outcom
         names={bones[reading.roles[role]]: robot.frames[frames[role]] for role in used},
         scale=float(target.length / reading.source.length),
         feet=target.layout.feet,
-        contacts=np.asarray(outcome.flat) >= 1,
-        errors=np.asarray(outcome.errors),
-        supports=dict(zip(SUPPORTS, np.asarray(take.samples.grip).T >= 1, strict=True)),
+        contacts=concrete(outcome.flat) >= 1,
+        errors=outcome.errors,
+        supports=dict(zip(SUPPORTS, concrete(take.samples.grip).T >= 1, strict=True)),
         source_times=take.shown,
         report=report.assess(target, take.times, take.samples, outcome),
     )

@@ -7,19 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxik._core.arguments import library
+from jaxik._core.arguments import concrete, is_traced, library
 from jaxik._core.errors import JaxikError
 from jaxik._core.typing import AnyArray, ArrayLike
 from jaxik.character.feet import gait
-from jaxik.character.feet.placement import Feet
+from jaxik.character.feet.clip_analysis import calibrate, checked_times
+from jaxik.character.feet.settings import FootSettings
 from jaxik.character.retargeting import contacts
 from jaxik.character.retargeting.sample import ANKLE, ELBOW, HIP, POINTS, SUPPORTS, TIP, WRIST, Sample
 from jaxik.character.skeleton import anatomy
 from jaxik.character.skeleton.anatomy import SIDES, Roles
-from jaxik.character.skeleton.legs import Leg
+from jaxik.character.skeleton.legs import Leg, find_up
 from jaxik.kinematics.keys import poses_of
 from jaxik.model.clip import Clip
 from jaxik.spatial import Pose, rotations
+from jaxik.spatial.directions import as_axis
 
 _DOWN = np.array([0.0, 0.0, -1.0])
 _TOWARDS = {"hip": "knee", "knee": "ankle", "shoulder": "elbow", "elbow": "wrist"}
@@ -48,9 +50,10 @@ class Source(NamedTuple):
         """The samples (...), without any grip, for the `poses` (..., frames) of its frames; in NumPy or in JAX."""
         xp = library(poses.pos)
         shape = poses.shape[:-1]
-        poses = self.floor.inverse() @ poses
-        points = Pose(poses.pos[..., self.bones, :], poses.quat[..., self.bones, :]).apply(self.offsets) / self.length
-        turns = rotations.multiply(poses.quat[..., self.turned, :], self.axes)
+        level = self.floor.inverse()
+        points = Pose(poses.pos[..., self.bones, :], poses.quat[..., self.bones, :]).apply(self.offsets)
+        points = level.apply(points) / self.length
+        turns = rotations.multiply(level.quat, rotations.multiply(poses.quat[..., self.turned, :], self.axes))
         has_arms = xp.broadcast_to(self.has_arms, shape)
         has_turns = xp.broadcast_to(self.has_turns, (*shape, len(self.has_turns)))
         grip = xp.zeros((*shape, len(SUPPORTS)), points.dtype)
@@ -74,46 +77,55 @@ def read(
     up: str | ArrayLike | None = None,
     planted: ArrayLike | None = None,
 ) -> Reading:
-    """Calibrate on a clip, and read it. `turned` are the roles that pass on their rotations, or "bone " and a name."""
+    """Calibrate on a clip, and read it. `turned` are the roles that pass on their rotations, or "bone " and a name.
+
+    Under `grad` the samples have derivatives by the clip's `q`, through its floor and soles too. Contacts have none.
+    """
     if not isinstance(clip, Clip) or np.ndim(clip.q) != 2 or len(clip.times) < 2:
         raise JaxikError("retargeting takes clips of at least two keys, each with no batch axes")
-    feet = Feet.of(clip, legs or anatomy.two_legs(clip, up), up=up, contacts=planted)
-    if len(feet.legs) != 2:
-        raise JaxikError(f"retargeting needs a clip of a biped, and this one has {len(feet.legs)} legs")
+    if is_traced(clip.model, clip.times):
+        raise JaxikError("retargeting has no derivative by a clip's model or times; stop their gradients")
     model = clip.model
     tree = model.topology
-    times = np.asarray(feet.clip.times)
-    poses = poses_of(model, np.concatenate([[model.home], clip.q]))
-    rest = poses[0]
-    bones = np.array(feet._rig.bones)
-    soles = np.asarray(feet.soles)
+    times = checked_times(clip)
+    legs = tuple(legs or anatomy.two_legs(clip.with_motion(concrete(clip.q)), up))
+    if len(legs) != 2:
+        raise JaxikError(f"retargeting needs a clip of a biped, and this one has {len(legs)} legs")
+    poses = poses_of(model, clip.q)
+    xp = library(poses)
+    rest = poses_of(model, model.home)
+    axis = find_up(model, concrete(poses.pos)) if up is None else as_axis(up, "up axis")
+    feet = calibrate(model, times, poses, legs, axis, FootSettings(), planted)
+    bones = np.array(feet.rig.bones)
+    soles = feet.rig.soles * feet.rig.size
     ahead = soles[:, gait.BALL] - soles[:, gait.HEEL]
-    toes = rotations.rotate(rest.quat[bones[:, 2]], ahead).sum(0)
+    toes = rotations.rotate(rest.quat[bones[:, 2]], concrete(ahead)).sum(0)
     roles, upright = anatomy.of_skeleton(model, rest.pos, bones.tolist(), toes)
-    order = [0, 1] if roles["left_hip"] == bones[0, 0] else [1, 0]
+    order = np.array([0, 1] if roles["left_hip"] == bones[0, 0] else [1, 0])
     roles |= {role: tree.index(role.removeprefix("bone ")) for role in turned if role.startswith("bone ")}
 
     # A rest pose's feet may hang or splay, so their points and axes are those of the soles in the clip's stances.
-    ankles = poses[1, bones[order, 2]]
-    balls = ankles.inverse().apply(poses.pos[1, bones[order, 3]])
+    ankles = poses[0, bones[order, 2]]
+    balls = ankles.inverse().apply(poses.pos[0, bones[order, 3]])
     carriers, offsets = landmarks(roles, rest)
     carriers = np.column_stack([carriers, bones[order, 2], bones[order, 2]])
-    offsets = np.concatenate([offsets, balls[:, None] + soles[order, :2]], 1)
+    offsets = xp.concatenate([offsets, balls[:, None] + soles[order, :2]], 1)
     standing = Pose(quat=upright) @ rest
     source = Source(
-        feet.floor,
+        feet.rig.floor,
         np.array(leg_length(rest.pos[carriers])),
         carriers,
         offsets,
         np.array([*bones[order, 2], *(roles.get(role, 0) for role in turned)]),
-        np.array(
+        xp.stack(
             [_axes(ahead[i], -soles[i, gait.BALL]) for i in order] + [hanging(roles, standing, role) for role in turned]
         ),
         np.array(float("left_elbow" in roles)),
         np.array([float(role in roles) for role in turned]),
     )
-    samples = source.sample(Pose(np.outer(times - times[0], feet.velocity))[:, None] @ poses[1:])
-    found = contacts.labels(times, samples.points, np.asarray(feet.contacts)[:, order], given=planted is not None)
+    travel = rotations.scale(feet.rig.from_ground(feet.velocity), times - times[0])
+    samples = source.sample(Pose(poses.pos + travel[:, None], poses.quat))
+    found = contacts.labels(times, concrete(samples.points), feet.contacts[:, order], given=planted is not None)
     found[:, 2:4] &= bool(source.has_arms)
     return Reading(clip, source, roles, times, samples._replace(grip=contacts.grips(times, found)))
 
@@ -148,8 +160,9 @@ def hanging(roles: Roles, rest: Pose, role: str) -> AnyArray:
 
 def _axes(forward: AnyArray, up: AnyArray) -> AnyArray:
     """The rotation that takes x to `forward`, and z as near as it can to `up`."""
-    left = np.cross(up, forward)
-    return rotations.from_matrix(rotations.normalize([forward, left, np.cross(forward, left)]).T)
+    left = rotations.cross(up, forward)
+    columns = library(left).stack([forward, left, rotations.cross(forward, left)])
+    return rotations.from_matrix(rotations.normalize(columns).T)
 
 
 def leg_length(points: AnyArray) -> float:

@@ -17,6 +17,7 @@ from jaxik.kinematics import sample
 from jaxik.kinematics.keys import poses_of
 from jaxik.model import Model, Shape
 from jaxik.model.model import rebuilt
+from jaxik.model.topology import Topology
 from jaxik.spatial import Pose, rotations
 
 _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
@@ -39,12 +40,17 @@ def below(model: Model, frame: int) -> list[int]:
 
 def skin(model: Model, rest: Pose, frames: Iterable[int]) -> np.ndarray:
     """Points (n, 3) on the shapes of these frames at `rest`. Meshes that cannot be read give none."""
+    parts = [rest[frame].apply(_own_skin(model.topology, frame)) for frame in frames]
+    return np.concatenate([np.zeros((0, 3)), *parts])
+
+
+@functools.lru_cache(64)
+def _own_skin(tree: Topology, frame: int) -> np.ndarray:
     points: list[AnyArray] = [np.zeros((0, 3))]
-    for frame in frames:
-        for shape in _solids(model.topology.links[frame].shapes):
-            with contextlib.suppress(JaxikError, ImportError):
-                points.append((rest[frame] @ Pose(shape.pos, shape.quat)).apply(_vertices(model, shape)))
-    return np.concatenate(points)
+    for shape in _solids(tree.links[frame].shapes):
+        with contextlib.suppress(JaxikError, ImportError):
+            points.append(Pose(shape.pos, shape.quat).apply(_vertices(tree, shape)))
+    return np.unique(np.concatenate(points), axis=0)
 
 
 def _solids(shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
@@ -52,9 +58,9 @@ def _solids(shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
     return tuple(shape for shape in shapes if shape.role == "collision") or shapes
 
 
-def _vertices(model: Model, shape: Shape) -> np.ndarray:
+def _vertices(tree: Topology, shape: Shape) -> np.ndarray:
     if shape.kind == "mesh":
-        return mesh_of(shape, model.topology.source.locate).reshape(-1, 3)
+        return mesh_of(shape, tree.source.locate).reshape(-1, 3)
     if shape.kind == "box":
         return _CORNERS * np.array(shape.size) / 2
     rim = _DIRECTIONS[_DIRECTIONS[:, 2] == 0] if shape.kind == "cylinder" else _DIRECTIONS
@@ -64,7 +70,8 @@ def _vertices(model: Model, shape: Shape) -> np.ndarray:
 
 def extremes(points: AnyArray) -> AnyArray:
     """Those (26, 3) of the points that lie furthest towards the faces, edges and corners of a cube."""
-    return points[(_DIRECTIONS @ points.T).argmax(1)]
+    along = np.einsum("ik,kj", _DIRECTIONS, np.array(points.T, order="C"))  # `@` would wake BLAS's threads
+    return points[along.argmax(1)]
 
 
 def sole(model: Model, rest: Pose, foot: int, length: float, ankle_height: float | None) -> np.ndarray:
