@@ -6,6 +6,7 @@ import pytest
 
 import jaxik as jk
 from jaxik import JaxikError, JaxikWarning, character
+from jaxik.character.retargeting import collada
 from jaxik.character.skeleton import anatomy
 from jaxik.cli import main
 from jaxik.kinematics.keys import poses_of
@@ -104,6 +105,16 @@ def test_a_foot_pivots_on_its_toes_when_the_person_turns_on_it(onto_body):
     assert result.supports["left_foot"].all()
 
 
+def test_feet_that_the_person_has_together_do_not_stand_on_each_other(onto_body):
+    together = BODY.configuration({"left_hip_roll": -0.09, "right_hip_roll": 0.09})
+    clip = jk.Clip(BODY, [0, 1], np.stack([together] * 2)).resample(30)
+    width = np.ptp(onto_body._target.soles[0, :, 1])
+    theirs, ours = (
+        rotations.norm(np.subtract(*points(x, "left_foot", "right_foot"))) for x in (clip, onto_body.run(clip).clip)
+    )
+    assert theirs.max() < width < ours.min()
+
+
 def test_what_has_no_derivative_says_so(onto_body):
     with pytest.raises(JaxikError, match="outside jit"):
         jax.jit(lambda: onto_body.run(WALK).clip.q)()
@@ -164,6 +175,17 @@ def test_the_parts_of_other_robots_are_found(path, parts):
     robot = jk.load(Path(g1_path()).parents[2] / path)
     roles = anatomy.of_model(robot).roles
     assert tuple(robot.frames[roles[f"left_{part}"]] for part in ("knee", "elbow", "wrist")) == parts
+
+
+def test_the_icubs_meshes_are_turned_onto_its_bones():
+    folder = Path(g1_path()).parents[2]
+    with pytest.warns(JaxikWarning, match="up axis turned to z"):
+        icub = character.Retargeter.of(
+            WALK, jk.load(folder / "icub_description/robots/icub_reduced.urdf"), collisions=False
+        )
+    length, width, _ = np.ptp(icub._target.soles[0], axis=0)
+    assert length > 2 * width
+    assert collada.righted(jk.load(folder / "romeo_description/urdf/romeo_small.urdf")) is None
 
 
 def test_a_gaze_finds_the_face(shared):

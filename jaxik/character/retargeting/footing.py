@@ -18,6 +18,7 @@ from jaxik.spatial.vectors import dot
 
 _X, _Y, _Z = np.eye(3, dtype=np.float32)
 _LEVEL = _X + _Y
+_TINY = 1e-6
 _FLAT = 0.14  # [rad] of pitch within which a foot in contact lies flat
 _TIPPING = 0.3  # [rad] of further pitch, after which it is the person's. Over less, the ankle would snap
 _ON_EDGE = 0.03  # [rad] of tilt over which the weight passes from the middle of the sole to its edge
@@ -30,6 +31,7 @@ _ALIGNED = 0.1  # [rad]
 _RISE = 0.1  # [s] in which the heel rises for that, or falls
 _HEEL_UP = 0.06  # [rad]
 _PIVOT = 0.1  # [s], the half-life of the difference
+_GAP = 0.04  # leg lengths between two soles side by side, which leaves room for the ankles
 _ROLL_SHARE = 0.85  # of an ankle's roll that the width of a stance may use; the body's sway needs the rest
 _MOST_DRAWN_IN = 0.2  # leg lengths by which a stance is narrowed; a wider one stands on the edges of its feet
 
@@ -61,7 +63,8 @@ def corners(soles: AnyArray) -> AnyArray:
 def first(target: Target, sample: Sample) -> Footing:
     """The footing before a first sample, with the feet where it has them."""
     free, _, near = _free(target, sample)
-    return Footing(free, free, jnp.zeros_like(free.pos), jnp.zeros_like(near), near, jnp.zeros_like(near))
+    goal = Pose(free.pos + _aside(target, free, near) / 2, free.quat)
+    return Footing(free, goal, jnp.zeros_like(free.pos), jnp.zeros_like(near), near, jnp.zeros_like(near))
 
 
 def following(target: Target, last: Footing, sample: Sample, dt: Array) -> Footing:
@@ -91,6 +94,8 @@ def following(target: Target, last: Footing, sample: Sample, dt: Array) -> Footi
     pinned = last.goal.apply(pivot) - rotations.rotate(quat, pivot)
     pos = lerp(free.pos + remaining * (last.goal.pos - last.free.pos), pinned, grip[:, None])
     pos = pos.at[:, 2].set((1 - grip) * lift - _lowest(target, quat))
+    yielding = 1 - grip + pivoting
+    pos += _aside(target, Pose(pos, quat), near) * (yielding / (yielding.sum() + _TINY))[:, None]
     flat = grip * (1 - smoothstep(rotations.norm(jnp.pad(tilt, ((0, 0), (0, 1)))) / _FLAT))
     return Footing(free, Pose(pos, quat), grip[:, None] * pivot, flat, near, pivoting)
 
@@ -119,6 +124,23 @@ def _free(target: Target, sample: Sample) -> tuple[Pose, Array, Array]:
     lift = jnp.maximum(height, _CLEARANCE) * target.length
     level = jnp.maximum(height, 0) * target.length - _lowest(target, sample.feet)
     return Pose(pos.at[:, 2].set(level), sample.feet), lift, near
+
+
+def _aside(target: Target, feet: Pose, near: Array) -> Array:
+    """The step (2, 3) sideways that would take either sole off the other, since a robot's feet may be the wider.
+
+    It fades out as one foot rises, or passes the other.
+    """
+    headings = _heading(feet.quat)
+    mean = rotations.about(_Z, _angle(jnp.sin(headings).sum(), jnp.cos(headings).sum()))
+    outlines = rotations.rotate(rotations.inverse(mean), feet[:, None].apply(corners(target.soles)))
+    least = outlines.min(1)
+    greatest = outlines.max(1)
+    gap = _GAP * target.length
+    along, across, _ = jnp.unstack(jnp.minimum(greatest[0] - least[1], greatest[1] - least[0]) + gap)
+    side = jnp.where((least + greatest)[0, 1] > (least + greatest)[1, 1], 1, -1)
+    length = jnp.maximum(across, 0) * smoothstep(along / gap) * near.prod()
+    return jnp.outer(jnp.array([1, -1]) * side * length, rotations.rotate(mean, _Y))
 
 
 def _tilt(target: Target, sample: Sample, ankles: Array, heading: Array) -> Array:

@@ -25,10 +25,10 @@ from jaxik.spatial import Pose, rotations
 from jaxik.tasks import Kin, Posture, Reach, Residual, Task
 from jaxik.tracking import Tracker, TrackerState
 
-_SOLID = 80.0  # the floor, and the robot's own links
-_PLANTED = 50.0
+_SOLID = 100.0  # the floor, and the robot's own links
+_PLANTED = 80.0
 _BEARING = 40.0  # hands, knees and seat
-_FLAT = 20.0  # the rotation of a planted foot
+_FLAT = 30.0  # the rotation of a planted foot
 _NEAR_FLOOR = 4.0  # the position of a foot, and the height of another support, that is about to land or has just left
 _PELVIS = 2.0
 _LIMBS = (2.0, 2.0, 1.0, 1.0, 0.2)  # for each of the segments

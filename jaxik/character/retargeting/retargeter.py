@@ -161,7 +161,7 @@ class Retargeter:
 
         Args:
             tasks: Your own, of the same kinds as at `init`, in a world with z up. At priority 0 they pull by weight,
-                against 1 for a radian of an arm's direction and 60 for a leg's length of a planted foot's position.
+                against 1 for a radian of an arm's direction and 80 for a leg's length of a planted foot's position.
             contact: Your own flags (2,) for the left and right foot; by default one that is low and slow is in contact.
         """
         expect(state, RetargeterState, "state", "take it from retargeter.init(q), or from a step")

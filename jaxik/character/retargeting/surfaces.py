@@ -47,13 +47,13 @@ def skin(model: Model, rest: Pose, frames: Iterable[int]) -> np.ndarray:
 @functools.lru_cache(64)
 def _own_skin(tree: Topology, frame: int) -> np.ndarray:
     points: list[AnyArray] = [np.zeros((0, 3))]
-    for shape in _solids(tree.links[frame].shapes):
+    for shape in solids(tree.links[frame].shapes):
         with contextlib.suppress(JaxikError, ImportError):
             points.append(Pose(shape.pos, shape.quat).apply(_vertices(tree, shape)))
     return np.unique(np.concatenate(points), axis=0)
 
 
-def _solids(shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
+def solids(shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
     """A link's collision shapes, or without any its visual ones."""
     return tuple(shape for shape in shapes if shape.role == "collision") or shapes
 
@@ -133,7 +133,7 @@ def _merged(model: Model, hands: tuple[int, ...]) -> Model:
         line = tree.lineage([i])
         hand = [frame for frame in line if frame in hands]
         owner = (hand or [frame for frame in line if frame in tree.drives] or [i])[-1]
-        for shape in _solids(link.shapes) if hand else (x for x in link.shapes if x.role == "collision"):
+        for shape in solids(link.shapes) if hand else (x for x in link.shapes if x.role == "collision"):
             pose = rest[owner].inverse() @ rest[i] @ Pose(shape.pos, shape.quat)
             pos, quat = (tuple(x.tolist()) for x in (pose.pos, pose.quat))
             shapes[owner].append(dataclasses.replace(shape, pos=pos, quat=quat, role="collision"))
