@@ -99,6 +99,7 @@ class _Progress(NamedTuple):
     substep: Array  # counted from 1
     limited: Array
     found: contacts.Found
+    wary: Array  # planes have misled this substep, so each correction now searches
     running: Array
 
 
@@ -252,9 +253,8 @@ class _Step:
         still = _Trial(swings.sliding() / self.substeps, self.value)
         begun = self._begun(swings.at_stop(swings.sliding()), self.value)
         first = jnp.int32(1)
-        start = _Progress(
-            still.travel, self.memory.shortfall, still, begun, first, jnp.bool_(False), self.found, wanted
-        )
+        no = jnp.bool_(False)
+        start = _Progress(still.travel, self.memory.shortfall, still, begun, first, no, self.found, no, wanted)
         return repeat(self._correct, start)
 
     def _corrected_among_contacts(self, plain: Problem) -> _Progress:
@@ -343,6 +343,7 @@ class _Step:
         forced = (left <= 1) | ~(shortfall.sum() < jnp.inf)
         done = met | (small & same & ~gaining) | forced
         found = now.found
+        wary = now.wary
         if found.planes:
             blocked = contacts.blocked(problem, start.value - goal, end.value - goal, gain)
             done |= blocked & same & (learnt.age > 0) & ~self.reiterating
@@ -350,19 +351,24 @@ class _Step:
 
         # Contacts are searched for again at its end, after a long way, and whenever only the higher levels will move.
         if found.planes:
-            due = done | (self._longest(reached.travel - found.travel) > _STRIDE) | (left <= 1 + recovery)
+            due = done | (self._longest(reached.travel - found.travel) > _STRIDE) | (left <= 1 + recovery) | wary
             found, true = jax.lax.cond(due, self._searched, lambda trial: (now.found, trial), reached)
-            best = choose(due, true, best)
+            uphill = wary & self._worse(true, now.best, goal, here.rows.rounding)
+            best = choose(due, choose(uphill, now.best, true), best)
             misses = reached.value - goal, true.value - goal
-            done &= forced | ~contacts.misled(problem, *misses, least * problem.size, here.rows.rounding)
+            misled = contacts.misled(problem, *misses, least * problem.size, here.rows.rounding)
+            done &= forced | ~misled
+            # A link in the crease between two others is pushed from each into the other, where no guard will stop it.
+            wary = ~done & (wary | misled & ~contacts.hard(problem).any())
 
         step = end.travel - start.travel
         factor = learnt.damping_factor * _adapted(learnt.step, step, gaining | self.reiterating)
         learnt = _Substep(active, jnp.where(small, learnt.step, step), factor, learnt.age + 1)
         limited = jnp.concatenate([x for level in active for x in (level.sides != 0, level.cones)]).any()
         return _Progress(
-            travel=reached.travel,
+            travel=jnp.where(done, best.travel, reached.travel),
             found=found,
+            wary=wary,
             shortfall=shortfall,
             best=best,
             learnt=choose(done, self._begun(bounds.configuration(best.travel), best.value), learnt),
