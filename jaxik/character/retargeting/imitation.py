@@ -110,7 +110,7 @@ def advance(
     tasks = _tasks(target, sample, feet, last.tracked.q, going)
     calm = _calm(target, last.tracked.q, last.tracked.velocity, dt, going, last.moving)
     tracked, info = _tracker(target).step(last.tracked, [*tasks, calm, *extra], dt)
-    penetration = info.errors[2 : 3 if target.body is None else 4, 0].max()
+    penetration = info.errors[2 : 3 + len(target.bodies), 0].max()
     outcome = Outcome(tracked.q, info.errors[:2, 0], feet.flat, penetration)
     return Moment(tracked, choose(info.held, last.feet, feet), jnp.where(info.held, 0, going)), outcome
 
@@ -139,10 +139,10 @@ def _tasks(target: Target, sample: Sample, feet: Footing, q: Array, going: Array
     tasks = _feet(target, sample, feet)
     clearances = _SWINGING * length * (1 - smoothstep(sample.grip[FEET])) ** 2
     tasks += [_Residual(_under_floor(layout.feet), soles, clearances, inequality=True, weight=_SOLID / length)]
-    if target.body is not None:
-        margin = _MARGIN * length
-        floor = collision.plane(pos=rotations.scale(_DOWN, margin))  # so that it may be touched
-        tasks += [collision.Avoid(target.body, floor, margin, weight=_SOLID / length, priority=0, tolerance=np.inf)]
+    margin = _MARGIN * length
+    floor = collision.plane(pos=rotations.scale(_DOWN, margin))  # so that it may be touched
+    for body, scene in zip(target.bodies, (floor, None), strict=False):
+        tasks += [collision.Avoid(body, scene, margin, weight=_SOLID / length, priority=0, tolerance=np.inf)]
     tasks += [_Reach(layout.turned[0], _hips(target, sample, feet), point=target.centre, weight=_PELVIS / length)]
     for i, (role, frame) in enumerate(zip(layout.roles, layout.turned, strict=True)):
         weight = _TWIST if role.startswith(("left_", "right_")) else _TRUNK

@@ -121,6 +121,21 @@ def body(model: Model, hands: tuple[int, ...], feet: tuple[int, ...]) -> Body | 
     return whole.ignoring(*itertools.compress(whole.checks, by_design))
 
 
+def split(model: Model, body: Body, hands: tuple[int, ...], knees: tuple[int, ...]) -> tuple[Body, ...]:
+    """The body's checks in one or two bodies, of which the second has the hands against pelvis, hips and thighs.
+
+    A large body has one row for all that a link is near to. A hand on the hip lies in the crease between two links, and
+    would be pushed from each into the other.
+    """
+    tree = model.topology
+    hips = {tree.frames[i] for i in tree.lineage(knees) if i not in knees}
+    names = {tree.frames[i] for i in hands}
+    creased = {pair for pair in body.checks if set(pair) & hips and set(pair) & names}
+    if not creased:
+        return (body,)
+    return body.ignoring(*creased), body.ignoring(*set(body.checks) - creased)
+
+
 def _merged(model: Model, hands: tuple[int, ...]) -> Model:
     """The model with the shapes of each rigid group on one link, and those of the fingers on their hand.
 

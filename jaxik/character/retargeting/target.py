@@ -58,7 +58,7 @@ class Target:
     Attributes:
         model: The robot with its root turned, so that it stands along z, and its shoulders limited. It has
             the same configurations.
-        body: What must not collide, if anything.
+        bodies: What must not collide, if anything. The first also keeps out of the floor.
         length: Of its legs [m].
         offsets: Of the points (2, 7, 3) in their frames.
         axes: The world's axes (2 + turns, 4) in those of the feet and the turned frames, while it stands facing +x.
@@ -73,7 +73,7 @@ class Target:
 
     layout: Layout = dataclasses.field(metadata={"static": True})
     model: Model
-    body: Body | None
+    bodies: tuple[Body, ...]
     length: AnyArray
     offsets: AnyArray
     axes: AnyArray
@@ -130,7 +130,7 @@ def measured(
     target = Target(
         layout=layout,
         model=model,
-        body=_body(model, tuple(hands), tuple(frames[:, ANKLE].tolist())) if collisions else None,
+        bodies=_bodies(model, tuple(hands), frames) if collisions else (),
         length=np.array(length),
         offsets=offsets,
         axes=np.array([*rotations.inverse(rest.quat[frames[:, ANKLE]]), *(hanging(roles, rest, x) for x in turned)]),
@@ -186,13 +186,14 @@ def _stump(model: Model, rest: Pose, shoulder: int, elbow: int) -> Array:
     return rotations.rotate(rotations.inverse(rest.quat[elbow]), end)
 
 
-def _body(model: Model, hands: tuple[int, ...], feet: tuple[int, ...]) -> Body | None:
+def _bodies(model: Model, hands: tuple[int, ...], frames: np.ndarray) -> tuple[Body, ...]:
     try:
-        return surfaces.body(model, hands, feet)
+        body = surfaces.body(model, hands, tuple(frames[:, ANKLE].tolist()))
     except (JaxikError, ImportError) as error:
         message = f'"{model.name}" may pass through itself, since its shapes cannot be read ({error})'
         warnings.warn(f"{message}; collisions=False accepts that", JaxikWarning, stacklevel=4)
-        return None
+        return ()
+    return () if body is None else surfaces.split(model, body, hands, tuple(frames[:, KNEE].tolist()))
 
 
 def _clouds(
