@@ -132,6 +132,7 @@ def test_a_run_has_the_derivative_of_finite_differences(x64):
     retargeter = character.Retargeter.of(WALK, BODY, collisions=False)
     clip = WALK[::3]
     change = np.sin(np.arange(len(clip.times))[:, None] / 9 + np.arange(BODY.nq)[None])
+    clip = clip.with_motion(clip.q + 0.01 * change)  # off the exact ties of a made-up walk, where there is no slope
 
     def played(share):
         bow = jk.JointTarget({"waist_pitch": 0.2 + share}, weight=3.0)
@@ -141,7 +142,7 @@ def test_a_run_has_the_derivative_of_finite_differences(x64):
     slopes = jax.jvp(played, [0.0], [1.0])[1]
     for slope, after, before in zip(slopes, played(1e-7), played(-1e-7), strict=True):
         assert abs(slope).max() > 0.01
-        np.testing.assert_allclose(slope, (after - before) / 2e-7, atol=1e-3)
+        np.testing.assert_allclose(slope, (after - before) / 2e-7, atol=1e-5)
 
 
 def test_points_are_a_source(shared, onto_body):
