@@ -17,7 +17,6 @@ from jaxik.character.retargeting import imitation, pacing
 from jaxik.character.retargeting.imitation import Moment, Outcome
 from jaxik.character.retargeting.sample import POINTS, SHOULDER, TIP, Sample
 from jaxik.character.retargeting.target import Target
-from jaxik.character.skeleton.smoothing import lerp
 from jaxik.tasks import Task
 
 _WIDTH = 16  # clips in one call, which fill the widest vectors of a CPU
@@ -89,7 +88,7 @@ def _foreseen(clip: Take) -> Sample:
     keys, share = pacing.between_keys(clip.times, np.minimum(clip.times + imitation.LAG, clip.times[-1]))
     points = clip.samples.points
     arms = np.isin(range(len(POINTS)), range(SHOULDER, TIP + 1))[None, None, :, None]
-    ahead = lerp(points[keys], points[keys + 1], share[:, None, None, None])
+    ahead = points[keys] + (points[keys + 1] - points[keys]) * share[:, None, None, None]
     return clip.samples._replace(points=library(points).where(arms, ahead, points))
 
 

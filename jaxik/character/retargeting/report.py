@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxik._core.arguments import concrete, is_traced, library
+from jaxik._core.typing import AnyArray
 from jaxik.character.retargeting import footing
 from jaxik.character.retargeting.imitation import Outcome
 from jaxik.character.retargeting.sample import FEET, SEGMENTS, Sample, directions
@@ -43,7 +44,7 @@ class Report:
 
     unmatched: tuple[str, ...]
     directions: dict[str, float]
-    penetration: np.ndarray
+    penetration: AnyArray
     slide: float
     at_limit: dict[str, float]
     at_speed: dict[str, float]

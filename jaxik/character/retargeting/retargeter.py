@@ -59,7 +59,7 @@ class Retargeted:
     scale: float
     feet: tuple[str, ...]
     contacts: np.ndarray
-    errors: np.ndarray
+    errors: AnyArray
     supports: dict[str, np.ndarray]
     source_times: np.ndarray
     report: Report
