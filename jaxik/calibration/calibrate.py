@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core import progress
-from jaxik._core.arguments import as_array, as_names, is_traced
+from jaxik._core.arguments import as_array, as_names
 from jaxik._core.compiled import jit
+from jaxik._core.derivatives import refuse_traced
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.typing import Array, ArrayLike
 from jaxik.calibration.fitting import LOSSES, Regression
@@ -57,6 +58,7 @@ def calibrate(
     >>> round(result.changes["joint2.offset"], 5)
     0.01
     """
+    refuse_traced((model, q, measured, noise, prior), "calibrate", "fit model.with_geometry(...) with your own loop")
     names = as_names(frame)
     groups = None if fit is None else as_names(fit)
     for kind, given, known in ("thing to fit", groups or (), GROUPS), ("loss", [loss], LOSSES):
@@ -135,8 +137,6 @@ def _checked(
     model: Model, q: ArrayLike, frames: tuple[int, ...], measured: Pose | ArrayLike
 ) -> tuple[tuple[int, ...], np.ndarray, np.ndarray, np.ndarray | None]:
     """The measurements' shape; then q (n, nq), positions (n, frames, 3) and quaternions, or None, in float64."""
-    if is_traced(q, measured):
-        raise JaxikError("calibrate cannot be traced; inside jit, fit model.with_geometry(...) with your own loop")
     q = np.asarray(as_configuration(model, q), float)
     parts = jax.tree.leaves(measured[...]) if isinstance(measured, Pose) else [as_array(measured, (3,), "measured")]
     shape = q.shape[:-1] + frames

@@ -10,7 +10,8 @@ import numpy as np
 from jaxik._core.arguments import expect
 from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
-from jaxik._core.pytrees import data, pytree, static
+from jaxik._core.derivatives import changing_as
+from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
 from jaxik.collision import measure, proximity
 from jaxik.collision.body import Body
@@ -88,7 +89,7 @@ def clearance(
 
 def contact(model: Model, q: ArrayLike, body: Body, scene: Obstacles = None) -> Contact:
     """The `clearance` at `q` (..., nq), with the link and the obstacle or other link that it lies between."""
-    return _over_batch(_contact, True, "auto", *_checked(model, q, body, scene), np.inf)
+    return _closest_contact(*_checked(model, q, body, scene), np.inf)
 
 
 def closest(body: Body, found: Nearest) -> Contact:
@@ -109,6 +110,12 @@ def require_body(body: Body) -> Body:
 
 def _checked(model: Model, q: ArrayLike, body: Body, scene: Obstacles) -> tuple[Model, AnyArray, Body, Scene]:
     return model, as_configuration(model, q), require_body(body), as_scene(scene)
+
+
+@jit
+def _closest_contact(*arguments: Any) -> Contact:
+    found = _over_batch(_contact, True, "auto", *arguments)
+    return replace(found, distance=changing_as(lambda _, *x: _distances(True, "auto", *x), found.distance, *arguments))
 
 
 @jit(static_argnums=(0, 1))
@@ -132,6 +139,8 @@ def _searched_jvp(settings: tuple[Any, bool, str], leaves: tuple[Array, ...], ch
         model, q, body, scene, cutoff = structure.unflatten(leaves)
         found = _over_batch(_witnesses, least, backend, model, q, body, scene, cutoff)
         result = over_batch(_measure, model, q, body, scene, found, backend=backend)
+        cutoff = jnp.broadcast_to(jnp.asarray(cutoff, result.dtype)[..., None], result.shape)
+        result = jnp.where(found.distance >= cutoff, cutoff, result)
         if not least or not body.checks:
             return result.min(-1, initial=jnp.inf) if least else result
         return jnp.take_along_axis(result, found.distance.argmin(-1, keepdims=True), -1)[..., 0]

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxik import lanes
+from jaxik._core.derivatives import at_minimum
 from jaxik._core.typing import Array
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.vectors import dot, unit
@@ -22,6 +23,7 @@ RADIUS = 11
 NAME = 12  # its place among its scene's names, from 1, or 0 if it has none
 WIDTH = 13
 
+_LEVEL = 1e-4  # of a segment's length: a longer Newton step starts at an end or a crease, and a lesser bend is none
 _FAR_INSIDE = -1e9  # [m], along an axis that does not bound the solid
 
 
@@ -56,8 +58,20 @@ def to_point(solid: Array, point: Array) -> Array:
 def to_segment(solid: Array, start: Array, end: Array) -> Array:
     """The least signed distance (...) from a solid to any point of the segments (..., 3), given in its own frame."""
     low, high, share = _lowest_place(*jax.lax.stop_gradient((solid, start, end)))
-    sides = [to_point(solid, start + t[..., None] * (end - start)) for t in (low, high)]
+    sides = [at_minimum(_along, _newton, t, solid, start, end) for t in (low, high)]
     return (1 - share) * sides[0] + share * sides[1]
+
+
+def _along(t: Array, solid: Array, start: Array, end: Array) -> Array:
+    return to_point(solid, start + t[..., None] * (end - start))
+
+
+def _newton(t: Array, *segment: Array) -> Array:
+    """Newton's step towards the least of `_along`, where that is curved and lies between the ends."""
+    one = jnp.ones_like(t)
+    slope, bend = jax.jvp(lambda t: jax.jvp(lambda t: _along(t, *segment), (t,), (one,))[1], (t,), (one,))
+    free = (abs(slope) < _LEVEL * bend) & (bend > _LEVEL * rotations.norm(segment[2] - segment[1]))
+    return t - jnp.where(free, slope, 0) / jax.lax.stop_gradient(jnp.where(free, bend, 1))
 
 
 def nearest_on_segment(solid: Array, start: Array, end: Array) -> tuple[Array, Array, Array]:
@@ -98,11 +112,26 @@ def _lowest_place(solid: Array, start: Array, end: Array) -> tuple[Array, Array,
 @jax.jit
 def between_segments(a_start: Array, a_end: Array, b_start: Array, b_end: Array) -> Array:
     """The distance (...) between segments (..., 3), which may be parallel or have no length."""
-    return rotations.norm(nearest_between_segments(a_start, a_end, b_start, b_end)[1])
+    ends = a_start, a_end, b_start, b_end
+    shares = jax.lax.stop_gradient(_shares(*ends))
+    return at_minimum(lambda *x: rotations.norm(_between(*x)[1]), lambda _, *x: _shares(*x), shares, *ends)
 
 
 def nearest_between_segments(a_start: Array, a_end: Array, b_start: Array, b_end: Array) -> tuple[Array, Array]:
-    """The point (..., 3) of the first segments that is nearest to the second, and its offset from those.
+    """The point (..., 3) of the first segments that is nearest to the second, and its offset from those."""
+    ends = a_start, a_end, b_start, b_end
+    return _between(jax.lax.stop_gradient(_shares(*ends)), *ends)
+
+
+def _between(shares: tuple[Array, Array], *ends: Array) -> tuple[Array, Array]:
+    a_start, a_end, b_start, b_end = ends
+    a, b, offset = jnp.broadcast_arrays(a_end - a_start, b_end - b_start, b_start - a_start)
+    s, t = shares
+    return a_start + s[..., None] * a, s[..., None] * a - t[..., None] * b - offset
+
+
+def _shares(a_start: Array, a_end: Array, b_start: Array, b_end: Array) -> tuple[Array, Array]:
+    """How far along two segments their nearest points lie.
 
     That is the least `|offset + t b - s a|` for `s` and `t` in [0, 1]: the lines' nearest `s` is clipped, then each of
     `t` and `s` is made the best for the other. After Ericson, "Real-Time Collision Detection", 5.1.9.
@@ -119,5 +148,4 @@ def nearest_between_segments(a_start: Array, a_end: Array, b_start: Array, b_end
     s = fraction(dot(rotations.cross(offset, b), normal), jnp.where(skew, square, 0))
     t = fraction(dot(s[..., None] * a - offset, b), dot(b, b))
     s = fraction(dot(t[..., None] * b + offset, a), dot(a, a))
-    s, t = jax.lax.stop_gradient((s, t))  # at a minimum they add nothing to the first derivative
-    return a_start + s[..., None] * a, s[..., None] * a - t[..., None] * b - offset
+    return s, t

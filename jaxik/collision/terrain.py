@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.arguments import as_array, as_finite, is_traced, library
+from jaxik._core.arguments import as_array, as_finite, library
 from jaxik._core.batches import Record, joined
 from jaxik._core.compiled import jit
+from jaxik._core.derivatives import refuse_traced
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, choose, data, float_dtype, pytree, replace
 from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
@@ -227,8 +228,7 @@ def split(terrain: Terrain) -> tuple[TerrainPart, list[tuple[Pose, HeightField |
 
 def indexed(vertices: ArrayLike, faces: ArrayLike) -> np.ndarray:
     """The triangles (m, 3, 3) whose `faces` (m, 3) number `vertices` (n, 3)."""
-    if is_traced(vertices, faces):
-        raise JaxikError("a mesh is sorted into a tree when it is built; do that outside jit, and move it inside")
+    refuse_traced((vertices, faces), "sorting a mesh into its tree", "build it first, and trace only its pose")
     try:
         faces = np.asarray(faces)
     except ValueError as error:

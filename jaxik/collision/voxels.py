@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxik._core.arguments import is_traced
+from jaxik._core.derivatives import refuse_traced
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.typing import AnyArray
 
@@ -18,8 +19,7 @@ def filled(values: AnyArray, spacing: AnyArray, choice: str | None) -> AnyArray:
         return values
     if choice not in _CHOICES:
         raise unknown("kind of unknown voxel", choice, _CHOICES)
-    if is_traced(values, spacing):
-        raise JaxikError("unknown voxels are filled when a grid is built; do that outside jit, and pass the scene in")
+    refuse_traced((values, spacing), "filling a grid's unknown voxels", "build it first, or give values with no NaN")
     each = np.vectorize(_occupied if choice == "occupied" else _free, [values.dtype], signature="(i,j,k),()->(i,j,k)")
     return each(np.asarray(values), np.asarray(spacing))
 

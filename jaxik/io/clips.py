@@ -5,6 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jaxik._core.derivatives import FOR_OUTPUT, outside_jit
 from jaxik._core.errors import JaxikError
 from jaxik.io import bvh, files, gltf
 from jaxik.io.skeleton import Space
@@ -13,6 +14,7 @@ from jaxik.model.clip import Clip
 SUFFIXES = (".bvh", ".gltf", ".glb")
 
 
+@outside_jit("load the clip first; character.scaled takes a traced scale")
 def load_clip(
     path: files.PathLike, *, animation: str | int | None = None, scale: float = 1.0, up: str | None = None
 ) -> Clip:
@@ -36,6 +38,7 @@ def load_clip(
         return bvh.read(path, space)
 
 
+@outside_jit(FOR_OUTPUT)
 def save_clip(clip: Clip, path: files.PathLike, *, scale: float | None = None, up: str | None = None) -> None:
     """Write a clip of any model as BVH, glTF or GLB. A clip from a glTF keeps that file's meshes, skins and materials.
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from jaxik._core.derivatives import FOR_OUTPUT, outside_jit
 from jaxik._core.errors import JaxikError
 from jaxik.io import clips, files, robot_files, urdf_writing
 from jaxik.io.setups import load_setup
@@ -47,6 +48,7 @@ def load(
         return robot_files.floating(model) if floating_base else model
 
 
+@outside_jit(FOR_OUTPUT)
 def save(model: Model, path: files.PathLike) -> None:
     """Write a model as URDF, with its current geometry and limits.
 

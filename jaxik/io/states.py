@@ -8,6 +8,7 @@ import zlib
 import numpy as np
 
 from jaxik._core.arguments import as_array, expect
+from jaxik._core.derivatives import FOR_OUTPUT, outside_jit
 from jaxik._core.errors import JaxikError
 from jaxik.io import files
 from jaxik.tracking import TrackerState
@@ -17,6 +18,7 @@ _MARK = "jaxik_tracker_state"
 _FIELDS = ("q", "velocity", "memory")
 
 
+@outside_jit(FOR_OUTPUT)
 def save_state(state: TrackerState, path: files.PathLike) -> None:
     """Write a tracker's state, or all those of a run or a batch, to an .npz file. It is replaced atomically."""
     expect(state, TrackerState, "the first argument", "the path comes second")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -27,7 +26,7 @@ def size(model: Model, frames: Iterable[int], dtype: np.dtype) -> Array:
     lengths = rotations.norm(model.geometry.pos)
     xp = library(lengths)
     longest = xp.where(np.array(paths), lengths[None], 0).sum(-1).max()
-    return jax.lax.stop_gradient(xp.where(longest > _NO_LENGTH, longest, 1).astype(dtype))
+    return xp.where(longest > _NO_LENGTH, longest, 1).astype(dtype)
 
 
 def rounding(chain: Chain, frames: Sequence[int], size: Array) -> tuple[Array, float]:

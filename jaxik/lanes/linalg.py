@@ -36,10 +36,12 @@ def is_positive(matrix: Array) -> Array:
     return is_positive_p.bind(jax.lax.stop_gradient(matrix))
 
 
+@jax.custom_jvp
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
     """`left` (m, k), `values` (k,) in no order, and `right` (k, n) with `matrix = left @ diag(values) @ right`.
 
-    k is the smaller size. A value of zero may have a vector of zeros. It has no reverse derivative.
+    k is the smaller size. A value of zero may have a vector of zeros. Vectors whose values are equal have no
+    derivative, and count as not turning into one another.
 
     The method is Hestenes's: turn pairs of rows until all are orthogonal. A pass of the loop turns half as many pairs
     as there are rows, and then seats the rows anew as in a round-robin tournament, so that one short body serves.
@@ -79,6 +81,28 @@ def svd(matrix: Array) -> tuple[Array, Array, Array]:
     values = jnp.where(values <= eps, 0, values)
     right = rows[:, :length] * jnp.where(values == 0, 0, 1 / values)[:, None]
     return rows[:, length:].T, values * size, right
+
+
+@svd.defjvp
+def _svd_jvp(given: tuple[Array], changes: tuple[Array]) -> tuple[Any, Any]:
+    """For `P = U^T dA V`, the values change by `P_ii`, and the vectors turn.
+
+    `u_j` turns towards `u_i` by `(P_ij s_j + P_ji s_i) / (s_j^2 - s_i^2)`, and out of their span by that part of
+    `dA v_j / s_j`. So does `v_j`, for the transposes.
+    """
+    left, values, right = svd(*given)
+    P = dot(dot(left.T, changes[0]), right.T)
+    gaps = values[None] ** 2 - values[:, None] ** 2
+    apart = abs(gaps) > jnp.finfo(values.dtype).eps ** 0.5 * (values[None] ** 2 + values[:, None] ** 2)
+    inverse = jnp.where(values > 0, 1 / jnp.where(values > 0, values, 1), 0)
+
+    def turned(vectors: Array, P: Array, images: Array) -> Array:
+        within = jnp.where(apart, P * values[None] + P.T * values[:, None], 0) / jnp.where(apart, gaps, 1)
+        return dot(vectors, within) + (images - dot(vectors, P)) * inverse[None]
+
+    of_left = turned(left, P, dot(changes[0], right.T))
+    of_right = turned(right.T, P.T, dot(changes[0].T, left))
+    return (left, values, right), (of_left, jnp.diagonal(P), of_right.T)
 
 
 @jax.jit

@@ -7,6 +7,7 @@ from types import ModuleType
 import numpy as np
 
 from jaxik._core.arguments import as_array, library
+from jaxik._core.derivatives import outside_jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
 from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike, OptionalField
@@ -69,6 +70,7 @@ class Clip:
         """The clip with other configurations, and other `times` if given, joined by straight lines and short arcs."""
         return Clip(self.model, self.times if times is None else times, q, self.name)
 
+    @outside_jit("use clip.sample(times), which may all be traced")
     def resample(self, rate: float) -> Clip:
         """The clip at `rate` keys a second, from its first key up to its last."""
         if not 0 < rate < np.inf:

@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
+from jaxik._core.derivatives import refuse_traced
 from jaxik._core.errors import JaxikError, JaxikWarning
 from jaxik._core.typing import ArrayLike
-from jaxik.model.parts import Floats, Joint, Link, Loop, Shape, Tendon
+from jaxik.model.parts import AS_DATA, Floats, Joint, Link, Loop, Shape, Tendon
 from jaxik.model.source import Source
 from jaxik.model.topology import Relations, Topology
 from jaxik.spatial import Pose, rotations
@@ -18,6 +19,7 @@ from jaxik.spatial import Pose, rotations
 
 def floats(values: ArrayLike) -> Floats:
     """Numbers as a part keeps them."""
+    refuse_traced(values, "a frame's origin or a keyframe", AS_DATA)
     return tuple(np.ravel(values).tolist())
 
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.arguments import as_array, as_names, expect, is_traced, library
+from jaxik._core.derivatives import refuse_traced
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import AnyArray, Array, ArrayLike
@@ -19,7 +20,7 @@ from jaxik.model import editing, limits, outline, ranges
 from jaxik.model.editing import floats
 from jaxik.model.inertias import Inertias
 from jaxik.model.limits import EFFORT, HOME, LOWER, MOBILITY, RATES, UPPER, VELOCITY
-from jaxik.model.parts import KINDS, Link, Loop, Tendon
+from jaxik.model.parts import AS_DATA, KINDS, Link, Loop, Tendon
 from jaxik.model.source import Source
 from jaxik.model.topology import Relations, Topology, parents_first, read_only
 from jaxik.spatial import Pose, rotations
@@ -91,6 +92,7 @@ class Model:
         `jointN`. The frame `linkK` turns about, or slides along, its z axis; `tool` is the table's last frame.
         """
         columns = {"a": a, "alpha": alpha, "d": d, "theta": theta, "lower": lower, "upper": upper}
+        refuse_traced((columns, max_velocity), "Model.from_dh", AS_DATA)
         return Model.from_links(editing.from_dh(columns | {"max_velocity": max_velocity}, kinds, modified), name=name)
 
     @property
@@ -181,8 +183,7 @@ class Model:
     @property
     def links(self) -> tuple[Link, ...]:
         """The parts of one concrete model, from which `from_links` builds it with its geometry compiled in."""
-        if is_traced(self):
-            raise JaxikError("a model's structure cannot be read or changed while it is traced; do that outside jit")
+        refuse_traced(self, "reading or changing a model's structure", AS_DATA)
         if self._batched:
             raise JaxikError("this is a batch of models; take one with jax.tree.map before reading its structure")
         links = list(self.topology.links)
@@ -334,6 +335,7 @@ class Model:
     def lock(self, joints: str | Sequence[str] | JointValues) -> Model:
         """The model with these joints, and their mimics, made fixed: at the values given, or at `home`."""
         names = as_names(joints)
+        refuse_traced((self, joints), "Model.lock", "to hold a joint at a traced value, leave it out of solve's joints")
         for name in names:
             self.topology.slot(name)
         q = np.asarray(self.configuration(joints if isinstance(joints, Mapping) else None), float)

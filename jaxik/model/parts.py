@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from jaxik._core.derivatives import refuse_traced
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.typing import ArrayLike
 
@@ -26,6 +27,8 @@ KINDS = {
 SCALAR_KINDS = ("revolute", "continuous", "prismatic")
 SHAPE_SIZES = {"sphere": 1, "capsule": 2, "cylinder": 2, "box": 3, "mesh": 3}
 
+AS_DATA = "build the model first, then trace model.with_geometry, with_limits or with_inertias"
+
 Floats = tuple[float, ...]
 
 
@@ -33,6 +36,7 @@ def _array(value: ArrayLike, what: str) -> np.ndarray:
     try:
         return np.asarray(value, float) + 0.0  # -0 becomes 0, so that equal parts have equal text
     except (TypeError, ValueError) as error:
+        refuse_traced(value, what, AS_DATA)
         raise JaxikError(f"{what} must be plain numbers, not {value!r:.80}") from error
 
 

@@ -6,7 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik._core.derivatives import changing_as
 from jaxik._core.typing import Array
+from jaxik.spatial.vectors import safe_sqrt
 
 # Takes A, b and the damping, and gives x.
 LeastSquares = Callable[[Array, Array, Array], Array]
@@ -36,7 +38,8 @@ def dls(A: Array, b: Array, damping: Array, *, most: Array, threshold: Array) ->
     """iTaSC's damped least squares, which adds `most (1 - (s / threshold)^2)` for each singular value `s` below it."""
     left, values, right = lanes.svd(A)
     nearness = jnp.maximum(0, 1 - (values / jnp.maximum(threshold, jnp.finfo(A.dtype).eps)) ** 2)
-    return _capped_sum(left, values / (values**2 + most * nearness + damping), right, b, _CAP)
+    x = _capped_sum(left, values / (values**2 + most * nearness + damping), right, b, _CAP)
+    return x + changing_as(_unseen, jnp.zeros_like(x), A, b, damping, left, values, right)
 
 
 def sdls(A: Array, b: Array, damping: Array, *, groups: np.ndarray) -> Array:
@@ -49,12 +52,13 @@ def sdls(A: Array, b: Array, damping: Array, *, groups: np.ndarray) -> Array:
 
     def summed_lengths(columns: Array) -> Array:
         squares = jnp.zeros((groups.max(initial=0) + 1, columns.shape[1]), columns.dtype).at[groups].add(columns**2)
-        return jnp.sqrt(squares).sum(0)
+        return safe_sqrt(squares).sum(0)
 
     together = summed_lengths(left) * values
     apart = lanes.dot(abs(right), summed_lengths(A))
-    caps = _CAP * jnp.where(together < apart, together / apart, 1)
-    return _capped_sum(left, values / (values**2 + damping), right, b, caps)
+    caps = _CAP * jnp.where(together < apart, together / jnp.where(apart > 0, apart, 1), 1)
+    x = _capped_sum(left, values / (values**2 + damping), right, b, caps)
+    return x + changing_as(_unseen, jnp.zeros_like(x), A, b, damping, left, values, right)
 
 
 def _damped(gram: Array, damping: Array) -> Array:
@@ -68,3 +72,9 @@ def _capped_sum(left: Array, gains: Array, right: Array, b: Array, caps: Array |
     lengths = -GAIN * gains * lanes.dot(b, left)
     longest = caps / jnp.maximum(abs(right).max(-1), jnp.finfo(b.dtype).eps)
     return lanes.dot(jnp.clip(lengths, -longest, longest), right)
+
+
+def _unseen(_: Array, A: Array, b: Array, damping: Array, left: Array, values: Array, right: Array) -> Array:
+    """The plain step less the same by singular values: zero, with the derivative that equal values hide from those."""
+    plain = by_rows if len(b) <= right.shape[1] else by_columns
+    return GAIN * (plain(A, b, damping) + lanes.dot(values / (values**2 + damping) * lanes.dot(b, left), right))

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jaxik._core.arguments import as_finite
+from jaxik._core.derivatives import refuse_traced
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.typing import ArrayLike, Field
 from jaxik.model import Joint
@@ -141,6 +142,7 @@ class Bone:
 
         The near part bends as before, but no longer twists. The far part, called `name`, only twists, within `limits`.
         """
+        (at,) = _numbers(at, 1, f'the cut of bone "{self.name}"')
         if not 0 < at < 1:
             raise JaxikError(f'bone "{self.name}" can be cut only between 0 and 1, not at {at}')
         near = dataclasses.replace(self, length=at * self.length, lock=self.lock + "y")
@@ -159,6 +161,7 @@ class Bone:
 
 def _numbers(value: ArrayLike, count: int, what: str, *, spread: bool = False) -> Floats:
     """`count` finite floats; with `spread`, one number stands for them all."""
+    refuse_traced(value, what, "build the rig first, then trace rig.model.with_geometry or with_limits")
     numbers = as_finite(value, (), what)
     if numbers.shape != (count,) and (numbers.ndim or not (spread or count == 1)):
         raise JaxikError(f"{what} needs {count} numbers, not {value!r:.80}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxik._core.arguments import is_traced
 from jaxik._core.batches import Record
+from jaxik._core.derivatives import FOR_OUTPUT, outside_jit
 from jaxik._core.pytrees import data, pytree
 from jaxik._core.typing import Array, OptionalField
 from jaxik.model import Model
@@ -41,6 +42,7 @@ class Solution(Record):
         """Whether (...) the status is `Status.SUCCESS`."""
         return self.status == int(Status.SUCCESS)
 
+    @outside_jit(FOR_OUTPUT)
     def report(self, model: Model, tasks: Task | Iterable[Task], limit: int = 3) -> str:
         """What happened, in words: the tasks missed and by how much, the joints at their limits, and what to try.
 

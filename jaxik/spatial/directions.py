@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxik._core.arguments import as_finite, is_traced
+from jaxik._core.derivatives import refuse_traced
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.typing import Array, ArrayLike
 from jaxik.spatial import rotations
@@ -24,6 +25,7 @@ def as_axis(value: str | ArrayLike, what: str) -> np.ndarray:
         if (name := value.lower().removeprefix("+")) not in AXES:
             raise unknown(what, value, AXES)
         return AXES[name]
-    if np.ndim(value) != 1 or is_traced(value):
-        raise JaxikError(f'the {what} must be a name such as "z", or one vector that is not traced')
+    refuse_traced(value, f"the {what}", 'give a name such as "z", or plain numbers')
+    if np.ndim(value) != 1:
+        raise JaxikError(f'the {what} must be a name such as "z", or one vector')
     return np.asarray(as_unit(value, 3, f"the {what}"))

@@ -138,12 +138,9 @@ class Correction:
 
     def _solved(self, plain: qp.LeastSquares, rows: np.ndarray, A: Array, b: Array, damping: Array) -> Array:
         """The least squares of these `rows`, by the user's method if there is one. The feedback sets the gain."""
-        x = plain(A[rows], b[rows], damping)
         if self.method is None:
-            return x
-        # Singular vectors have no derivative where singular values meet, so the plain step lends its own.
-        A, b, damping, method = jax.lax.stop_gradient((A, b, damping, self.method))
-        return least_squares(method, self.problem)(A, b / qp.GAIN, damping.max()) + (x - jax.lax.stop_gradient(x))
+            return plain(A[rows], b[rows], damping)
+        return least_squares(self.method, self.problem)(A, b / qp.GAIN, damping.max())
 
     def _damping(self, weighted: Array, sizes: Array, shortfall: Array) -> Array:
         """Enough for the curvature that Gauss-Newton leaves out, which goes with the error that cannot be removed.
@@ -201,7 +198,7 @@ class Correction:
             curvature = jax.jvp(lambda t: jax.jvp(work, (t,), (one,))[1], (zero,), (one,))[1]
             scaled = plain.dq / jnp.where(self.bounds.mobility > 0, self.bounds.mobility, 1)
             shares = loads * abs(curvature) / ((loads * scaled**2).sum() + 1 / HUGE**2)
-            return minimum(program.damping + penalty * jax.lax.stop_gradient(shares))
+            return minimum(program.damping + penalty * shares)
 
         return jax.lax.cond(loads.max(initial=0) * problem.size > MET, stiffened, lambda: plain)
 

@@ -14,6 +14,7 @@ import numpy as np
 from jaxik._core.arguments import as_array, as_finite, is_traced
 from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
+from jaxik._core.derivatives import refuse_traced
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, float_dtype, pytree, replace, static
 from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike, OptionalField
@@ -114,8 +115,7 @@ class Trajectory(Record):
 
     def resample(self, rate: float) -> Samples:
         """The state at `rate` [Hz], as NumPy arrays, up to the first sample at or after the end of the longest."""
-        if is_traced(self):
-            raise JaxikError("the number of samples depends on the duration; inside jit, use .sample(times)")
+        refuse_traced((self, rate), "counting a trajectory's samples", "inside jit, use .sample(times)")
         durations = np.asarray(self.duration)
         if not 0 < rate < math.inf or not np.isfinite(durations).any():
             raise JaxikError("sampling needs a rate above zero, in Hz, and a trajectory of finite duration")

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
+from jaxik._core.derivatives import changing_as
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike
 from jaxik.collision import Body, Contact, clearance
@@ -21,7 +22,6 @@ from jaxik.tasks import Task
 from jaxik.trajectory import batching, holding
 from jaxik.trajectory.arguments import as_trajectory
 from jaxik.trajectory.continuous_collision import ROUNDING, least_clearance
-from jaxik.trajectory.derivatives import changing_as
 from jaxik.trajectory.motion_limits import MotionLimits
 from jaxik.trajectory.rules import Rules, World, as_rules, no_nan
 from jaxik.trajectory.trajectory import Trajectory, spline_of

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxik._core.arguments import as_array, as_names
+from jaxik._core.derivatives import FOR_OUTPUT, outside_jit
 from jaxik._core.errors import JaxikError, require, unknown
 from jaxik._core.typing import ArrayLike
 from jaxik.character import FeetInfo, Leg
@@ -24,6 +25,7 @@ _BORDER = 0.06  # of their extent, for the furthest reach, which they rarely hit
 _RESTARTS = 32  # fewer than a solve's default, since every cell that cannot be reached spends them all
 
 
+@outside_jit(FOR_OUTPUT)
 def plot_joints(
     model: Model, q: ArrayLike, times: ArrayLike | None = None, *, joints: Sequence[str] | None = None, ax: Any = None
 ) -> np.ndarray:
@@ -53,6 +55,7 @@ def plot_joints(
     return axes
 
 
+@outside_jit(FOR_OUTPUT)
 def plot_errors(
     errors: ArrayLike | Solution | TrackerInfo,
     times: ArrayLike | None = None,
@@ -83,6 +86,7 @@ def plot_errors(
     return axes
 
 
+@outside_jit(FOR_OUTPUT)
 def plot_reach(
     model: Model,
     frame: str,
@@ -126,6 +130,7 @@ def plot_reach(
     return ax
 
 
+@outside_jit(FOR_OUTPUT)
 def plot_contacts(
     feet: FeetInfo, times: ArrayLike | None = None, *, legs: Sequence[Leg] | None = None, ax: Any = None
 ) -> Any:

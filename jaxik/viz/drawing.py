@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxik._core.arguments import as_names
+from jaxik._core.derivatives import FOR_OUTPUT, outside_jit
 from jaxik._core.errors import JaxikError, require
 from jaxik._core.typing import AnyArray, ArrayLike
 from jaxik.character import FeetInfo
@@ -42,6 +43,7 @@ _GROUND_FACE = 1 / 60
 _AXIS_LENGTH = 1 / 14
 
 
+@outside_jit(FOR_OUTPUT)
 def draw(
     model: Model,
     q: ArrayLike | None = None,

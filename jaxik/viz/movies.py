@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxik._core import progress
+from jaxik._core.derivatives import FOR_OUTPUT, outside_jit
 from jaxik._core.errors import FileError, JaxikError, require
 from jaxik._core.typing import ArrayLike
 from jaxik.io import files
@@ -35,6 +36,7 @@ class Movie:
         return f'<img alt="animation" src="data:image/gif;base64,{base64.b64encode(self.gif).decode()}">'
 
 
+@outside_jit(FOR_OUTPUT)
 def animate(
     model: Model,
     q: ArrayLike,

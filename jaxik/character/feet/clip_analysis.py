@@ -107,7 +107,7 @@ def calibrate(
     stances = contacts | (~contacts.any(0) & (heights <= np.percentile(heights, _LOWEST, axis=0)))
     for restless in np.flatnonzero(~contacts.any(0)).tolist():
         message = f'"{legs[restless].ankle}" never rests; check the up axis, or give contacts or a velocity'
-        warnings.warn(message, JaxikWarning, stacklevel=3)
+        warnings.warn(message, JaxikWarning, stacklevel=4)
     toed = np.array([leg.ball is not None for leg in legs])
     depth = float(settings.ball_height) if toed.any() else _ANKLE_HEIGHT
     level = gait.level(joints.pos[:, :, TOE][stances & (toed | ~toed.any())], depth, sloping=not root_velocity.any())

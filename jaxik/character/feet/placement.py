@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxik._core.arguments import as_array
 from jaxik._core.batches import Record
+from jaxik._core.derivatives import outside_jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike
@@ -58,6 +59,7 @@ class Feet:
     _radius: int = static()
 
     @staticmethod
+    @outside_jit("calibrate first; with_settings, plant and step may be traced")
     def of(
         clip: Clip,
         legs: Sequence[Leg] | None = None,

@@ -14,6 +14,7 @@ import numpy as np
 from jaxik import lanes
 from jaxik._core import random
 from jaxik._core.arguments import as_array, is_traced
+from jaxik._core.derivatives import outside_jit
 from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import choose, data, pytree, replace, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike, Field, OptionalField, Tolerance, ToleranceField
@@ -72,6 +73,7 @@ class BoneChain:
     restarts: OptionalField = data(default=None)
 
     @staticmethod
+    @outside_jit("give its limits as plain numbers; jaxik.solve takes traced ones")
     def of(
         model: Model,
         root: str,
@@ -125,15 +127,15 @@ class BoneChain:
             raise JaxikError(f'no joint moves from "{root}" to "{tip}"; name a root further up')
         if pulling := [tendon.name for tendon in model.tendons if set(own.joints) & dict(tendon.joints).keys()]:
             message = f'a chain does not keep the range of tendon "{pulling[0]}"; jaxik.solve does'
-            warnings.warn(message, JaxikWarning, stacklevel=2)
+            warnings.warn(message, JaxikWarning, stacklevel=3)
         iterations = METHODS[method][1] if iterations is None else iterations
         return BoneChain(model, own, method, point, iterations, damping, tolerance, relaxed, radius, restarts)
 
     def solve(self, q: ArrayLike, goal: Goal | Pose | ArrayLike, *, alpha: ArrayLike | None = None) -> Solution:
         """The best pose for `goal` within the limits, from `q` (..., nq): the animation, or the last frame's answer.
 
-        `alpha` (...) is the layer's weight. Derivatives are those of the iterations, with respect to `q`, the goal and
-        the point; limits and settings have none.
+        `alpha` (...) is the layer's weight. Derivatives are those of the iterations, with respect to `q`, the goal, the
+        point and the damping.
         """
         goal = goals.as_goal(goal)
         if goal.quat is not None and self.method in ("ccd", "fabrik"):
@@ -286,11 +288,16 @@ def _tangent(
     args: tuple[BoneChain, _Inputs], result: tuple[Array, ...], changes: tuple[BoneChain, _Inputs]
 ) -> tuple[Array, ...]:
     """The derivative of `_iterate` through its matrix, since a loop of unknown length runs only forwards."""
-    leaves, structure = jax.tree.flatten(args[1])
-    matrices = jax.jacfwd(lambda leaves: _iterate(args[0], jax.tree.unflatten(structure, leaves))[:2])(leaves)
+    leaves, structure = jax.tree.flatten((args[0].damping, args[1]))
+
+    def iterated(leaves: list[Array]) -> tuple[Array, Array]:
+        damping, inputs = jax.tree.unflatten(structure, leaves)
+        return _iterate(replace(args[0], damping=damping), inputs)[:2]
+
+    matrices = jax.jacfwd(iterated)(leaves)
 
     def change(row: list[Array]) -> Array:
-        pairs = zip(row, jax.tree.leaves(changes[1]), strict=True)
+        pairs = zip(row, jax.tree.leaves((changes[0].damping, changes[1])), strict=True)
         return jnp.asarray(sum(dot(matrix.reshape(len(matrix), -1), x.reshape(1, -1)) for matrix, x in pairs))
 
     return *map(change, matrices), *result[2:]

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from jaxik._core.arguments import is_traced
 from jaxik._core.batches import batch_shape, core_ranks
+from jaxik._core.derivatives import outside_jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike, Field, OptionalField, Tolerance
@@ -59,6 +60,7 @@ class Gaze:
     cone: ArrayField = data()
 
     @staticmethod
+    @outside_jit("make it first; its solve may be traced")
     def of(
         model: Model,
         bones: str | Mapping[str, float],

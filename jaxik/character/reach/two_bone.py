@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.arguments import as_array
+from jaxik._core.derivatives import outside_jit
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import Array, ArrayField, ArrayLike, Field, OptionalField, Tolerance, ToleranceField
@@ -45,6 +46,7 @@ class TwoBone:
     _hinge: ArrayField = data(3)
 
     @staticmethod
+    @outside_jit("make it first; its solve and stretched may be traced")
     def of(
         model: Model,
         upper: str,

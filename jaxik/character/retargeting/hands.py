@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.arguments import as_array, expect, library
+from jaxik._core.derivatives import outside_jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import data, pytree, static
 from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
@@ -58,6 +59,7 @@ class Hand:
     _rest: ArrayField = data(None)
 
     @staticmethod
+    @outside_jit("make it first; its tasks and solve may be traced")
     def of(model: Model) -> Hand:
         """Find the palm, the thumb and two to four fingers from the model's shape, outside `jit`.
 

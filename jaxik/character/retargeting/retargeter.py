@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxik._core.arguments import as_array, concrete, expect, is_traced
 from jaxik._core.compiled import jit
+from jaxik._core.derivatives import outside_jit
 from jaxik._core.errors import JaxikError, JaxikWarning
 from jaxik._core.pytrees import cast, choose
 from jaxik._core.typing import AnyArray, Array, ArrayLike
@@ -94,6 +95,7 @@ class Retargeter:
     _up: str | ArrayLike | None
 
     @staticmethod
+    @outside_jit("make it first; its step may be traced")
     def of(
         source: Clip | Model,
         robot: Model,
@@ -176,6 +178,7 @@ class Retargeter:
         self, clips: Sequence[Clip], tasks: Any = (), *, contacts: Any = None, slow: bool = False
     ) -> list[Retargeted]: ...
 
+    @outside_jit("inside jit, use its init and step")
     def run(
         self,
         clips: Clip | Sequence[Clip],
@@ -208,7 +211,7 @@ class Retargeter:
         for result in results:
             if result.report.problems:
                 message = f'"{result.clip.name}" is retargeted poorly: {"; ".join(result.report.problems)}'
-                warnings.warn(message, JaxikWarning, stacklevel=2)
+                warnings.warn(message, JaxikWarning, stacklevel=3)
         return results[0] if single else results
 
     def _live(self, q: ArrayLike) -> tuple[Target, Source, Model, AnyArray]:

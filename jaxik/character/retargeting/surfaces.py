@@ -98,7 +98,7 @@ def sole(model: Model, rest: Pose, foot: int, length: float, ankle_height: float
             message = (
                 f'"{model.frames[foot]}" has no shapes that can be read, so its sole is put {depth:.3f} m below it'
             )
-            warnings.warn(f"{message}; give the ankle height", JaxikWarning, stacklevel=4)
+            warnings.warn(f"{message}; give the ankle height", JaxikWarning, stacklevel=5)
     corners[:, 2] = -(depth if ankle_height is None else ankle_height)
     return corners
 

@@ -93,7 +93,7 @@ def measured(
     if (righted := collada.righted(robot)) is not None:
         message = f'the COLLADA meshes of "{robot.name}" fit its links only with their up axis turned to z'
         warnings.warn(
-            f"{message}, so they are taken so; ROS and jaxik's other tools do not", JaxikWarning, stacklevel=3
+            f"{message}, so they are taken so; ROS and jaxik's other tools do not", JaxikWarning, stacklevel=4
         )
         robot = righted
     roles, upright = anatomy.of_model(robot)
@@ -191,7 +191,7 @@ def _bodies(model: Model, hands: tuple[int, ...], frames: np.ndarray) -> tuple[B
         body = surfaces.body(model, hands, tuple(frames[:, ANKLE].tolist()))
     except (JaxikError, ImportError) as error:
         message = f'"{model.name}" may pass through itself, since its shapes cannot be read ({error})'
-        warnings.warn(f"{message}; collisions=False accepts that", JaxikWarning, stacklevel=4)
+        warnings.warn(f"{message}; collisions=False accepts that", JaxikWarning, stacklevel=5)
         return ()
     return () if body is None else surfaces.split(model, body, hands, tuple(frames[:, KNEE].tolist()))
 

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 
+from jaxik._core.derivatives import outside_jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.typing import AnyArray, ArrayLike
 from jaxik.character.skeleton.bones import joints_of
@@ -46,6 +47,7 @@ def find_up(model: Model, points: AnyArray) -> np.ndarray:
     return AXES[tree.source.skeleton_up or "z"]
 
 
+@outside_jit("find them first, in a clip of plain numbers")
 def find_legs(clip: Clip, up: str | ArrayLike | None = None) -> tuple[Leg, ...]:
     """The legs of a skeleton, from its shape: the branches whose ends keep near the floor. No names are needed."""
     points = poses_of(clip.model, clip.q).pos

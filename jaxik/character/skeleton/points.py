@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from jaxik._core.derivatives import outside_jit
 from jaxik._core.errors import JaxikError, unknown
 from jaxik._core.typing import ArrayLike
 from jaxik.character.skeleton import tracks
@@ -18,6 +19,7 @@ _MOST_ENTRIES = 2.5e8  # of the banded matrix, which is 2 GB: 30,000 keys of 17 
 _INHERITED = 1e-4  # of the children's pull, by which a joint keeps its parent's rotation where they leave it free
 
 
+@outside_jit("fit it first; jaxik.solve follows traced points")
 def fit_skeleton(
     points: Mapping[str, ArrayLike], parents: Mapping[str, str | None], rate: float, *, up: str | ArrayLike = "z"
 ) -> Clip:

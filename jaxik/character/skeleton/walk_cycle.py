@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxik import robots
+from jaxik._core.derivatives import outside_jit
 from jaxik._core.errors import JaxikError
 from jaxik.character.skeleton.smoothing import smoothstep
 from jaxik.kinematics import fk
@@ -29,6 +30,7 @@ _FASTEST = 1.5  # [m/s], a brisk walk; faster would need a shorter cycle
 _MOST_KEYS = 10**7  # which take 3 GB
 
 
+@outside_jit("make the clip first; its sample takes a traced time")
 def walk(seconds: float = 6.0, speed: float = 0.8, rate: float = 60.0) -> Clip:
     """The built-in humanoid walking along +x on z = 0 at `speed` [m/s], with `rate` keys a second.
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxik._core.derivatives import refuse_traced
 from jaxik._core.errors import FileError, JaxikError, unknown
 from jaxik.io import files
 
@@ -149,6 +150,7 @@ def edited(text: str, changes: Mapping[str, Any]) -> str:
     """A TOML text with `changes` merged into its tables, and its comments and layout kept. None removes a key."""
     import tomlkit
 
+    refuse_traced(changes, "a set-up's text", "trace its model, tasks or tracker instead")
     differences = _differences(tomllib.loads(text), changes, ())
     for keys, change in sorted(differences, key=lambda each: each[1] is None):  # a table goes with its last entry
         # Parsed anew for each, since tomlkit loses track of a table that is given in several places once it changes.

@@ -16,6 +16,7 @@ import numpy as np
 
 from jaxik._core import display
 from jaxik._core.arguments import as_names, expect
+from jaxik._core.derivatives import FOR_OUTPUT, refuse_traced
 from jaxik._core.errors import JaxikError, JaxikWarning
 from jaxik._core.typing import ArrayLike
 from jaxik.character import Retargeted
@@ -81,6 +82,7 @@ class Viewer:
         if not isinstance(subject, Model | Clip | Retargeted | Setup | Reloader):
             kinds = "a Model, Clip, Retargeted, Setup or Reloader"
             raise JaxikError(f"a viewer shows {kinds}, not {subject!r:.60}; see jaxik.load")
+        refuse_traced((subject, tasks, q, scene, body, source, terrain), "a viewer", FOR_OUTPUT)
         if source is not None:
             expect(source, Clip, "source", "pass the clip that was retargeted")
             expect(subject, Retargeted, "what plays beside a source", "pass the result of character.retarget")
@@ -139,6 +141,7 @@ class Viewer:
 
     def step(self, dt: float) -> None:
         """Take in what was done on the page and to the set-up's file, and go on for `dt` [s]."""
+        refuse_traced(dt, "a viewer", FOR_OUTPUT)
         if self._reloader and time.monotonic() > self._polled + _RELOAD_EVERY:
             self._reload(self._reloader)
         while self._actions:
