@@ -1,46 +1,45 @@
-"""Carry a can over a wall, upright, and plot the path and its clearance in pick_and_place.png."""
+"""Grasp a can by the best of 200 grasps, carry it over a wall, and plot the motion in pick_and_place.png."""
 
 import matplotlib.pyplot as plt
 import numpy as np
 
 import jaxik as jk
-from jaxik import collision, trajectory
+from jaxik import collision, rotations, trajectory
 
-TOOL, DOWN, LIFT = "panda_hand_tcp", [0, 1, 0, 0], np.array([0, 0, 0.06])
-PICK, PLACE = np.array([0.5, -0.3, 0.09]), np.array([0.5, 0.3, 0.09])
+TOOL, PICK, PLACE = "panda_hand_tcp", np.array([0.5, -0.3, 0.062]), np.array([0.5, 0.3, 0.062])
+TILTED, GRIP = rotations.about([0, 1, 0], 2.6), np.array([0, 0, 0.04])
 
 arm = jk.robots.panda()
-can = jk.Shape("capsule", [0.03, 0.05], pos=[0, 0, 0.03])
-body = collision.Body.from_model(arm).holding(arm, TOOL, can, name="can")
-scene = collision.Scene.of([collision.plane(), collision.box([0.5, 0.04, 0.3], pos=[0.55, 0, 0.15])])
+wall = collision.box([0.5, 0.04, 0.3], pos=[0.55, 0, 0.15])
+scene = collision.Scene.of([collision.plane(), wall, collision.cylinder(0.02, 0.12, pos=PICK).named("can")])
+in_hand = jk.Pose(GRIP, TILTED).inverse()
+can = jk.Shape("cylinder", [0.02, 0.12], pos=in_hand.pos, quat=in_hand.quat)
+carrying = collision.Body.from_model(arm).allowing(("panda_hand", "can")).holding(arm, TOOL, can, name="held")
 
-# Lift the can, carry it across and set it down, in one motion that passes above both places without stopping.
-grasp = jk.solve(arm, jk.Reach(TOOL, PICK, DOWN))
-result = trajectory.plan(
-    arm,
-    grasp.q,
-    jk.Reach(TOOL, PLACE, DOWN),
-    body,
-    scene,
-    via=[jk.Reach(TOOL, PICK + LIFT, DOWN), jk.Reach(TOOL, PLACE + LIFT, DOWN)],
-    hold=jk.Align(TOOL, [0, 0, -1], tolerance=0.02),
-    spans=16,
-)
-print(result)
-assert grasp.success and result.success
 
-t, q, velocity, _ = result.trajectory.resample(200)
-tool = np.asarray(jk.fk(arm, q, TOOL).pos)
-figure, (side, gap, speed) = plt.subplots(1, 3, figsize=(13, 3.8), layout="constrained")
+def move(start, centre, body, scene):
+    """Lift the hand, and bring it straight in to the can's place, from whichever side is best."""
+    sides = rotations.about([0, 0, 1], np.linspace(-np.pi, np.pi, 200))
+    grasps = trajectory.AnyOf(jk.Reach(TOOL, centre + GRIP, rotations.multiply(sides, TILTED)))
+    lift = trajectory.Straight(TOOL, [0, 0, 0.08], axes="world")
+    reach_in = trajectory.Straight(TOOL, [0, 0, 0.08])
+    result = trajectory.plan(arm, start, grasps, body, scene, retreat=lift, approach=reach_in, spans=12)
+    print(f"grasp {result.choice}: {result}")
+    assert result.success
+    return result.trajectory
+
+
+# Taking hold changes only data, so the second move compiles nothing.
+pick = move(arm.home, PICK, carrying.without("held"), scene)
+place = move(pick.path(1.0), PLACE, carrying, scene.without("can"))
+
+figure, (side, speed) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
 side.fill([-0.02, 0.02, 0.02, -0.02], [0, 0, 0.3, 0.3], color="0.7", label="wall")
-side.plot(tool[:, 1], tool[:, 2], label="tool")
-side.plot(tool[::20, 1], tool[::20, 2], ".", color="C0", label="every 0.1 s")
-side.set(title="Path, seen from the front", xlabel="y [m]", ylabel="z [m]", aspect="equal", ylim=(0, 0.5))
-side.legend(loc="upper center", ncols=3, fontsize="small")
-gap.plot(t, 1000 * collision.clearance(arm, q, body, scene))
-gap.plot(result.verdict.time, 1000 * result.verdict.clearance, "o", label="least, by the verdict")
-gap.set(title="Clearance", xlabel="time [s]", ylabel="[mm]", ylim=0)
-gap.legend(fontsize="small")
-speed.plot(t, 100 * abs(velocity) / arm.max_velocity)
+for label, motion, began in ("pick", pick, 0), ("place", place, pick.duration):
+    t, q, velocity, _ = motion.resample(200)
+    side.plot(*np.asarray(jk.fk(arm, q, TOOL).pos)[:, 1:].T, ".-", markevery=20, label=label)
+    speed.plot(began + t, 100 * abs(velocity) / arm.max_velocity)
+side.set(title="The tool's path from the front, every 0.1 s", xlabel="y [m]", ylabel="z [m]", aspect="equal", ylim=0)
+side.legend(fontsize="small")
 speed.set(title="Each joint's speed", xlabel="time [s]", ylabel="[% of its limit]", ylim=(0, 105))
 figure.savefig("pick_and_place.png", dpi=120)

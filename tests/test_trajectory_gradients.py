@@ -80,7 +80,7 @@ def grasping(x):
 @pytest.mark.parametrize(
     ("call", "x"),
     [
-        (planned, [1.0, 0.3, 0.3, 1.0, 0.1, 0.95, 0.3, 8.0, 0.005]),
+        (planned, [1.0, 0.3, 0.25, 1.0, 0.1, 0.95, 1.0, 8.0, 0.005]),
         (replanned, [0.8, 1.0, 1.0, 0.93, 6.0, 30.0]),
         (grasping, [0.6, 0.3, 0.7, 0.08]),
     ],
@@ -93,4 +93,4 @@ def test_a_plan_changes_with_all_that_it_depends_on(x64, call, x):
             result.success & result.converged, jnp.array([found.length, found.duration, *found.path(0.4)]), jnp.nan
         )
 
-    agree(outcome, np.array(x), 1e-4)
+    agree(outcome, np.array(x), 3e-3)

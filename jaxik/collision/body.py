@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxik._core import progress
-from jaxik._core.arguments import as_names
+from jaxik._core.arguments import as_names, library
 from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import ArrayField
@@ -32,6 +32,7 @@ _ALONG_CAPSULE = 9  # spheres that stand for a capsule in that test
 _SINGLE_PAIRS = 64  # as an arm with a gripper has at most. Up to so many, a row for each costs a step little
 _KINDS = ("spheres", "capsules", "cylinders", "polytopes")
 AROUND = slice(4, 4 + boxes.WIDTH)  # the box in a row of bounds
+PRESENT = AROUND.stop  # and after that 1, or 0 for a part that is left out
 
 Pairs = Iterable[tuple[str, str]]
 
@@ -53,9 +54,7 @@ class Body:
     _shapes: ArrayField = data(None, pieces.WIDTH)
     _vertices: ArrayField = data(None, pieces.BLOCK, 3)
     _balls: ArrayField = data(None, 4)  # spheres that contain the links too, for grids, and deep inside other fields
-    _bounds: ArrayField = data(
-        None, AROUND.stop
-    )  # for each part, the centre and radius of a sphere around it, and a box
+    _bounds: ArrayField = data(None, PRESENT + 1)  # for each part: the centre and radius of a sphere, and a box
     _errors: ArrayField = data(None)  # for each part, how far [m] its link's pieces may stand out of the true shapes
     _parts: tuple[Part, ...] = static()
     _exposed: tuple[int, ...] = static()  # the parts that are checked against a scene
@@ -161,7 +160,8 @@ class Body:
 
         It is checked against the scene, and against all links but those in `touching`: by default the ones that are
         rigid with `frame` or hang from those, such as a hand and its fingers. With several frames, such as two hands,
-        the object is fixed in the first, and the links of all may touch it.
+        the object is fixed in the first, and the links of all may touch it. Another size or place of the same kinds of
+        shape, other than meshes, compiles nothing new.
         """
         tree = model.topology
         names = [part.name for part in self._parts]
@@ -174,11 +174,21 @@ class Body:
             bases = {_mover(tree, hand) for hand in hands}
             touching = [part.name for part in self._parts if bases & {-1, *tree.lineage([tree.index(part.frame)])}]
         fits = fit([shapes] if isinstance(shapes, Shape) else shapes, Fitting(spheres, tolerance))
+        fits = [own._replace(balls=np.resize(own.balls, (max(spheres, len(own.balls)), 4))) for own in fits]
         body = self._with(name, tree.frames[hands[0]], fits)
         new = range(len(names), len(body._parts))
         old = range(len(names))
         body = replace(body, _exposed=(*body._exposed, *new), _pairs=(*body._pairs, *itertools.product(old, new)))
         return body.ignoring(*((name, link) for link in as_names(touching)))
+
+    def without(self, name: str) -> Body:
+        """The body with this held object, or link, left out. It keeps its tables, and so compiles nothing new."""
+        names = [part.name for part in self._parts]
+        if name not in names:
+            raise unknown("held object or link with shapes", name, dict.fromkeys(names))
+        dropped = (np.array(names) == name)[:, None] & (np.arange(PRESENT + 1) == PRESENT)[None]
+        xp = library(self._bounds)
+        return replace(self, _bounds=xp.where(*xp.broadcast_arrays(dropped, 0, self._bounds)))
 
     def _with(self, name: str, frame: str, fits: Sequence[Fit]) -> Body:
         """The body with the parts of one more link, not yet checked against anything."""
@@ -208,7 +218,7 @@ class Body:
             _shapes=read_only(np.concatenate([self._shapes, rows])),
             _vertices=read_only(np.concatenate([self._vertices, *blocks])),
             _balls=read_only(np.concatenate([self._balls, balls])),
-            _bounds=read_only([*self._bounds, [*bound, *box]]),
+            _bounds=read_only([*self._bounds, [*bound, *box, 1]]),
             _errors=read_only([*self._errors, error]),
             _parts=(*self._parts, Part(name, frame, tuple(map(int, rows[:, pieces.KIND])), *spans)),
         )
@@ -246,7 +256,7 @@ def _build(
     fitting: Fitting,
 ) -> Body:
     tree = model.topology
-    rows = (pieces.WIDTH,), (pieces.BLOCK, 3), (4,), (AROUND.stop,), ()
+    rows = (pieces.WIDTH,), (pieces.BLOCK, 3), (4,), (PRESENT + 1,), ()
     table, vertices, balls, bounds, errors = (np.zeros((0, *row)) for row in rows)
     body = Body(table, vertices, balls, bounds, errors, (), (), ())
     for frame in progress.bar(sorted(shapes, key=tree.index), label="fitting shapes", unit="link"):

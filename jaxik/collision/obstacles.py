@@ -15,7 +15,7 @@ from jaxik import lanes
 from jaxik._core.arguments import as_array, as_finite, is_traced, library
 from jaxik._core.batches import joined
 from jaxik._core.compiled import jit
-from jaxik._core.errors import FileError, JaxikError
+from jaxik._core.errors import FileError, JaxikError, unknown
 from jaxik._core.pytrees import cast, data, float_dtype, pytree, replace, static
 from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
 from jaxik.collision import solids, voxels
@@ -81,6 +81,16 @@ class Scene:
             raise JaxikError(f"an obstacle's name must be a string, not {name!r}")
         table = joined([self._solids[..., : solids.NAME], np.ones(1, np.float32)])
         return Scene(table, tuple(replace(grid, name=name) for grid in self._grids), (name,))
+
+    def without(self, name: str) -> Scene:
+        """The scene with the obstacles of this name left out. Leaving out solids compiles nothing new."""
+        names = dict.fromkeys([*self._names, *(grid.name for grid in self._grids if grid.name)])
+        if name not in names:
+            raise unknown("obstacle", name, names)
+        xp = library(self._solids)
+        named = self._solids[..., solids.NAME :] == (1 + self._names.index(name) if name in self._names else -1)
+        table = joined([xp.where(named, solids.EMPTY, self._solids[..., :1]), self._solids[..., 1:]])
+        return replace(self, _solids=table, _grids=tuple(grid for grid in self._grids if grid.name != name))
 
     def with_pose(self, index: int, pose: Pose) -> Scene:
         """The scene with the obstacle of this number at `pose` in the world, which may be traced or batched."""

@@ -21,7 +21,7 @@ from jaxik._core.errors import JaxikWarning, unknown
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array, ArrayLike
 from jaxik.collision import boxes, clusters, convex, pieces, solids
-from jaxik.collision.body import AROUND, Body, pairs_in_groups
+from jaxik.collision.body import AROUND, PRESENT, Body, pairs_in_groups
 from jaxik.collision.boxes import Box
 from jaxik.collision.fields import Exact, Field
 from jaxik.collision.obstacles import Scene
@@ -199,7 +199,8 @@ class _Looker:
         best = clusters.visit(scene, functools.partial(self._extent, part), self._if_near, at_solid, best)
         for number, field in enumerate(scene._grids, scene.capacity):
             look: Callable[..., Nearest] = self._to_items if isinstance(field, Exact) else self._to_field
-            best = self.when(self._avoids(part, field.name), functools.partial(look, part, field, number), best)
+            counts = self._avoids(part, field.name) & self._present(part)
+            best = self.when(counts, functools.partial(look, part, field, number), best)
         return best
 
     def among_pairs(self, pairs: np.ndarray, run: Array, best: Nearest) -> Nearest:
@@ -399,4 +400,9 @@ class _Looker:
         return Pose(lanes.at(self.poses.pos, part), lanes.at(self.poses.quat, part))
 
     def _bound(self, part: Array) -> tuple[Array, Array]:
-        return lanes.at(self.centres, part), lanes.at(self.body._bounds, part)[3]
+        """The centre and radius of a sphere around it. Nothing is near that of a part which is left out."""
+        radius = jnp.where(self._present(part), lanes.at(self.body._bounds, part)[3], -jnp.inf)
+        return lanes.at(self.centres, part), radius
+
+    def _present(self, part: Array) -> Array:
+        return lanes.at(self.body._bounds, part)[PRESENT] > 0

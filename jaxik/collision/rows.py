@@ -19,6 +19,11 @@ def count(body: Body) -> int:
     return len(sides_of(body, grouped=True))
 
 
+def has_kinks(body: Body) -> bool:
+    """Whether some link has several pieces, so that its distance has a kink wherever another becomes the nearest."""
+    return any(len(part.rows) > 1 for part in body._parts)
+
+
 def linearised(
     model: Model, q: Array, body: Body, world: Callable[[Array], Scene], x: Array, cutoff: Array
 ) -> tuple[Array, Array, Array]:

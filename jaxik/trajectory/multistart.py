@@ -11,6 +11,7 @@ import numpy as np
 from jaxik._core import random
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
+from jaxik.collision import rows
 from jaxik.kinematics import space
 from jaxik.spatial import rotations
 from jaxik.trajectory import guesses, holding, plans, quaternions, rrt_connect, spline
@@ -19,7 +20,7 @@ from jaxik.trajectory.objective import Specification
 from jaxik.trajectory.route import Places
 
 _ROUGHLY = (0.03, 0.1)  # [m], [rad], by which a sampled path may miss the tasks that are held
-_ENOUGH = 3e-3  # of the cost. Among clutter, the last thousandths take as many steps as all the rest
+_ENOUGH = 3e-3  # of the cost. Among kinks, the last thousandths take as many steps as all the rest
 _SPREAD = 0.9  # [rad] of the random bend that makes a straight seed differ from an equal one
 
 
@@ -72,7 +73,10 @@ class Search:
         Unless it is `solvable`, as when the start collides, it is just the straight one.
         """
         effort = self.effort
-        enough = _ENOUGH if self.places.dtype == np.float32 else 0.0
+        zero = jnp.int32(0)
+        first = self.specification(zero, zero)
+        kinked = first.rules.body is not None and rows.has_kinks(first.rules.body)
+        enough = _ENOUGH if kinked and self.places.dtype == np.float32 else 0.0
 
         def attempt(found: Found) -> Found:
             number = found.attempts
@@ -81,7 +85,9 @@ class Search:
             steps = jnp.where(solvable, effort.steps, 0)
             # A sampled seed is free already, and a firm penalty keeps it from being pulled through what it avoids.
             stage = jnp.where(number == 0, 0, 2 - number % 2)
-            tried = plans.attempt(spec, guesses.as_variables(spec, guess), steps, effort.optimizer, stage=stage, enough=enough)
+            tried = plans.attempt(
+                spec, guesses.as_variables(spec, guess), steps, effort.optimizer, stage=stage, enough=enough
+            )
             best = found.attempt
             cheaper = tried.optimum.cost < best.optimum.cost
             better = jnp.where(tried.verdict.success == best.verdict.success, cheaper, tried.verdict.success)
@@ -90,12 +96,11 @@ class Search:
 
         def unfinished(found: Found) -> Array:
             unproven = ~found.attempt.verdict.success & (found.attempts < effort.rounds * effort.starts)
-            return (found.attempts == 0) | (solvable & (unproven | (compares & (found.attempts % effort.starts > 0))))
+            return (found.attempts == 0) | (
+                solvable & (unproven | (bool(first.costs) & (found.attempts % effort.starts > 0)))
+            )
 
-        zero = jnp.int32(0)
-        spec = self.specification(zero, zero)
-        compares = bool(spec.costs)
-        return jax.lax.while_loop(unfinished, attempt, Found(plans.blank(spec), zero, zero, zero, zero))
+        return jax.lax.while_loop(unfinished, attempt, Found(plans.blank(first), zero, zero, zero, zero))
 
     def _seed(self, number: Array, key: Array) -> tuple[Array, Guess]:
         """The way and the guess for an attempt. It is straight at first, and then mostly sampled."""

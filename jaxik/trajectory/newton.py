@@ -22,12 +22,11 @@ PENALTIES = (10.0, 300.0, 1e4)  # for each sample, in turn. A higher one would l
 _RADIUS = 0.3  # [rad or m] that a control point moves in a step, at most; and the share of the duration
 _ROUGHLY = 1e-2  # the step from which the multipliers are updated
 # By the bytes in a float: the step at which it has converged, and by how much a constraint may then still be changing.
-_SETTLED = {4: (1e-3, 1e-5), 8: (1e-6, 1e-7)}
+_SETTLED = {4: (2e-4, 1e-5), 8: (1e-6, 1e-7)}
 _STUCK = 0.9  # of a constraint's violation, that is left after a change of multipliers which did not help
 _DAMPING = (1e-3, 0.05, 0.7)  # the least, the first, and what a step that fails adds
 _FLATTER = (0.1, 0.7)  # shares of the model's curvature: the least that is believed, and the most that is mended
 _RECENT = 4  # steps, whose gain shows whether it is worth going on
-_LEAST_STEPS = 10  # before that is asked, since a smooth problem converges in about so many
 _LENGTHS = 0.7 ** np.arange(12)  # of a step, that a motion's line search tries
 
 
@@ -95,7 +94,7 @@ def minimise(
         converged = ~stale & (size < settled) & kept
         rough = jnp.where(firm, jnp.sqrt(_ROUGHLY * settled), _ROUGHLY)
         recent = jnp.append(jnp.where(stale, jnp.inf, state.recent[1:]), model.quadratic.cost)
-        slow = (recent[0] - recent[-1] < enough * abs(recent[-1])) & (state.steps >= _LEAST_STEPS)
+        slow = (recent[0] - recent[-1] < enough * abs(recent[-1])) & (enough > 0)
         update = ~stale & ((size < rough) | (slow & ~firm)) & ~kept
         return _State(
             x=x,
@@ -141,7 +140,9 @@ def _step(objective: Objective, state: _State, metric: Array) -> tuple[Variables
     free = objective.free(state.x, model.gradient)
     damped = model._replace(band=model.band + state.damping * metric, corner=model.corner + state.damping)
     change = _banded(damped, free) if state.model.dense is None else _dense(damped, state.model.dense, free)
-    change = change._replace(rows=change.rows + _onward(damped, jnp.where(free.rows, state.secant[0], 0), state.secant[1]))
+    change = change._replace(
+        rows=change.rows + _onward(damped, jnp.where(free.rows, state.secant[0], 0), state.secant[1])
+    )
     longest = jnp.concatenate([abs(change.rows).max()[None], abs(change.duration) / state.x.duration]).max()
     share = jnp.minimum(_RADIUS / longest, 1)
     slope = ravel_pytree(model.gradient)[0] @ ravel_pytree(change)[0]

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes, qp
-from jaxik._core.batches import shape_of, take
+from jaxik._core.batches import take
 from jaxik._core.pytrees import data, pytree, static
 from jaxik._core.typing import Array, ArrayField, OptionalField
 from jaxik.collision import rows as contact_rows
@@ -41,16 +41,21 @@ _ROLLING = 30.0  # times the penalty on a task, for a base's slip
 
 @pytree
 class Requirement:
-    """`tasks` that count at the `progress` values given. If they have a batch axis, it has an item for each."""
+    """`tasks` that count at the `progress` values given. If they have a batch axis, it has an item for each.
+
+    Attributes:
+        exact: Whether tight tolerances are met exactly, as a spline can do at one place for each control point.
+    """
 
     tasks: tuple[Task, ...]
     progress: tuple[float, ...] = static()
+    exact: bool = static(default=True)
 
     @staticmethod
     def between(tasks: tuple[Task, ...], first: float, last: float, spans: int) -> "Requirement":
         """Tasks that hold from one progress to another, or at just one, on a spline of so many spans."""
         count = 1 + math.ceil(round((last - first) * spans * PER_SPAN, 6))
-        return Requirement(tasks, tuple(np.linspace(first, last, count).tolist()))
+        return Requirement(tasks, tuple(np.linspace(first, last, count).tolist()), count == 1)
 
 
 @pytree
@@ -143,9 +148,9 @@ class Objective:
         self.shortest = self._shortest() if self.timed else 0
 
         along = Spline(np.zeros((self.count, 0))).midpoints(PER_SPAN)
-        self.kinds = [self._requirement(x.tasks, np.array(x.progress)) for x in spec.requirements]
+        self.kinds = [self._requirement(x.tasks, np.array(x.progress), x.exact) for x in spec.requirements]
         if rules.holds:
-            self.kinds.append(self._requirement(rules.hold, along))
+            self.kinds.append(self._requirement(rules.hold, along, exact=False))
         if rules.base is not None:
             self.kinds.append(self._slip(along))
         self.constrained = bool(self.kinds)
@@ -291,15 +296,14 @@ class Objective:
         inset = np.minimum(given * spec.spans / 2, 1) ** 2
         return terms.Weights(np.asarray(share, self.dtype), inset.astype(self.dtype), s.astype(self.dtype))
 
-    def _requirement(self, tasks: tuple[Task, ...], s: np.ndarray) -> _Kind:
+    def _requirement(self, tasks: tuple[Task, ...], s: np.ndarray, exact: bool) -> _Kind:
         model = self.spec.rules.model
-        throughout = len(s) > 1 and not shape_of(tasks)
         tasks = prepared(model, tasks, self.dtype)
         weights = self._weights(s, 1 if len(s) == 1 else (s[-1] - s[0]) / (len(s) - 1))
 
         def evaluate(duration: Array, z: Array, multipliers: Array, penalty: Array) -> terms.Term:
             arguments = model, tasks, duration, z, weights, multipliers, penalty
-            return lanes.apply(terms.tasks, *arguments, rank=(None, None, 1, 2, 0, 1, 0), static=(throughout,))
+            return lanes.apply(terms.tasks, *arguments, rank=(None, None, 1, 2, 0, 1, 0), static=(exact,))
 
         rows = len(Problem(model, take(tasks, 0, s.shape), jnp.zeros(model.nq, self.dtype)).term)
         return _Kind(self._sampling(s), evaluate, rows)

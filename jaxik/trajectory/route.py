@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxik._core.arguments import expect
 from jaxik._core.errors import JaxikError
-from jaxik._core.pytrees import data, pytree
+from jaxik._core.pytrees import data, pytree, replace
 from jaxik._core.typing import Array, ArrayField, ArrayLike, OptionalField
 from jaxik.collision import contact
 from jaxik.collision.moving import scene_at
@@ -132,8 +132,8 @@ def requirements(route: Route, model: Model, choice: Array, spans: int) -> tuple
     legs = route.legs
     needs = []
 
-    def need(tasks: tuple[Task, ...], first: int, last: int) -> None:
-        needs.append(Requirement.between(tasks, first / legs, last / legs, spans))
+    def need(tasks: tuple[Task, ...], first: int, last: int, exact: bool = True) -> None:
+        needs.append(replace(Requirement.between(tasks, first / legs, last / legs, spans), exact=exact))
 
     *vias, goal = route.stops
     for leg, stop in enumerate(vias, 1 + (route.retreat is not None)):
@@ -142,12 +142,12 @@ def requirements(route: Route, model: Model, choice: Array, spans: int) -> tuple
         need(chosen(goal.tasks, choice), legs, legs)
     if route.retreat is not None:
         pose = fk(model, route.start, route.retreat.frame)
-        need((straight.far_end(route.retreat, pose, 1),), 1, 1)
-        need((straight.on_line(route.retreat, pose),), 0, 1)
+        need((straight.far_end(route.retreat, pose, 1),), 1, 1, exact=False)
+        need((straight.on_line(route.retreat, pose),), 0, 1, exact=False)
     if route.approach is not None:
         pose = route.end_pose(model, choice)
-        need((straight.far_end(route.approach, pose, -1),), legs - 1, legs - 1)
-        need((straight.on_line(route.approach, pose),), legs - 1, legs)
+        need((straight.far_end(route.approach, pose, -1),), legs - 1, legs - 1, exact=False)
+        need((straight.on_line(route.approach, pose),), legs - 1, legs, exact=False)
     return tuple(needs)
 
 

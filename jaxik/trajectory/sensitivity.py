@@ -1,8 +1,9 @@
 """The derivative of an optimum, from the condition that it meets, whatever steps led to it.
 
-The gradient `g(x, specification)` is zero in the free variables, so those change by `-(dg / dx)^-1 dg`, with the true
-Hessian and not Gauss-Newton's. A variable on a joint limit moves with the limit. The constraints keep their multipliers
-and their highest penalty, by which they give way a thousand times less than the path does.
+The gradient `g(x, y, specification)` is zero in the free variables `x`, and the multipliers `y` of the tasks that are met
+exactly no longer change. Differentiating both gives one linear system, with the true Hessian and not Gauss-Newton's. A
+variable on a joint limit moves with the limit. The other constraints keep their multipliers and their highest penalty,
+by which they give way a thousand times less than the path does.
 """
 
 import functools
@@ -13,11 +14,16 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
+from jaxik._core.errors import JaxikError
 from jaxik._core.typing import Array
 from jaxik.collision.measure import jvp_of_moving
 from jaxik.trajectory.newton import PENALTIES, Optimum
 from jaxik.trajectory.objective import Objective, Specification
 from jaxik.trajectory.sampling import Variables
+
+
+_MOST = 6000  # unknowns, whose dense matrix takes 150 MB and some seconds
+_YIELD = 1e-6  # of what the penalty alone would let them, by which exact tasks give way: their rows may be dependent
 
 
 def following(optimum: Optimum, spec: Specification) -> Variables:
@@ -35,21 +41,28 @@ def _optimum(structure: Any, *leaves: Array) -> Variables:
 def _tangent(structure: Any, leaves: tuple[Array, ...], changes: tuple[Any, ...]) -> tuple[Variables, Variables]:
     x = _optimum(structure, *leaves)
     _, multipliers, spec = structure.unflatten(leaves)
-    flat, shaped = ravel_pytree(x)
-    free = ravel_pytree(Objective(spec).free(x))[0]
     given, description = jax.tree.flatten(spec)
     moved = changes[len(changes) - len(given) :]
     if all(isinstance(change, SymbolicZero) for change in moved):
         return x, jax.tree.map(jnp.zeros_like, x)
+    flat, shaped = ravel_pytree(x)
+    forces, by_kind = ravel_pytree({k: multipliers[k] for k, own in enumerate(spec.requirements) if own.exact})
+    forces = forces.astype(flat.dtype)
+    free = jnp.concatenate([ravel_pytree(Objective(spec).free(x))[0], jnp.ones(len(forces), bool)])
+    if len(free) > _MOST:
+        raise JaxikError(f"this derivative has {len(free):,} unknowns, and {_MOST:,} is the most; use fewer spans")
 
-    def conditions(flat: Array, *given: Array) -> tuple[Array, Variables]:
+    def conditions(flat: Array, forces: Array, *given: Array) -> tuple[Array, Variables]:
         objective = Objective(description.unflatten(given))
         placed = objective.placed(shaped(flat))
-        model = objective.evaluate(placed, multipliers, jnp.asarray(PENALTIES[-1], flat.dtype), bends=False).quadratic
-        return jnp.where(free, ravel_pytree(model.gradient)[0], 0), placed
+        exact = by_kind(forces)
+        y = [exact.get(k, own) for k, own in enumerate(multipliers)]
+        model = objective.evaluate(placed, y, jnp.asarray(PENALTIES[-1], flat.dtype), bends=False)
+        drift = ravel_pytree({k: model.multipliers[k] for k in exact})[0] - (1 + _YIELD) * forces
+        return jnp.where(free, jnp.concatenate([ravel_pytree(model.quadratic.gradient)[0], drift]), 0), placed
 
-    hessian = jax.jacfwd(lambda flat: conditions(flat, *given)[0])(flat)
-    hessian = jnp.where(free[:, None] & free[None], hessian, jnp.eye(len(flat), dtype=flat.dtype))
-    push, carried = jvp_of_moving(functools.partial(conditions, flat), given, moved)[1]
-    shift = shaped(-jnp.linalg.solve(hessian, push))
+    columns = [jax.jacfwd(conditions, k, has_aux=True)(flat, forces, *given)[0] for k in range(1 + bool(len(forces)))]
+    matrix = jnp.where(free[:, None] & free[None], jnp.hstack(columns), jnp.eye(len(free), dtype=flat.dtype))
+    push, carried = jvp_of_moving(functools.partial(conditions, flat, forces), given, moved)[1]
+    shift = shaped(-jnp.linalg.solve(matrix, push)[: len(flat)])
     return x, jax.tree.map(jnp.add, carried, jax.jvp(Objective(spec).placed, (x,), (shift,))[1])

@@ -15,6 +15,7 @@ from jaxik.trajectory.sampling import Local, Quadratic, Sampling, Variables
 _BENDING = 0.002  # a tuned weight
 _TUNED = 24  # for so many spans. With more it is less, since it would outgrow the constraints' penalty with their cube
 _EVEN = 3.0  # the weight of the variance of the path's speed
+_SETTLING = 5  # the part of a leg, at each end, in which its speed may adapt to the next leg's
 _SHORT_LEG = 0.1  # [rad], which keeps the costs of a leg that goes nowhere smooth and bounded
 _UNIT = 1.0  # the weight that keeps each quaternion among the control points near unit length
 
@@ -30,12 +31,15 @@ class Smoothness:
             have fewer of its samples near it.
     """
 
-    def __init__(self, differences: Callable[[int], Sampling], spans: int, legs: int, places: Places, nq: int, even: bool) -> None:
+    def __init__(
+        self, differences: Callable[[int], Sampling], spans: int, legs: int, places: Places, nq: int, even: bool
+    ) -> None:
         self.steps = differences(1)
         self.bends = differences(2)
         self.each = spans // legs
         self.places = places
         self.even = even
+        self.steady = slice(None) if legs == 1 else slice(self.each // _SETTLING, self.each - self.each // _SETTLING)
         self.bending = _BENDING * min(_TUNED / self.each, 1) ** 2
         # A quaternion moves by half of the angle that it turns.
         self.scale = np.ones((1, nq), self.steps.weights.dtype)
@@ -78,7 +82,7 @@ class Smoothness:
         by_bend = self.bending * n**3 * 2 / (by_step[:-1] + by_step[1:])
         cost = lengths.sum() + (by_bend * self.scale * bends**2).sum()
         if self.even:
-            cost += _EVEN * (self._speeds(steps).reshape(-1, n).var(1) / lengths).sum()
+            cost += _EVEN * (self._speeds(steps).reshape(-1, n)[:, self.steady].var(1) / lengths).sum()
         return cost, (n / by_step, 2 * by_bend)
 
     def _speeds(self, steps: Array) -> Array:

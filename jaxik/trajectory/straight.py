@@ -49,7 +49,7 @@ class _OnLine(Task):
 
 def far_end(straight: Straight, pose: Pose, sign: int) -> Reach:
     """The goal that is `sign` moves from `pose` (...)."""
-    return Reach(straight.frame, pose.pos + sign * _in_world(straight, pose), pose.quat)
+    return Reach(straight.frame, pose.pos + sign * _in_world(straight, pose), pose.quat, tolerance=_TOLERANCE)
 
 
 def on_line(straight: Straight, pose: Pose) -> Task:

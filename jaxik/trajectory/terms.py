@@ -94,7 +94,7 @@ def clearance(
 
 
 def tasks(
-    throughout: bool,
+    exact: bool,
     model: Model,
     tasks: tuple[Task, ...],
     duration: Array,
@@ -106,8 +106,8 @@ def tasks(
     """Tasks with a tolerance as constraints, and the others as the cost `share |W r|^2`.
 
     A tolerance is freedom for the path: the error `e` counts only beyond a ball of the radius `band`, as
-    `(1 - band / |e|) e`. That is stiff across the ball's surface, and little along it. A tight one is met exactly at a
-    single place. `throughout` a stretch, a spline could do that only by contortions, so a spring draws `e` to zero.
+    `(1 - band / |e|) e`. That is stiff across the ball's surface, and little along it. A tight one may be met
+    `exact`ly. Along a whole stretch a spline could do that only by contortions, so there a spring draws `e` to zero.
     """
     q = _unit(model, z[0])
     problem = Problem(model, tasks, q, active=np.arange(model.nv))
@@ -118,7 +118,7 @@ def tasks(
     hard = problem.tolerance < jnp.inf
     tolerance = jnp.where(hard & ~problem.inequalities, problem.tolerance, 0)
     loose = tolerance > 4 * BETWEEN
-    band = jnp.where(loose, tolerance - weights.inset * (tolerance / 2 + BETWEEN), throughout * tolerance / 2)
+    band = jnp.where(loose, tolerance - weights.inset * (tolerance / 2 + BETWEEN), (not exact) * tolerance / 2)
     stiffness = jnp.where(hard[term], penalty * problem.scale**2, 2 * weights.share * problem.weight**2)
     shift = multipliers / (penalty * problem.scale**2) + weights.inset * BETWEEN * problem.inequality
     error = problem.violation(linear.rows.residual + jnp.where(hard[term] & (problem.weight != 0), shift, 0))
