@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -101,7 +101,8 @@ def calibrate(
     joints = Pose(joints.pos[order] + travel[:, None, None], joints.quat[order])
     share = _CONTACT_SHARE_ON_THE_SPOT if root_velocity.any() else _CONTACT_SHARE
     given = None if contacts is None else np.asarray(contacts, bool)[order]
-    contacts = gait.label(*concrete(tracks()), settings, share) if given is None else given
+    _, balls, hips = concrete(tracks())
+    contacts = gait.label(times, balls, hips, settings, share) if given is None else given
 
     heights = concrete(joints.pos)[:, :, TOE, 2]
     stances = contacts | (~contacts.any(0) & (heights <= np.percentile(heights, _LOWEST, axis=0)))
@@ -161,7 +162,7 @@ def _root(model: Model, bones: tuple[tuple[int, ...], ...]) -> int:
     return max(free)
 
 
-def _forward(leg: Pose, hinge: AnyArray, root_velocity: np.ndarray, stance: np.ndarray) -> np.ndarray:
+def _forward(leg: Pose, hinge: AnyArray, root_velocity: np.ndarray, stance: np.ndarray) -> Any:
     """Where a foot that has no length points (stances, 3): along the clip's travel, or else where its knee does."""
     knee = rotations.cross([0, 0, -1], rotations.rotate(leg.quat[stance, HIP], hinge))
     return rotations.normalize(library(knee).broadcast_to(root_velocity, knee.shape) if root_velocity.any() else knee)

@@ -34,7 +34,8 @@ def righted(model: Model) -> Model | None:
                 points = mesh_of(shape, model.topology.source.locate).reshape(-1, 3)
                 middle = (points.min(0) + points.max(0)) / 2
                 distances += [
-                    rotations.norm(Pose(x.pos, x.quat).apply(middle) - link.com) for x in (shape, _turned(shape))
+                    rotations.norm(Pose(x.pos, x.quat).apply(middle) - np.array(link.com))
+                    for x in (shape, _turned(shape))
                 ]
     if not distances[1] < _NEARER * distances[0]:
         return None

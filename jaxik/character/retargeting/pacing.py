@@ -1,5 +1,7 @@
 """Slowing just those parts of a clip that are too fast for a robot's joints."""
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -43,8 +45,8 @@ def between_keys(times: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 def resampled(times: np.ndarray, samples: Sample, at: np.ndarray) -> Sample:
     """The samples at other times, along straight lines and short arcs."""
-    keys, share = between_keys(times, at)
-    share = share[:, None]
+    keys, shares = between_keys(times, at)
+    share: Any = shares[:, None]
     a, b = (Sample(*(x[i] for x in samples)) for i in (keys, keys + 1))
     return a._replace(
         points=lerp(a.points, b.points, share[..., None, None]),
