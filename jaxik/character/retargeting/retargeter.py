@@ -207,6 +207,9 @@ class Retargeter:
         if len(labels) != len(clips):
             raise JaxikError(f"contacts must be a list with labels, or None, for each of the {len(clips)} clips")
         readings = [reading_of(self, clip, own) for clip, own in zip(clips, labels, strict=True)]
+        if self._target.bodies and is_traced([reading.samples for reading in readings], tasks):
+            message = "a derivative through collisions takes many minutes to compile; collisions=False takes about one"
+            warnings.warn(message, JaxikWarning, stacklevel=2)
         results = played(self, readings, tasks, slow=slow)
         for result in results:
             if result.report.problems:
