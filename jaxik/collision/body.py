@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxik._core import progress
 from jaxik._core.arguments import as_names, library
+from jaxik._core.derivatives import outside_jit
 from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import ArrayField
@@ -30,6 +31,7 @@ _MOSTLY = 0.5
 _SAMPLES = 200  # poses, which measure those shares to a few percent
 _ALONG_CAPSULE = 9  # spheres that stand for a capsule in that test
 _SINGLE_PAIRS = 64  # as an arm with a gripper has at most. Up to so many, a row for each costs a step little
+_BUILD_FIRST = "build the body first, and use it with a model whose geometry is traced"
 _KINDS = ("spheres", "capsules", "cylinders", "polytopes")
 AROUND = slice(4, 4 + boxes.WIDTH)  # the box in a row of bounds
 PRESENT = AROUND.stop  # and after that 1, or 0 for a part that is left out
@@ -62,6 +64,7 @@ class Body:
     _allowed: tuple[tuple[str, str], ...] = static(default=())  # links, and the names of obstacles that they may touch
 
     @staticmethod
+    @outside_jit(_BUILD_FIRST)
     def from_model(
         model: Model,
         *,
@@ -98,6 +101,7 @@ class Body:
         return _build(model, shapes, ignore, mounted, Fitting(spheres, tolerance, source.locate))
 
     @staticmethod
+    @outside_jit(_BUILD_FIRST)
     def from_shapes(
         model: Model,
         shapes: Mapping[str, Sequence[Shape]],
@@ -145,6 +149,7 @@ class Body:
                 raise unknown("link with shapes", pair[0], names)
         return replace(self, _allowed=tuple(sorted({*self._allowed, *((link, name) for link, name in pairs)})))
 
+    @outside_jit(_BUILD_FIRST)
     def holding(
         self,
         model: Model,
@@ -281,7 +286,7 @@ def _build(
         raise JaxikError('ignore takes pairs of link names, such as [("hand", "forearm")]')
     if strangers := sorted(set(itertools.chain(*ignore)) - set(tree.frames)):
         message = f"a pair to ignore has no effect, since there is {unknown('link', strangers[0], tree.frames)}"
-        warnings.warn(message, JaxikWarning, stacklevel=3)
+        warnings.warn(message, JaxikWarning, stacklevel=4)
     return body.ignoring(*(pair for pair in ignore if set(pair) <= {part.name for part in body._parts}))
 
 

@@ -15,6 +15,7 @@ from jaxik import lanes
 from jaxik._core.arguments import as_array, as_finite, is_traced, library
 from jaxik._core.batches import joined
 from jaxik._core.compiled import jit
+from jaxik._core.derivatives import refuse_traced
 from jaxik._core.errors import FileError, JaxikError, unknown
 from jaxik._core.pytrees import cast, data, float_dtype, pytree, replace, static
 from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
@@ -208,8 +209,7 @@ def points(points: ArrayLike, radius: ArrayLike = 0.005) -> Scene:
     >>> points([[0, 0, 0], [np.nan, 0, 0], [1, 0, 0]], radius=0.1).distance([0.75, 0, 0]).round(3)
     Array(0.15, dtype=float32)
     """
-    if is_traced(points):
-        raise JaxikError("a cloud is sorted into a tree when it is built; do that outside jit, and pass the scene in")
+    refuse_traced(points, "sorting a cloud into its tree", "build it first, and move it with Scene.with_pose")
     radius = _size(radius, (), "a cloud's radius")[..., 0]
     rows = np.asarray(as_array(points, (), "a cloud's points"))
     if not rows.size:
