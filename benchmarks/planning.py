@@ -4,6 +4,7 @@
 
 Each problem has a `name`, a `start`, a `goal` and `obstacles`: boxes with a `size`, and cylinders with a `radius` and a
 `height`, at `pos` and `quat`. PATHS.json maps each name to waypoints, or to null where jaxik reports a failure.
+To compare with a release, run the same command with that release on PYTHONPATH.
 """
 
 import argparse
@@ -81,14 +82,18 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("paths", type=Path)
     parser.add_argument("--optimizer", choices=["default", "adam", "lbfgs"], default="default")
+    parser.add_argument("--limits", action="store_true", help="with a jerk of 500 rad/s^3, and the model's torques")
+    parser.add_argument("--batch", action="store_true", help="also plan all problems in one call")
     options = parser.parse_args()
     if options.paths.resolve() == options.problems.resolve():
         parser.error("the paths would overwrite the problems; give them another file")
     (model, body, problems), optimizer = load(options), _optimizer(options.optimizer)
+    settings = {"optimizer": optimizer, "seed": options.seed}
+    settings |= {"max_jerk": 500.0, "max_effort": model.max_effort} if options.limits else {}
 
     def timed(problem: dict[str, Any]) -> tuple[trajectory.Plan, float]:
         began, ends = time.perf_counter(), (problem["start"], problem["goal"])
-        result = trajectory.plan(model, *ends, body, problem["scene"], optimizer=optimizer, seed=options.seed)
+        result = trajectory.plan(model, *ends, body, problem["scene"], **settings)
         return jax.block_until_ready(result), time.perf_counter() - began
 
     print(f"first plan, with the one compile: {timed(problems[0])[1]:.1f} s")
@@ -104,7 +109,7 @@ def main() -> None:
     files.write(options.paths, json.dumps(paths))
 
     groups["all"] = [row for rows in groups.values() for row in rows]
-    print(f"{'':20}  success  sampled  median ms  p99 ms  length rad  duration s  clearance mm")
+    print(f"{'':20}  success  retried  median ms  p99 ms  length rad  duration s  clearance mm")
     for name, rows in groups.items():
         success, seconds, rounds, *quality = np.array(rows, float).T
         length, duration, clearance = (np.median(x[success > 0]) if success.any() else np.nan for x in quality)
@@ -112,7 +117,11 @@ def main() -> None:
             f"{name:20} {success.sum():4.0f}/{len(rows):<4}{(rounds > 1).sum():8} {1000 * np.median(seconds):10.1f}"
             f"{1000 * np.quantile(seconds, 0.99):8.0f} {length:11.2f} {duration:11.2f} {1000 * clearance:13.1f}"
         )
-    print("Length, duration and clearance are medians over the successes; `sampled` counts those that needed sampling.")
+    print("Length, duration and clearance are medians over the successes; `retried` counts those with more rounds.")
+    if options.batch:
+        fields = [{key: problem[key] for key in ("start", "goal", "scene")} for problem in problems]
+        seconds = timed(jax.tree.map(lambda *own: np.stack(own), *fields))[1]
+        print(f"in one call: {seconds:.2f} s, against {sum(row[1] for row in groups['all']):.2f} s in turn")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Inverse optimal control: learn how much a demonstrator cares to keep the tool low, by gradients through the optimiser."""
+"""Inverse optimal control: learn how much a demonstrator cares to keep the tool low, by gradients."""
 
 import jax
 import jax.numpy as jnp

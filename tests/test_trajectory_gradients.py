@@ -51,13 +51,13 @@ def elbow(weight, path):
 
 
 def planned(x):
-    """By the geometry, a joint limit that it runs along, the start, the goal, an obstacle, a weight and a rate limit."""
+    """By the geometry, a joint limit that it runs along, the ends, an obstacle, a weight and other limits."""
     arm = ARM.with_geometry(jk.Pose(x[0] * ARM.geometry.pos, ARM.geometry.quat))
     arm = arm.with_limits(upper=jnp.array([2.8, 2.8, x[1]]))
     start, goal = jnp.array([-1.0, x[2], 0.1]), jnp.array([x[3], 0.3, 0.1])
     ball = collision.sphere(x[4], jnp.array([x[5], 0.05, 0]))
     own = jax.tree_util.Partial(elbow, x[6])
-    return plan(arm, start, goal, BODY, ball, costs=own, starts=1, max_acceleration=x[7], margin=x[8])
+    return plan(arm, start, goal, BODY, ball, costs=own, starts=1, max_acceleration=x[7], margin=x[8], comfort=0.05)
 
 
 def replanned(x):
@@ -80,7 +80,7 @@ def grasping(x):
 @pytest.mark.parametrize(
     ("call", "x"),
     [
-        (planned, [1.0, 0.3, 0.25, 1.0, 0.1, 0.95, 1.0, 8.0, 0.005]),
+        (planned, [1.0, 0.3, 0.3, 1.0, 0.1, 0.95, 0.5, 8.0, 0.005]),
         (replanned, [0.8, 1.0, 1.0, 0.93, 6.0, 30.0]),
         (grasping, [0.6, 0.3, 0.7, 0.08]),
     ],
@@ -93,4 +93,4 @@ def test_a_plan_changes_with_all_that_it_depends_on(x64, call, x):
             result.success & result.converged, jnp.array([found.length, found.duration, *found.path(0.4)]), jnp.nan
         )
 
-    agree(outcome, np.array(x), 3e-3)
+    agree(outcome, np.array(x), 2e-3)

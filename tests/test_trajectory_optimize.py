@@ -97,13 +97,14 @@ def test_a_motion_keeps_its_torques_and_a_cost_sees_its_timing():
     np.testing.assert_allclose(gentle.trajectory.duration, 12**0.2, rtol=0.03)
 
 
+@pytest.mark.slow
 def test_replanning_in_motion_passes_a_moving_ball_and_keeps_every_limit_across_each_join():
     limits = {"max_acceleration": 6.0, "max_jerk": 80.0}
     times, places = np.array([0, 0.5, 3]), np.array([[1.2, 0.1, 0], [0.82, 0.1, 0], [0.8, 0.1, 0]])
     state, motion, now, run = (START, np.zeros(3), np.zeros(3)), Trajectory.line(START, GOAL), 0.0, []
     while True:
         # The ball is only seen after the robot has set off.
-        ball = Moving(collision.sphere(0.08), times - now, places + [0, 0, now < 0.15])
+        ball = Moving(collision.sphere(0.08), times - now, np.add(places, [0, 0, now < 0.15]))
         q, v, a = state
         result = plan(ARM, q, GOAL, BODY, ball, start_velocity=v, start_acceleration=a, initial=motion, **limits)
         assert result.success

@@ -8,7 +8,7 @@ import pytest
 
 import jaxik as jk
 from jaxik import Status, collision
-from jaxik.trajectory import AnyOf, Moving, Trajectory, costs, follow, optimize, plan, verify
+from jaxik.trajectory import AnyOf, Moving, Straight, Trajectory, costs, follow, optimize, plan, planner, verify
 
 LENGTHS, RADIUS = np.array([0.4, 0.3, 0.2]), 0.02
 ARM = jk.Model.from_dh(a=LENGTHS, alpha=0, d=0, lower=-2.8, upper=2.8, max_velocity=2.0)
@@ -236,3 +236,40 @@ def test_a_plan_goes_round_a_wall_that_is_thinner_than_its_samples():
         result = plan(ARM, [-1, 0.1, 0.1], [1, 0.1, 0.1], body, wall, seed=seed)
         x, y = joints_of(dense(result.trajectory))[:, 1].T
         assert result.success and x[abs(y - 0.0123) < 0.001].max() < 0.69
+
+
+@pytest.mark.slow
+def test_the_best_grasp_is_approached_in_a_straight_line_and_taking_hold_compiles_nothing():
+    """Of 40 ways to face a can, one side is walled off, and one is made dear."""
+    can, angles = np.array([0.6, 0.2, 0]), np.linspace(-np.pi, np.pi, 40, endpoint=False)
+    facing = np.stack([np.cos(angles), np.sin(angles), 0 * angles], -1)
+    grasps = jk.Reach("tool", can - 0.04 * facing, jk.rotations.about([0, 0, 1], angles))
+    scene = collision.Scene.of([collision.sphere(0.03, can).named("can"), collision.sphere(0.05, [0.45, 0.12, 0])])
+    carrying = BODY.allowing(("tool", "can")).holding(ARM, "tool", jk.Shape("sphere", [0.03], [0.04, 0, 0]))
+
+    def grasp(body, scene, cost):
+        return plan(ARM, START, AnyOf(grasps, cost), body, scene, approach=Straight("tool", [0.06, 0, 0]), spans=12)
+
+    first = grasp(carrying.without("held"), scene, 0 * angles)
+    q = np.asarray(first.trajectory.path(np.linspace(0.5, 1, 101)))
+    along = joints_of(q)[:, 1] - can[:2]
+    way = facing[first.choice, :2]
+    assert first.success and gap(dense(first.trajectory), np.array([[0.45, 0.12, 0.05]])) > 0
+    np.testing.assert_allclose(along[[0, -1]], [-0.1 * way, -0.04 * way], atol=1e-3)
+    assert abs(along @ [way[1], -way[0]]).max() < 1e-3 and np.ptp(q.sum(1)) < 8e-3
+
+    programs = planner._plan._cache_size()
+    assert grasp(carrying, scene, 0 * angles).status == Status.OUT_OF_REACH
+    other = BODY.allowing(("tool", "can")).holding(ARM, "tool", jk.Shape("sphere", [0.02], [0.04, 0, 0]))
+    second = grasp(other, scene.without("can"), 10.0 * (np.arange(40) == int(first.choice)))
+    assert second.success and second.choice != first.choice and planner._plan._cache_size() == programs
+
+
+@pytest.mark.slow
+def test_a_batch_under_vmap_is_the_batch_that_threads_plan(batch):
+    """That is how an accelerator takes it."""
+    plans, discs = batch
+    together = jax.vmap(lambda scene: plan(ARM, START, GOAL, BODY, scene, margin=0.005, rounds=3))(scene_of(discs[:4]))
+    assert together.success.all()
+    assert min(map(gap, dense(together.trajectory), discs)) >= 0.005
+    np.testing.assert_allclose(np.median(together.trajectory.length / plans.trajectory[:4].length), 1, rtol=0.02)

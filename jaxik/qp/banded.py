@@ -39,7 +39,7 @@ def solve(band: Array, b: Array, free: Array) -> Array:
     mask = jnp.pad(free, ((0, extra), (0, 0))).reshape(rows)
     b = jnp.pad(jnp.where(free[None], b, 0), ((0, 0), (0, extra), (0, 0))).reshape(-1, *rows).swapaxes(0, 1)
 
-    def eliminate(before: tuple[Array, ...], row: tuple[Array, ...]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def eliminate(before: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
         coupling, y = before
         diagonal, below, b = row
         factor = jax.lax.linalg.cholesky(diagonal - lanes.dot(coupling, coupling.T), symmetrize_input=False)

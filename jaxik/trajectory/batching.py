@@ -62,7 +62,7 @@ def in_parallel(function: Callable[..., T], *trees: Any) -> T:
     if is_traced(result := function(*take(trees, first, shape))):
         return function(*trees)
     # JAX's settings belong to a thread.
-    x64 = jax.config.jax_enable_x64
+    x64 = jnp.result_type(float) == np.float64
     device = jax.tree.leaves(result)[0].device
     trees = jax.device_get(trees)
 

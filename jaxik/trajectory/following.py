@@ -158,7 +158,7 @@ def _best_branch(
     deviation: Array,
     seed: Array,
 ) -> tuple[Array, _Fault, Array]:
-    """The control points, fault and steps of the branch that lasts longest; among those a free one, and then the shortest."""
+    """The points, fault and steps of the branch that lasts longest; among those a free one, and then the shortest."""
     firsts = near[None]
     reached = jnp.bool_(True)
     if not started:

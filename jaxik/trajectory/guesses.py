@@ -71,6 +71,7 @@ def of_path(spec: Specification, points: Array) -> Guess:
     if spec.launch is None:
         return Guess(points, jnp.ones((), points.dtype))
     limits = spec.limits
+    assert limits.acceleration is not None
     t = np.linspace(0, 1, len(points))
     travel = abs(jnp.diff(points, axis=0)).sum(0)
     times = [1.5 * travel / limits.speeds(spec.rules.model), jnp.sqrt(6 * travel / limits.acceleration)]

@@ -112,8 +112,7 @@ class Search:
         if rules.body is not None or rules.holds:
             # Among moving obstacles, a bend is as likely to help. A loop is skipped under `vmap`, as a branch is not.
             sampled = (own > 0) & ((own % 2 == 1) | (not rules.moving))
-            once = jax.lax.while_loop(lambda x: x[0], lambda _: (False, self._sampled(spec, key)), (sampled, seed))
-            seed = once[1]
+            _, seed = jax.lax.while_loop(lambda x: x[0], lambda x: (~x[0], self._sampled(spec, key)), (sampled, seed))
         way, legs = seed
         if rules.base is not None:
             legs = jax.vmap(rules.base.steered)(legs)

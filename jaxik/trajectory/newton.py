@@ -154,7 +154,7 @@ def _step(objective: Objective, state: _State, metric: Array) -> tuple[Variables
 
 
 def _onward(model: Quadratic, last: Array, curvature: Array) -> Array:
-    """What a step lacks along the `last` one, where the true `curvature` was less than the model's, as round an obstacle.
+    """What a step lacks along the `last` one, if the true `curvature` was less than the model's, as round a ball.
 
     That is `-(g . s) s (1 / curvature - 1 / s^T H s)`, a secant correction of rank one.
     """

@@ -26,8 +26,9 @@ from jaxik.trajectory import quaternions, terms
 from jaxik.trajectory.costs import PER_SPAN
 from jaxik.trajectory.motion_limits import MotionLimits
 from jaxik.trajectory.rate_limits import RateLimits
+from jaxik.trajectory.rolling import Base
 from jaxik.trajectory.rules import Rules
-from jaxik.trajectory.sampling import Quadratic, Sampling, Variables, total
+from jaxik.trajectory.sampling import Local, Quadratic, Sampling, Variables, total
 from jaxik.trajectory.smoothness import Smoothness
 from jaxik.trajectory.spline import Spline
 from jaxik.trajectory.trajectory import Trajectory
@@ -36,6 +37,7 @@ _HASTE = 5.0  # [rad] of length that a second of a motion's duration is worth
 _NOISE = 0.02  # of a limit on acceleration or jerk, that the rounding of a motion's control points may take
 _NEAR_ENDS = np.array([0, 1, 2, 4]) / 12  # further samples of clearance, in spans from each end, where it is tightest
 _SPARE = 0.1  # of the comfort
+_FIRMER = 1.5  # the power of the penalty that float64 can afford on exact tasks, whose multipliers then converge sooner
 _ROLLING = 30.0  # times the penalty on a task, for a base's slip
 
 
@@ -147,12 +149,12 @@ class Objective:
 
         self.shortest = self._shortest() if self.timed else 0
 
-        along = Spline(np.zeros((self.count, 0))).midpoints(PER_SPAN)
+        along = (np.arange(spec.spans * PER_SPAN) + 0.5) / (spec.spans * PER_SPAN)
         self.kinds = [self._requirement(x.tasks, np.array(x.progress), x.exact) for x in spec.requirements]
         if rules.holds:
             self.kinds.append(self._requirement(rules.hold, along, exact=False))
         if rules.base is not None:
-            self.kinds.append(self._slip(along))
+            self.kinds.append(self._slip(rules.base, along))
         self.constrained = bool(self.kinds)
         if rules.body is not None:
             ends = _NEAR_ENDS / spec.spans
@@ -195,6 +197,7 @@ class Objective:
         rows = rows if spec.end is None else rows.at[-1].set(spec.end)
         if spec.launch is None:
             return Variables(rows if spec.start is None else rows.at[0].set(spec.start), x.duration)
+        assert spec.start is not None
         given = spec.launch.duration
         duration = jnp.maximum(x.duration, self.shortest) if given is None else given[None]
         h = duration / spec.spans
@@ -212,9 +215,9 @@ class Objective:
         lower = self.lower - x.rows
         upper = self.upper - x.rows
         if gradient is None:
-            return Variables(inner & (lower < 0) & (upper > 0), lengthens & (x.duration > self.shortest))
+            return Variables((lower < 0) & inner & (upper > 0), lengthens & (x.duration > self.shortest))
         pressed = ((lower >= 0) & (gradient.rows >= 0)) | ((upper <= 0) & (gradient.rows <= 0))
-        return Variables(inner & ~pressed, lengthens & ((x.duration > self.shortest) | (gradient.duration < 0)))
+        return Variables(~pressed & inner, lengthens & ((x.duration > self.shortest) | (gradient.duration < 0)))
 
     def evaluate(self, x: Variables, multipliers: Sequence[Array], penalty: Array, *, bends: bool = True) -> Evaluation:
         """The model at `x`, which is `placed`. Without `bends`, the user's costs give no Hessian."""
@@ -234,6 +237,7 @@ class Objective:
     def _shortest(self) -> Array:
         """The least duration. Over spans of `h` seconds, rounding by `e` is an acceleration of `4 e / h^2` at most."""
         start, limits = jax.lax.stop_gradient((jnp.asarray(self.spec.start), self.spec.limits))
+        assert limits.acceleration is not None
         noise = jnp.finfo(self.dtype).eps * jnp.maximum(abs(start), 1) / _NOISE
         h = jnp.sqrt(2 * noise / limits.acceleration)
         return self.spec.spans * (h if limits.jerk is None else jnp.maximum(h, jnp.cbrt(4 * noise / limits.jerk))).max()
@@ -294,15 +298,16 @@ class Objective:
         spec = self.spec
         given = np.minimum(np.where(spec.start is None, 1, s), np.where(spec.end is None, 1, 1 - s))
         inset = np.minimum(given * spec.spans / 2, 1) ** 2
-        return terms.Weights(np.asarray(share, self.dtype), inset.astype(self.dtype), s.astype(self.dtype))
+        return terms.Weights(*(jnp.asarray(x, self.dtype) for x in (share, inset, s)))
 
     def _requirement(self, tasks: tuple[Task, ...], s: np.ndarray, exact: bool) -> _Kind:
         model = self.spec.rules.model
         tasks = prepared(model, tasks, self.dtype)
+        firmer = exact and self.dtype == np.float64
         weights = self._weights(s, 1 if len(s) == 1 else (s[-1] - s[0]) / (len(s) - 1))
 
         def evaluate(duration: Array, z: Array, multipliers: Array, penalty: Array) -> terms.Term:
-            arguments = model, tasks, duration, z, weights, multipliers, penalty
+            arguments = model, tasks, duration, z, weights, multipliers, penalty**_FIRMER if firmer else penalty
             return lanes.apply(terms.tasks, *arguments, rank=(None, None, 1, 2, 0, 1, 0), static=(exact,))
 
         rows = len(Problem(model, take(tasks, 0, s.shape), jnp.zeros(model.nq, self.dtype)).term)
@@ -323,14 +328,14 @@ class Objective:
 
         return _Kind(self._sampling(s), evaluate, contact_rows.count(rules.body))
 
-    def _slip(self, s: np.ndarray) -> _Kind:
+    def _slip(self, base: Base, s: np.ndarray) -> _Kind:
         def evaluate(duration: Array, z: Array, multipliers: Array, penalty: Array) -> terms.Term:
-            one = functools.partial(terms.slip, self.spec.rules.base, self.spec.spans, duration)
+            one = functools.partial(terms.slip, base, self.spec.spans, duration)
             return terms.Term(jax.vmap(one, (0, None))(z, _ROLLING * penalty), multipliers, multipliers.sum(1))
 
         return _Kind(self._sampling(s, 2), evaluate, 0)
 
-    def _effort(self, duration: Array, z: Array) -> Any:
+    def _effort(self, duration: Array, z: Array) -> Local:
         model = self.spec.rules.model
         limits = self.spec.limits
         arguments = model, limits.payloads, limits.efforts(model), duration, z

@@ -66,7 +66,8 @@ def state(places: Places, q: Array, first: Array, second: Array) -> tuple[Array,
     """The configuration, velocity and acceleration, from `q` and its first and second derivatives."""
     if not places:
         return q, first, second
-    return unit(places, q), *jax.jvp(lambda *x: velocity(places, *x), (q, first), (first, second))
+    rate, change = jax.jvp(lambda *x: velocity(places, *x), (q, first), (first, second))
+    return unit(places, q), rate, change
 
 
 def unrolled(places: Places, path: Spline) -> Spline:

@@ -50,7 +50,7 @@ class Base(NamedTuple):
         """
         turning = max((len(leg) - 1) // _TURNING, 1)
         way = spline.resample(leg[:, self.first : self.first + 2], len(leg) - 2 * turning)
-        steps = jnp.gradient(way, axis=0)
+        steps = jnp.asarray(jnp.gradient(way, axis=0))
         ends = leg[np.array([0, -1]), self.first + 2]
         heading = jnp.unwrap(jnp.arctan2(steps[:, 1], steps[:, 0]))
         heading += np.pi * jnp.round((ends - heading[np.array([0, -1])]).mean() / np.pi)

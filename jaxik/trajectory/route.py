@@ -5,7 +5,6 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxik._core.arguments import expect
 from jaxik._core.errors import JaxikError
@@ -198,6 +197,6 @@ def _approached(route: Route, rules: Rules, goals: Options, seed: Array) -> Opti
     """The goals (k, 2 nq), each behind the configuration from which it is approached, if there is one on its branch."""
     assert route.approach is not None
     before = straight.far_end(route.approach, route.end_pose(rules.model, goals.choice), -1)
-    found = free_solutions(rules, (before,), goals.q, np.zeros(len(goals.q), goals.q.dtype), seed)
+    found = free_solutions(rules, (before,), goals.q, jnp.zeros(len(goals.q), goals.q.dtype), seed)
     near = abs(found.q - goals.q).max(1) < _SAME_BRANCH
     return Options(jnp.concatenate([found.q, goals.q], 1), goals.choice, goals.found & found.success & near)

@@ -59,8 +59,8 @@ class Rules:
         """Half of the least [m] that the body has beyond its margin at any of `q` (m, nq), without derivatives."""
         if self.body is None:
             return jnp.asarray(jnp.inf, q.dtype)
-        rules, q = jax.lax.stop_gradient((self, q))
-        return (clearance(rules.model, q, rules.body, rules.scene).min() - rules.margin) / 2
+        least = clearance(*jax.lax.stop_gradient((self.model, q, self.body, self.scene))).min()
+        return jax.lax.stop_gradient(least - self.margin) / 2
 
     def locked(self, moving: AnyArray | tuple[bool, ...], q: Array) -> "Rules":
         """The rules with the coordinates that are not `moving` limited to their values in `q` (nq,)."""

@@ -1,8 +1,8 @@
 """The derivative of an optimum, from the condition that it meets, whatever steps led to it.
 
-The gradient `g(x, y, specification)` is zero in the free variables `x`, and the multipliers `y` of the tasks that are met
-exactly no longer change. Differentiating both gives one linear system, with the true Hessian and not Gauss-Newton's. A
-variable on a joint limit moves with the limit. The other constraints keep their multipliers and their highest penalty,
+The gradient `g(x, y, specification)` is zero in the free variables `x`, and the multipliers `y` of the tasks that are
+met exactly no longer change. Differentiating both gives one linear system, with the true Hessian, not Gauss-Newton's.
+A variable on a joint limit moves with the limit. The other constraints keep their multipliers and their highest penalty,
 by which they give way a thousand times less than the path does.
 """
 
@@ -20,7 +20,6 @@ from jaxik.collision.measure import jvp_of_moving
 from jaxik.trajectory.newton import PENALTIES, Optimum
 from jaxik.trajectory.objective import Objective, Specification
 from jaxik.trajectory.sampling import Variables
-
 
 _MOST = 6000  # unknowns, whose dense matrix takes 150 MB and some seconds
 _YIELD = 1e-6  # of what the penalty alone would let them, by which exact tasks give way: their rows may be dependent
@@ -41,6 +40,7 @@ def _optimum(structure: Any, *leaves: Array) -> Variables:
 def _tangent(structure: Any, leaves: tuple[Array, ...], changes: tuple[Any, ...]) -> tuple[Variables, Variables]:
     x = _optimum(structure, *leaves)
     _, multipliers, spec = structure.unflatten(leaves)
+    description: Any
     given, description = jax.tree.flatten(spec)
     moved = changes[len(changes) - len(given) :]
     if all(isinstance(change, SymbolicZero) for change in moved):

@@ -25,9 +25,7 @@ from jaxik.trajectory import barrier, quaternions, rolling
 from jaxik.trajectory.holding import BETWEEN
 from jaxik.trajectory.sampling import Local
 
-_INTRUSION = (
-    4.8  # [rad] for each unit of progress: twice the cost of being the whole comfort nearer than is comfortable
-)
+_INTRUSION = 9.6  # [rad]: twice the cost of having none of the comfort, all along a path
 _COMFORT = 0.02  # [m], for which a penalty on distances is the same as one on tasks
 
 
