@@ -5,6 +5,7 @@ from NumPy arrays, and under `jax.jit`.
 """
 
 import time
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,7 +24,7 @@ def main() -> None:
     ends = jk.Reach("panda_hand_tcp", [[0.45, -0.45, 0.3], [0.45, 0.45, 0.3]], [0, 1, 0, 0])
     start, goal = np.asarray(jk.solve(arm, ends, arm.home).q)
 
-    def replan(q, velocity, acceleration, initial, ball):
+    def replan(q: Any, velocity: Any, acceleration: Any, initial: Any, ball: Any) -> trajectory.Plan:
         state = {"start_velocity": velocity, "start_acceleration": acceleration, "initial": initial}
         limits = {"max_velocity": 1.0, "max_acceleration": 5.0, "max_jerk": 100.0}
         return trajectory.plan(arm, q, goal, body, [floor, ball], margin=0.01, **state, **limits)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,8 @@ from jaxik.trajectory import guesses, holding, plans, quaternions, rrt_connect, 
 from jaxik.trajectory.guesses import Guess
 from jaxik.trajectory.objective import Specification
 from jaxik.trajectory.route import Places
+
+T = TypeVar("T")
 
 _ROUGHLY = (0.03, 0.1)  # [m], [rad], by which a sampled path may miss the tasks that are held
 _ENOUGH = 3e-3  # of the cost. Among kinks, the last thousandths take as many steps as all the rest
@@ -110,9 +112,9 @@ class Search:
         way = jnp.clip(own, 0, len(self.places) - 1)
         seed = way, self._lines(spec, way, own, key)
         if rules.body is not None or rules.holds:
-            # Among moving obstacles, a bend is as likely to help. A loop is skipped under `vmap`, as a branch is not.
+            # Among moving obstacles, a bend is as likely to help.
             sampled = (own > 0) & ((own % 2 == 1) | (not rules.moving))
-            _, seed = jax.lax.while_loop(lambda x: x[0], lambda x: (~x[0], self._sampled(spec, key)), (sampled, seed))
+            seed = _only_if(sampled, functools.partial(self._sampled, spec, key), seed)
         way, legs = seed
         if rules.base is not None:
             legs = jax.vmap(rules.base.steered)(legs)
@@ -161,6 +163,15 @@ class Search:
         _, high = space.sampling_box(model, *bounds, self.places.max((0, 1)), space.OPEN_TRAVEL)
         turning = np.isin(range(model.nq), model.topology.quaternions[0])
         return jnp.where(turning, jnp.maximum(bounds[0], -1), low), jnp.where(turning, jnp.minimum(bounds[1], 1), high)
+
+
+def _only_if(wanted: Array, dear: Callable[[], T], otherwise: T) -> T:
+    """A branch inside a loop of one turn. Under `vmap` every branch is taken, but a loop that no item needs is not."""
+
+    def turn(state: tuple[Array, T]) -> tuple[Array, T]:
+        return jnp.zeros_like(wanted), jax.lax.cond(state[0], dear, lambda: state[1])
+
+    return jax.lax.while_loop(lambda state: state[0], turn, (wanted, otherwise))[1]
 
 
 def _project(spec: Specification, q: Array) -> Array:

@@ -206,6 +206,7 @@ def _line_search(
     use, rate = jax.jvp(rates.uses, (x,), (jax.jvp(objective.placed, (x,), (change,))[1],))
     cost, force, curvature = barrier.on_share(use)
     modelled = shares * (force * rate).sum() + shares**2 / 2 * (curvature * rate**2).sum()
-    true = (barrier.on_share(jax.vmap(uses)(shares))[0] - cost[None]).sum((1, 2))
+    # On a CPU, XLA's sum takes ten times as long with the logarithms fused into it.
+    true = jax.lax.optimization_barrier(barrier.on_share(jax.vmap(uses)(shares))[0] - cost[None]).sum((1, 2))
     gains = modelled - true - slope * shares * (1 - shares / 2)
     return shares[gains.argmax()], jnp.maximum(gains.max(), 0)

@@ -177,7 +177,7 @@ class Objective:
 
     def no_multipliers(self) -> tuple[Array, ...]:
         """Those to start from."""
-        return tuple(jnp.zeros((len(kind.sampling.windows), kind.rows), self.dtype) for kind in self.kinds)
+        return tuple(jnp.zeros((kind.sampling.count, kind.rows), self.dtype) for kind in self.kinds)
 
     def blank(self, x: Variables) -> Evaluation:
         """Zeros in the shape of what `evaluate` gives."""
@@ -285,14 +285,14 @@ class Objective:
         def read(rows: np.ndarray) -> np.ndarray:
             return np.diff(self.spline(rows).points, order, axis=0)[:, None]
 
-        return Sampling(read, np.arange(self.count - order) + self.timed, self.count, self.dtype)
+        return Sampling(read, np.arange(self.count - order) + self.timed, self.count)
 
     def _sampling(self, s: np.ndarray, orders: int = 1) -> Sampling:
         def read(rows: np.ndarray) -> np.ndarray:
             return np.stack([self.spline(rows).at(s, order) for order in range(orders)], 1)
 
         span = np.minimum(np.floor(s * self.spec.spans), self.spec.spans - 1)
-        return Sampling(read, span - 1 + self.timed, self.count, self.dtype)
+        return Sampling(read, span - 1 + self.timed, self.count)
 
     def _weights(self, s: np.ndarray, share: float) -> terms.Weights:
         spec = self.spec

@@ -36,7 +36,7 @@ class RateLimits:
 
         on_span = [np.zeros(_FIRST_CELLS - 1), np.arange(1, spans), np.arange(spans), np.arange(jerks)]
         orders = np.repeat([1, 1, 2, 3], list(map(len, on_span)))
-        self.sampling = Sampling(read, np.concatenate(on_span), count, dtype)
+        self.sampling = Sampling(read, np.concatenate(on_span), count)
         self.orders = orders[:, None].astype(dtype)
         given = [limit for limit in (limits.speeds(model), limits.acceleration, limits.jerk) if limit is not None]
         self.inverse = (1 / jnp.stack(given))[orders - 1]

@@ -3,15 +3,18 @@
 A sample depends on four neighbouring control points. So the Hessian of a sum over samples is a band of four blocks.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jaxik import lanes
 from jaxik._core.typing import Array
 
 WIDTH = 4
+_DENSE = 2**18  # entries
 
 
 class Variables(NamedTuple):
@@ -49,57 +52,63 @@ def total(parts: list[Quadratic]) -> Quadratic:
     return jax.tree.map(lambda first, *others: sum(others, first), *parts)
 
 
+class _Matrix:
+    """A constant sparse matrix, from its `values` at `rows` and `columns`, which broadcast and may repeat."""
+
+    def __init__(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> None:
+        self.entries = tuple(map(np.ravel, np.broadcast_arrays(rows, columns, values)))
+        self.shape = shape
+
+    def __matmul__(self, x: Array) -> Array:
+        """The product with `x` (columns, k). While the matrix is small, a dense one is the fastest."""
+        rows, columns, values = self.entries
+        if math.prod(self.shape) > _DENSE:
+            return jax.ops.segment_sum(values[:, None].astype(x.dtype) * x[columns], rows, self.shape[0])
+        dense = np.zeros(self.shape, x.dtype)
+        np.add.at(dense, (rows, columns), values)
+        return lanes.dot(dense, x)
+
+
 class Sampling:
-    """A linear map from `count` rows to samples (m, k), each of which reads four rows from its `first` (m,).
+    """A linear map `B` from `count` rows to samples (m, k), each of which reads four rows from its `first` (m,).
 
     Args:
         read: The map itself, for NumPy rows (count, columns). It gives (m, k, columns).
     """
 
-    def __init__(
-        self, read: Callable[[np.ndarray], np.ndarray], first: np.ndarray, count: int, dtype: np.dtype
-    ) -> None:
-        self.windows = np.clip(first, 0, count - WIDTH).astype(np.int32)[:, None] + np.arange(WIDTH, dtype=np.int32)
+    def __init__(self, read: Callable[[np.ndarray], np.ndarray], first: np.ndarray, count: int) -> None:
+        windows = np.clip(first, 0, count - WIDTH).astype(int)[:, None, None] + np.arange(WIDTH)
         # No window has two rows that are four apart, so one reading finds the weights of all those rows at once.
-        by_class = np.asarray(read(np.eye(WIDTH)[np.arange(count) % WIDTH]))
-        weights = np.take_along_axis(by_class, self.windows[:, None] % WIDTH, 2)
-        self.weights = weights.astype(dtype)
+        weights = np.take_along_axis(np.asarray(read(np.eye(WIDTH)[np.arange(count) % WIDTH])), windows % WIDTH, 2)
+        self.count, self.orders, _ = weights.shape
+        samples = np.arange(self.count * self.orders).reshape(-1, self.orders, 1)
+        self._forward = _Matrix(samples, windows, weights, (samples.size, count))
+        self._backward = _Matrix(windows, samples, weights, (count, samples.size))
 
-        # For each row: the samples that read it, and their weights on it and on the three rows after it.
-        rows = self.windows.ravel()
-        order = np.argsort(rows, kind="stable")
-        sample, place = np.divmod(order, WIDTH)
-        slot = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
-        self.readers = np.zeros((count, slot.max() + 1), np.int32)
-        self.readers[rows[order], slot] = sample
-        onward = np.zeros((*self.readers.shape, WIDTH, weights.shape[1]))
-        padded = np.pad(weights, ((0, 0), (0, 0), (0, WIDTH)))
-        onward[rows[order], slot] = padded[sample[:, None], :, place[:, None] + np.arange(WIDTH)]
-        self.own = onward[:, :, 0].astype(dtype)
-        self.products = np.einsum("nrdk,nrl->ndrkl", onward, onward[:, :, 0]).reshape(count, WIDTH, -1).astype(dtype)
+        later, earlier = np.tril_indices(WIDTH)
+        blocks = (WIDTH * windows[..., earlier] + later - earlier)[:, None]
+        pairs = np.arange(self.count * self.orders**2).reshape(-1, self.orders, self.orders, 1)
+        products = weights[:, :, None, later] * weights[:, None, :, earlier]
+        self._to_band = _Matrix(blocks, pairs, products, (WIDTH * count, pairs.size))
 
     def read(self, rows: Array) -> Array:
         """The samples (m, k, nq)."""
-        return (self.weights[..., None] * rows[self.windows][:, None]).sum(2)
+        return (self._forward @ rows).reshape(self.count, self.orders, -1)
 
     def pulled_back(self, gradients: Array) -> Array:
         """The gradient (n, nq) by the rows, from those (m, k, nq) by the samples."""
-        return (self.own[..., None] * gradients[self.readers]).sum((1, 2))
+        return self._backward @ gradients.reshape(self.count * self.orders, -1)
 
     def quadratic(self, local: Local, nq: int) -> Quadratic:
-        """The sum of the samples' models: `B^T g` and `B^T H B`, for the map `B`."""
-        count, orders, _ = self.weights.shape
-        size = orders * nq
-        hessians = local.hessian[:, :size, :size].reshape(count, orders, nq, orders, nq).swapaxes(2, 3)
-        hessians = hessians[self.readers].reshape(len(self.readers), -1, nq * nq)
-        band = (self.products[..., None] * hessians[:, None]).sum(2).reshape(-1, WIDTH, nq, nq)
-        gradient = self.pulled_back(local.gradient[:, :size].reshape(count, orders, nq))
-        mixed = local.hessian[:, size:, :size].reshape(count, local.gradient.shape[1] - size, orders, nq)
-        border = jax.vmap(self.pulled_back, 1)(mixed)
-        corner = local.hessian[:, size:, size:].sum((0, 1))
-        return Quadratic(local.cost.sum(), Variables(gradient, local.gradient[:, size:].sum(0)), band, border, corner)
+        """The sum of the samples' models: `B^T g` and `B^T H B`."""
+        size = self.orders * nq
+        hessians = local.hessian[:, :size, :size].reshape(-1, self.orders, nq, self.orders, nq).swapaxes(2, 3)
+        band = (self._to_band @ hessians.reshape(-1, nq * nq)).reshape(-1, WIDTH, nq, nq)
+        gradient = Variables(self.pulled_back(local.gradient[:, :size]), local.gradient[:, size:].sum(0))
+        border = jax.vmap(self.pulled_back, 1)(local.hessian[:, size:, :size])
+        return Quadratic(local.cost.sum(), gradient, band, border, local.hessian[:, size:, size:].sum((0, 1)))
 
     def diagonal_band(self, curvature: Array) -> Array:
         """`B^T H B` for samples of one order, where each joint has its own `curvature` (m, nq) and meets no other."""
-        diagonals = (self.products[..., None] * curvature[self.readers][:, None]).sum(2)
-        return diagonals[..., None] * np.eye(curvature.shape[1], dtype=curvature.dtype)[None, None]
+        nq = curvature.shape[1]
+        return (self._to_band @ curvature).reshape(-1, WIDTH, nq, 1) * np.eye(nq, dtype=curvature.dtype)[None, None]

@@ -2,8 +2,8 @@
 
 The gradient `g(x, y, specification)` is zero in the free variables `x`, and the multipliers `y` of the tasks that are
 met exactly no longer change. Differentiating both gives one linear system, with the true Hessian, not Gauss-Newton's.
-A variable on a joint limit moves with the limit. The other constraints keep their multipliers and their highest penalty,
-by which they give way a thousand times less than the path does.
+A variable on a joint limit moves with the limit. The other constraints keep their multipliers and their highest
+penalty, by which they give way a thousand times less than the path does.
 """
 
 import functools

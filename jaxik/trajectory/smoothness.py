@@ -42,7 +42,7 @@ class Smoothness:
         self.steady = slice(None) if legs == 1 else slice(self.each // _SETTLING, self.each - self.each // _SETTLING)
         self.bending = _BENDING * min(_TUNED / self.each, 1) ** 2
         # A quaternion moves by half of the angle that it turns.
-        self.scale = np.ones((1, nq), self.steps.weights.dtype)
+        self.scale = np.ones((1, nq), np.float32)
         self.scale[:, quaternions.index(places)] = 4
 
     def quadratic(self, x: Variables) -> Quadratic:
@@ -72,7 +72,7 @@ class Smoothness:
 
         That is CHOMP's preconditioner (Ratliff and others, 2009).
         """
-        return self.steps.diagonal_band(jnp.asarray(self.each * self.scale.repeat(len(self.steps.windows), 0), dtype))
+        return self.steps.diagonal_band(jnp.asarray(self.each * self.scale.repeat(self.steps.count, 0), dtype))
 
     def _cost(self, steps: Array, bends: Array) -> tuple[Array, tuple[Array, Array]]:
         """The cost, and the weights (m, 1) of the squares of the steps and of the bends."""
