@@ -93,4 +93,4 @@ def test_a_plan_changes_with_all_that_it_depends_on(x64, call, x):
             result.success & result.converged, jnp.array([found.length, found.duration, *found.path(0.4)]), jnp.nan
         )
 
-    agree(outcome, np.array(x), 2e-3)
+    agree(outcome, np.array(x), 1e-3)

@@ -63,7 +63,7 @@ def in_parallel(function: Callable[..., T], *trees: Any) -> T:
         return function(*trees)
     # JAX's settings belong to a thread.
     x64 = jnp.result_type(float) == np.float64
-    device = jax.tree.leaves(result)[0].device
+    device = jax.default_device.value
     trees = jax.device_get(trees)
 
     def one(index: tuple[int, ...]) -> T:

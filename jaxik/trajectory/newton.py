@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxik import qp
+from jaxik import lanes, qp
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
 from jaxik.trajectory import barrier
@@ -27,7 +27,7 @@ _STUCK = 0.9  # of a constraint's violation, that is left after a change of mult
 _DAMPING = (1e-3, 0.05, 0.7)  # the least, the first, and what a step that fails adds
 _FLATTER = (0.1, 0.7)  # shares of the model's curvature: the least that is believed, and the most that is mended
 _RECENT = 4  # steps, whose gain shows whether it is worth going on
-_LENGTHS = 0.7 ** np.arange(12)  # of a step, that a motion's line search tries
+_LENGTHS = 0.55 ** np.arange(8)  # of a step, that a motion's line search tries
 
 
 class Optimum(NamedTuple):
@@ -206,7 +206,7 @@ def _line_search(
     use, rate = jax.jvp(rates.uses, (x,), (jax.jvp(objective.placed, (x,), (change,))[1],))
     cost, force, curvature = barrier.on_share(use)
     modelled = shares * (force * rate).sum() + shares**2 / 2 * (curvature * rate**2).sum()
-    # On a CPU, XLA's sum takes ten times as long with the logarithms fused into it.
-    true = jax.lax.optimization_barrier(barrier.on_share(jax.vmap(uses)(shares))[0] - cost[None]).sum((1, 2))
+    changes = (barrier.on_share(jax.vmap(uses)(shares))[0] - cost[None]).reshape(len(shares), -1)
+    true = lanes.dot(changes, jnp.ones_like(changes[0]))
     gains = modelled - true - slope * shares * (1 - shares / 2)
     return shares[gains.argmax()], jnp.maximum(gains.max(), 0)
