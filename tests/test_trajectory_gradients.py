@@ -16,7 +16,8 @@ BODY = collision.Body.from_shapes(ARM, {"tool": [jk.Shape("sphere", [0.04])]})
 def agree(function, x, step):
     """Each result's gradient is within 2% of central differences, and every input matters."""
     function = jax.jit(function)
-    slopes = np.transpose([(function(x + dx) - function(x - dx)) / (2 * step) for dx in step * np.eye(len(x))])
+    steps = np.diag(step * np.maximum(abs(x), 1))
+    slopes = np.transpose([(function(x + dx) - function(x - dx)) / (2 * dx.max()) for dx in steps])
     found = np.asarray(jax.jit(jax.jacrev(function))(x))
     assert (abs(slopes).max(0) > 1e-3).all()
     assert (np.linalg.norm(found - slopes, axis=1) <= 0.02 * np.linalg.norm(slopes, axis=1)).all(), (found, slopes)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -43,11 +43,17 @@ class Record:
         return True
 
 
+class HasFieldRanks(Protocol):
+    """A dataclass with core ranks that the declarations of its fields cannot give."""
+
+    def _field_ranks(self) -> Mapping[str, int | list[int]]:
+        """By the name of a field: the rank of all its leaves, or that of each."""
+
+
 def core_ranks(tree: Any, rank: int | None = None) -> list[int]:
     """The core rank of each leaf of `tree`, in the order of `jax.tree.leaves`.
 
-    A bare array has the core rank `rank`, or no batch axes if that is None. A dataclass whose fields cannot declare their
-    ranks has a method `_field_ranks`, which gives by a field's name the rank of all its leaves, or a list with each's.
+    A bare array has the core rank `rank`, or no batch axes if that is None.
     """
     if tree is None:
         return []
@@ -56,7 +62,7 @@ def core_ranks(tree: Any, rank: int | None = None) -> list[int]:
     if not dataclasses.is_dataclass(tree):
         children = jax.tree.leaves(tree, is_leaf=lambda node: node is not tree)
         return [r for child in children for r in core_ranks(child, rank)]
-    own: Mapping[str, int | list[int]] = tree._field_ranks() if hasattr(tree, "_field_ranks") else {}
+    own = cast(HasFieldRanks, tree)._field_ranks() if hasattr(tree, "_field_ranks") else {}  # isinstance is slow
     ranks: list[int] = []
     for field in dataclasses.fields(tree):
         if field.metadata.get("static"):

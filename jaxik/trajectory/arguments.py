@@ -14,8 +14,8 @@ from jaxik._core.typing import Array, ArrayLike
 from jaxik.kinematics import space
 from jaxik.model import Model
 from jaxik.trajectory import quaternions
-from jaxik.trajectory.objective import Launch
 from jaxik.trajectory.rules import Rules
+from jaxik.trajectory.specification import Launch
 from jaxik.trajectory.trajectory import Trajectory
 
 Cost = Callable[[Trajectory], Array]

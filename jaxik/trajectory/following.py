@@ -30,10 +30,11 @@ from jaxik.trajectory import batching, holding, newton, plans, quaternions, spli
 from jaxik.trajectory.arguments import snapped
 from jaxik.trajectory.goal_configurations import goal_configurations
 from jaxik.trajectory.motion_limits import MotionLimits
-from jaxik.trajectory.objective import Objective, Requirement, Specification
+from jaxik.trajectory.objective import Objective
 from jaxik.trajectory.plans import Plan
 from jaxik.trajectory.rules import Rules, as_rules, moving_coordinates, no_nan
 from jaxik.trajectory.sampling import Variables
+from jaxik.trajectory.specification import Requirement, Specification
 from jaxik.trajectory.spline import Spline
 from jaxik.trajectory.trajectory import spline_of
 from jaxik.trajectory.verdict import failed, judge

@@ -7,8 +7,8 @@ from jaxik._core.compiled import jit
 from jaxik._core.pytrees import data, pytree
 from jaxik._core.typing import Array, ArrayField
 from jaxik.trajectory import batching, quaternions, spline
-from jaxik.trajectory.objective import Specification
 from jaxik.trajectory.sampling import Variables
+from jaxik.trajectory.specification import Specification
 from jaxik.trajectory.spline import Spline
 from jaxik.trajectory.trajectory import Trajectory
 

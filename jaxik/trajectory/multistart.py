@@ -16,8 +16,8 @@ from jaxik.kinematics import space
 from jaxik.spatial import rotations
 from jaxik.trajectory import guesses, holding, plans, quaternions, rrt_connect, spline
 from jaxik.trajectory.guesses import Guess
-from jaxik.trajectory.objective import Specification
 from jaxik.trajectory.route import Places
+from jaxik.trajectory.specification import Specification
 
 T = TypeVar("T")
 

@@ -88,7 +88,7 @@ def minimise(
         x, model = choose(accepted, (x, model), (state.x, state.model))
 
         firm = state.stage == len(PENALTIES) - 1
-        # Tasks that hold at more samples than there are control points can only be kept in the least squares.
+        # Constraints that conflict can only be kept in the least squares.
         stuck = (state.age == 0) & (model.change > _STUCK * state.asked)
         kept = ((model.change == 0) & (not objective.constrained)) | (firm & ((model.change < exact) | stuck))
         converged = ~stale & (size < settled) & kept
@@ -140,12 +140,11 @@ def _step(objective: Objective, state: _State, metric: Array) -> tuple[Variables
     free = objective.free(state.x, model.gradient)
     damped = model._replace(band=model.band + state.damping * metric, corner=model.corner + state.damping)
     change = _banded(damped, free) if state.model.dense is None else _dense(damped, state.model.dense, free)
-    change = change._replace(
-        rows=change.rows + _onward(damped, jnp.where(free.rows, state.secant[0], 0), state.secant[1])
-    )
+    last, curvature = state.secant
+    change = change._replace(rows=change.rows + _onward(damped, jnp.where(free.rows, last, 0), curvature))
     longest = jnp.concatenate([abs(change.rows).max()[None], abs(change.duration) / state.x.duration]).max()
     share = jnp.minimum(_RADIUS / longest, 1)
-    slope = ravel_pytree(model.gradient)[0] @ ravel_pytree(change)[0]
+    slope = lanes.dot(ravel_pytree(model.gradient)[0], ravel_pytree(change)[0])
     if objective.rates is None:
         promised = -slope * share * (1 - share / 2)
     else:

@@ -1,11 +1,6 @@
-"""What the optimiser minimises for one trajectory: smoothness, and the `terms` at its samples.
-
-A *path* is timed afterwards, and its variables are its control points. A *motion* is a spline in time, whose duration
-is a variable too. It is needed where timing and shape cannot be parted: from a moving start, or past moving obstacles.
-"""
+"""What the optimiser minimises for one trajectory: smoothness, and the `terms` at its samples."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,8 +10,7 @@ import numpy as np
 
 from jaxik import lanes, qp
 from jaxik._core.batches import take
-from jaxik._core.pytrees import data, pytree, static
-from jaxik._core.typing import Array, ArrayField, OptionalField
+from jaxik._core.typing import Array
 from jaxik.collision import rows as contact_rows
 from jaxik.collision.clusters import clustered
 from jaxik.kinematics import space
@@ -24,80 +18,19 @@ from jaxik.solver.problem import Problem, prepared
 from jaxik.tasks import Task
 from jaxik.trajectory import quaternions, terms
 from jaxik.trajectory.costs import PER_SPAN
-from jaxik.trajectory.motion_limits import MotionLimits
 from jaxik.trajectory.rate_limits import RateLimits
 from jaxik.trajectory.rolling import Base
-from jaxik.trajectory.rules import Rules
 from jaxik.trajectory.sampling import Local, Quadratic, Sampling, Variables, total
 from jaxik.trajectory.smoothness import Smoothness
+from jaxik.trajectory.specification import Specification
 from jaxik.trajectory.spline import Spline
 from jaxik.trajectory.trajectory import Trajectory
 
 _HASTE = 5.0  # [rad] of length that a second of a motion's duration is worth
 _NOISE = 0.02  # of a limit on acceleration or jerk, that the rounding of a motion's control points may take
 _NEAR_ENDS = np.array([0, 1, 2, 4]) / 12  # further samples of clearance, in spans from each end, where it is tightest
-_SPARE = 0.1  # of the comfort
 _FIRMER = 1.5  # the power of the penalty that float64 can afford on exact tasks, whose multipliers then converge sooner
 _ROLLING = 30.0  # times the penalty on a task, for a base's slip
-
-
-@pytree
-class Requirement:
-    """`tasks` that count at the `progress` values given. If they have a batch axis, it has an item for each.
-
-    Attributes:
-        exact: Whether tight tolerances are met exactly, as a spline can do at one place for each control point.
-    """
-
-    tasks: tuple[Task, ...]
-    progress: tuple[float, ...] = static()
-    exact: bool = static(default=True)
-
-    @staticmethod
-    def between(tasks: tuple[Task, ...], first: float, last: float, spans: int) -> "Requirement":
-        """Tasks that hold from one progress to another, or at just one, on a spline of so many spans."""
-        count = 1 + math.ceil(round((last - first) * spans * PER_SPAN, 6))
-        return Requirement(tasks, tuple(np.linspace(first, last, count).tolist()), count == 1)
-
-
-@pytree
-class Launch:
-    """The `velocity` and `acceleration` (nq,) at the start of a motion, and its `duration` if that is given."""
-
-    velocity: ArrayField = data(None)
-    acceleration: ArrayField = data(None)
-    duration: OptionalField = data()
-
-
-@pytree
-class Specification:
-    """All that an optimum depends on, and so all that it can be differentiated by.
-
-    Attributes:
-        start, end: Configurations (nq,), or None for an end that only the requirements hold.
-        launch: For a motion; None for a path.
-        padding: By how much [m] the margin is widened.
-        room: Half of what [m] the ends have beyond the margin. The path cannot be asked to keep more.
-        spans, legs: Of the whole spline, and the parts of equally many spans whose lengths count apart.
-    """
-
-    rules: Rules
-    limits: MotionLimits
-    start: OptionalField = data(None)
-    end: OptionalField = data(None)
-    launch: Launch | None
-    requirements: tuple[Requirement, ...]
-    costs: tuple[Callable[[Trajectory], Array], ...]
-    comfort: ArrayField = data()
-    padding: ArrayField = data()
-    room: ArrayField = data()
-    spans: int = static()
-    legs: int = static()
-
-    @property
-    def spare(self) -> Array:
-        """What [m] samples keep beyond the margin, so that the path between them is likely to be free."""
-        return jnp.minimum(_SPARE * self.comfort, self.room)
 
 
 class Evaluation(NamedTuple):
@@ -146,7 +79,6 @@ class Objective:
         even = rules.body is not None and not paced
         self.smoothness = Smoothness(self._differences, spec.spans, spec.legs, self.places, rules.model.nq, even)
         self.rates = RateLimits(self.spline, self.count, rules.model, spec.limits, self.dtype) if self.timed else None
-
         self.shortest = self._shortest() if self.timed else 0
 
         along = (np.arange(spec.spans * PER_SPAN) + 0.5) / (spec.spans * PER_SPAN)
@@ -163,11 +95,9 @@ class Objective:
 
     def spline(self, rows: Any) -> Spline:
         """The spline that these rows (n, columns) stand for."""
-        return (
-            Spline(rows[np.minimum(np.arange(1, self.count + 1), self.count - 1)], rows[0])
-            if self.timed
-            else Spline(rows)
-        )
+        if not self.timed:
+            return Spline(rows)
+        return Spline(rows[np.minimum(np.arange(1, self.count + 1), self.count - 1)], rows[0])
 
     def trajectory(self, x: Variables) -> Trajectory:
         """A motion with its timing, or a path that takes one second."""
@@ -254,9 +184,7 @@ class Objective:
 
     def _in_time(self, x: Variables, q: Quadratic) -> Quadratic:
         """The model with the cost of time, and with the first rows following the duration at the rates `c`."""
-        c = jax.jvp(lambda duration: self.placed(x._replace(duration=duration)).rows, (x.duration,), (x.duration**0,))[
-            1
-        ]
+        c = jax.jvp(self.placed, (x,), (Variables(jnp.zeros_like(x.rows), jnp.ones_like(x.duration)),))[1].rows
         bent = qp.banded.times(q.band, c)
         slope = q.gradient.duration + _HASTE + (c * q.gradient.rows).sum()
         corner = q.corner + (c * (bent + 2 * q.border[0])).sum()

@@ -20,9 +20,9 @@ from jaxik.tasks import Task
 from jaxik.trajectory import arguments, batching, guesses, plans, spline
 from jaxik.trajectory.arguments import Cost
 from jaxik.trajectory.motion_limits import MotionLimits
-from jaxik.trajectory.objective import Requirement, Specification
 from jaxik.trajectory.plans import Plan
 from jaxik.trajectory.rules import World, as_rules, moving_coordinates
+from jaxik.trajectory.specification import Requirement, Specification
 from jaxik.trajectory.trajectory import Trajectory
 
 When: TypeAlias = float | tuple[float, float]

@@ -23,10 +23,10 @@ from jaxik.trajectory.goal_configurations import AnyOf
 from jaxik.trajectory.guesses import Guess
 from jaxik.trajectory.motion_limits import MotionLimits
 from jaxik.trajectory.multistart import Effort, Search
-from jaxik.trajectory.objective import Launch, Specification
 from jaxik.trajectory.plans import Plan
 from jaxik.trajectory.route import Place, Places, Route, first_fault, places_of, requirements
 from jaxik.trajectory.rules import Rules, World, as_rules, moving_coordinates, no_nan
+from jaxik.trajectory.specification import Launch, Specification
 from jaxik.trajectory.straight import Straight
 from jaxik.trajectory.trajectory import Trajectory
 from jaxik.trajectory.verdict import failed

@@ -13,9 +13,10 @@ from jaxik.kinematics import space
 from jaxik.solver import Status
 from jaxik.trajectory import first_order, holding, newton, sensitivity
 from jaxik.trajectory.costs import PER_SPAN
-from jaxik.trajectory.objective import Objective, Specification
+from jaxik.trajectory.objective import Objective
 from jaxik.trajectory.rules import no_nan
 from jaxik.trajectory.sampling import Variables
+from jaxik.trajectory.specification import Specification
 from jaxik.trajectory.trajectory import Trajectory
 from jaxik.trajectory.verdict import (
     TASK_CHECKS,

@@ -23,8 +23,8 @@ from jaxik.trajectory import holding, quaternions, straight
 from jaxik.trajectory.arguments import snapped
 from jaxik.trajectory.continuous_collision import ROUNDING
 from jaxik.trajectory.goal_configurations import AnyOf, Options, chosen, free_solutions, goal_configurations
-from jaxik.trajectory.objective import Requirement
 from jaxik.trajectory.rules import Rules
+from jaxik.trajectory.specification import Requirement
 from jaxik.trajectory.straight import Straight
 from jaxik.trajectory.verdict import Verdict, failed, no_contact, passed
 

@@ -18,8 +18,9 @@ from jaxik._core.errors import JaxikError
 from jaxik._core.typing import Array
 from jaxik.collision.measure import jvp_of_moving
 from jaxik.trajectory.newton import PENALTIES, Optimum
-from jaxik.trajectory.objective import Objective, Specification
+from jaxik.trajectory.objective import Objective
 from jaxik.trajectory.sampling import Variables
+from jaxik.trajectory.specification import Specification
 
 _MOST = 6000  # unknowns, whose dense matrix takes 150 MB and some seconds
 _YIELD = 1e-6  # of what the penalty alone would let them, by which exact tasks give way: their rows may be dependent
