@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
@@ -66,7 +67,7 @@ class _Matrix:
             return jax.ops.segment_sum(values[:, None].astype(x.dtype) * x[columns], rows, self.shape[0])
         dense = np.zeros(self.shape, x.dtype)
         np.add.at(dense, (rows, columns), values)
-        return lanes.dot(dense, x)
+        return lanes.dot(jnp.asarray(dense), x)
 
 
 class Sampling:

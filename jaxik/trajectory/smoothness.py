@@ -53,7 +53,7 @@ class Smoothness:
         gradient = self.steps.pulled_back(slopes[0][:, None]) + self.bends.pulled_back(slopes[1][:, None])
         band = self.steps.diagonal_band(weights[0] * self.scale) + self.bends.diagonal_band(weights[1] * self.scale)
         if self.even:
-            normals = self.scale * steps / self._speeds(steps)[:, None] * self.each
+            normals = steps * self.scale / self._speeds(steps)[:, None] * self.each
             firmness = (2 * _EVEN * weights[0] * normals)[:, :, None] * normals[:, None]
             band += self.steps.quadratic(Local(0 * cost, normals, firmness), steps.shape[1]).band
         for index in quaternions.index(self.places):
