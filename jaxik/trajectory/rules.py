@@ -107,7 +107,7 @@ def as_rules(
         raise JaxikError("a scene needs a body to collide with; pass body=collision.Body.from_model(model)")
     body = body if body is None or require_body(body).checks else None
     for task in (hold := checked(model, hold)):
-        if protocol.tolerances(task) == (None, None):
+        if all(bound is None for bound in protocol.tolerances(task)):
             raise JaxikError(
                 f"{protocol.label(task)} has no tolerance to hold; give it one, or make it a cost with costs.tasks"
             )
