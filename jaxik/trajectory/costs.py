@@ -15,6 +15,7 @@ from jaxik.dynamics import Payload, inverse_dynamics
 from jaxik.model import Model
 from jaxik.solver import cost
 from jaxik.tasks import Task
+from jaxik.trajectory import spline
 from jaxik.trajectory.trajectory import Trajectory
 
 __all__ = ["bending", "jerk", "limits", "proximity", "stretching", "tasks", "torque"]
@@ -69,7 +70,8 @@ def proximity(
     within: ArrayLike = 0.02,
 ) -> Array:
     """How far the body comes `within` [m] of the scene and of itself: the mean along the path of the squares [m^2]."""
-    return intrusion(distances(model, samples(trajectory), body, scene, cutoff=within), within)
+    found = distances(model, samples(trajectory), body, scene, cutoff=within)
+    return (jnp.subtract(*jnp.broadcast_arrays(jnp.asarray(within)[..., None], found)) ** 2).sum(-1).mean(0)
 
 
 def limits(model: Model, trajectory: Trajectory) -> Array:
@@ -89,10 +91,4 @@ def samples(trajectory: Trajectory) -> Array:
 
 
 def _midpoints(trajectory: Trajectory) -> np.ndarray:
-    cells = (trajectory.points.shape[-2] - 1) * PER_SPAN
-    return (np.arange(cells) + 0.5) / cells
-
-
-def intrusion(found: Array, within: ArrayLike) -> Array:
-    """`proximity`, from the distances (m, ..., checks) at the samples: `mean(sum((within - found)^2))`."""
-    return (jnp.subtract(*jnp.broadcast_arrays(jnp.asarray(within)[..., None], found)) ** 2).sum(-1).mean(0)
+    return spline.midpoints((trajectory.points.shape[-2] - 1) * PER_SPAN)

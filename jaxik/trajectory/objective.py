@@ -23,7 +23,7 @@ from jaxik.trajectory.rolling import Base
 from jaxik.trajectory.sampling import Local, Quadratic, Sampling, Variables, total
 from jaxik.trajectory.smoothness import Smoothness
 from jaxik.trajectory.specification import Specification
-from jaxik.trajectory.spline import Spline
+from jaxik.trajectory.spline import Spline, midpoints
 from jaxik.trajectory.trajectory import Trajectory
 
 _HASTE = 5.0  # [rad] of length that a second of a motion's duration is worth
@@ -81,7 +81,7 @@ class Objective:
         self.rates = RateLimits(self.spline, self.count, rules.model, spec.limits, self.dtype) if self.timed else None
         self.shortest = self._shortest() if self.timed else 0
 
-        along = (np.arange(spec.spans * PER_SPAN) + 0.5) / (spec.spans * PER_SPAN)
+        along = midpoints(spec.spans * PER_SPAN)
         self.kinds = [self._requirement(x.tasks, np.array(x.progress), x.exact) for x in spec.requirements]
         if rules.holds:
             self.kinds.append(self._requirement(rules.hold, along, exact=False))

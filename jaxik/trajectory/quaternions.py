@@ -57,7 +57,7 @@ def velocity(places: Places, q: Array, rate: Array) -> Array:
     if not places:
         return rate
     own = q[..., index(places)]
-    turn = 2 * rotations.multiply(own * np.array([1, -1, -1, -1], q.dtype, ndmin=own.ndim), rate[..., index(places)])
+    turn = 2 * rotations.multiply(rotations.inverse(own), rate[..., index(places)])
     rate = rate.at[..., index(places)].set(turn / (own**2).sum(-1, keepdims=True))
     return rate[..., np.delete(np.arange(q.shape[-1]), places)]
 

@@ -62,7 +62,7 @@ class Spline(NamedTuple):
 
     def midpoints(self, per_span: int) -> np.ndarray:
         """Those in the middle of the cells."""
-        return (np.arange(self.spans * per_span) + 0.5) / (self.spans * per_span)
+        return midpoints(self.spans * per_span)
 
     def thirds(self) -> Array:
         """The third derivative (spans, nq), which is constant on each span."""
@@ -79,6 +79,11 @@ class Spline(NamedTuple):
         """The Bezier points (cells, 4, nq) of each cell, whose convex hull contains it."""
         s = self.grid(per_span)
         return hermite(self.at(s), self.at(s, 1))
+
+
+def midpoints(cells: int) -> np.ndarray:
+    """The values of `s` in the middle of so many equal cells."""
+    return (np.arange(cells) + 0.5) / cells
 
 
 def hermite(q: Array, slope: Array) -> Array:

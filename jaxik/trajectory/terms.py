@@ -117,8 +117,9 @@ def tasks(
     tolerance = jnp.where(hard & ~problem.inequalities, problem.tolerance, 0)
     loose = tolerance > 4 * BETWEEN
     band = jnp.where(loose, tolerance - weights.inset * (tolerance / 2 + BETWEEN), (not exact) * tolerance / 2)
-    stiffness = jnp.where(hard[term], penalty * problem.scale**2, 2 * weights.share * problem.weight**2)
-    shift = multipliers / (penalty * problem.scale**2) + weights.inset * BETWEEN * problem.inequality
+    scaled_penalty = penalty * problem.scale**2
+    stiffness = jnp.where(hard[term], scaled_penalty, 2 * weights.share * problem.weight**2)
+    shift = multipliers / scaled_penalty + weights.inset * BETWEEN * problem.inequality
     error = problem.violation(linear.rows.residual + jnp.where(hard[term] & (problem.weight != 0), shift, 0))
 
     squared = problem.sum_by_term(error**2)
@@ -137,7 +138,7 @@ def tasks(
     curvature = jnp.concatenate([jnp.where(counts, stiffness * beyond, 0) + spring, firmness])
     local = _gauss_newton(cost, jacobian, jnp.pad(force + spring * residual, (0, len(band))), curvature)
     following = jnp.where(hard[term], force, 0)
-    return Term(local, following, (abs(following - multipliers) / (penalty * problem.scale**2)).max(initial=0))
+    return Term(local, following, (abs(following - multipliers) / scaled_penalty).max(initial=0))
 
 
 def slip(base: rolling.Base, spans: int, duration: Array, z: Array, stiffness: Array) -> Local:
