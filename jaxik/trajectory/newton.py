@@ -9,7 +9,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
 from jaxik import lanes, qp
 from jaxik._core.pytrees import choose
@@ -75,7 +74,7 @@ def minimise(
         change, promised = _step(objective, state, metric)
         x = objective.placed(jax.tree.map(lambda x, dx: jnp.where(stale, x, x + dx), state.x, change))
         model = objective.evaluate(x, state.multipliers, penalties[state.stage])
-        size = abs(ravel_pytree(change)[0]).max()
+        size = abs(change.flat()).max()
 
         rounding = 16 * jnp.finfo(dtype).eps * abs(old.cost)
         gain = (old.cost - model.quadratic.cost + rounding) / (promised + rounding)
@@ -144,7 +143,7 @@ def _step(objective: Objective, state: _State, metric: Array) -> tuple[Variables
     change = change._replace(rows=change.rows + _onward(damped, jnp.where(free.rows, last, 0), curvature))
     longest = jnp.concatenate([abs(change.rows).max()[None], abs(change.duration) / state.x.duration]).max()
     share = jnp.minimum(_RADIUS / longest, 1)
-    slope = lanes.dot(ravel_pytree(model.gradient)[0], ravel_pytree(change)[0])
+    slope = lanes.dot(model.gradient.flat(), change.flat())
     if objective.rates is None:
         promised = -slope * share * (1 - share / 2)
     else:
@@ -175,18 +174,18 @@ def _banded(model: Quadratic, free: Variables) -> Variables:
 
 def _dense(model: Quadratic, dense: Array, free: Variables) -> Variables:
     """The same with the user's costs, which have no band."""
-    gradient, shaped = ravel_pytree(model.gradient)
+    shaped = model.gradient.shaped
 
     def times(flat: Array) -> Array:
         x = shaped(flat)
         rows = qp.banded.times(model.band, x.rows) + (x.duration[:, None, None] * model.border).sum(0)
-        return ravel_pytree((rows, (model.border * x.rows[None]).sum((1, 2)) + model.corner * x.duration))[0]
+        return Variables(rows, (model.border * x.rows[None]).sum((1, 2)) + model.corner * x.duration).flat()
 
-    mask = ravel_pytree(free)[0]
+    mask = free.flat()
     identity = jnp.eye(len(mask), dtype=dense.dtype)
     matrix = jnp.where(mask[:, None] & mask[None], jax.vmap(times)(identity) + dense, identity)
     factor = jnp.linalg.cholesky(matrix * (1 + 4 * jnp.finfo(dense.dtype).eps * identity))
-    return shaped(-jax.scipy.linalg.cho_solve((factor, True), jnp.where(mask, gradient, 0)))
+    return shaped(-jax.scipy.linalg.cho_solve((factor, True), jnp.where(mask, model.gradient.flat(), 0)))
 
 
 def _line_search(

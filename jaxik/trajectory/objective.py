@@ -195,15 +195,14 @@ class Objective:
         """The user's costs may couple any two points, so their Hessian is dense."""
 
         def cost(flat: Array) -> Array:
-            rows, duration = jnp.split(flat, [x.rows.size])
+            rows, duration = x.shaped(flat)
             moved = self.placed(x._replace(duration=duration)).rows - self.placed(x).rows if self.timed else 0
-            trajectory = self.trajectory(Variables(rows.reshape(x.rows.shape) + moved, duration))
+            trajectory = self.trajectory(Variables(rows + moved, duration))
             return jnp.stack([jnp.asarray(own(trajectory), self.dtype).reshape(()) for own in self.spec.costs]).sum()
 
-        flat = jnp.concatenate([x.rows.ravel(), x.duration])
+        flat = x.flat()
         value, slopes = jax.value_and_grad(cost)(flat)
-        rows, duration = jnp.split(slopes, [x.rows.size])
-        gradient = jax.tree.map(jnp.add, quadratic.gradient, Variables(rows.reshape(x.rows.shape), duration))
+        gradient = jax.tree.map(jnp.add, quadratic.gradient, x.shaped(slopes))
         dense = jnp.nan_to_num(jax.hessian(cost)(flat), posinf=0, neginf=0) if bends else None
         return quadratic._replace(cost=quadratic.cost + value, gradient=gradient), dense
 

@@ -24,6 +24,19 @@ class Variables(NamedTuple):
     rows: Array
     duration: Array
 
+    def flat(self) -> Array:
+        """All of them in one vector."""
+        return jnp.append(self.rows, self.duration) if self.duration.size else self.rows.ravel()
+
+    def shaped(self, flat: Array) -> "Variables":
+        """The inverse of `flat`, for variables like these.
+
+        It takes no empty slice. After one from a concatenation, JAX 0.10 can lose every custom call's convention.
+        """
+        size = self.rows.size
+        duration = flat[size:] if self.duration.size else jnp.zeros(0, flat.dtype)
+        return Variables(flat[:size].reshape(self.rows.shape), duration)
+
 
 class Quadratic(NamedTuple):
     """A cost, with its gradient and a positive approximation of its Hessian.

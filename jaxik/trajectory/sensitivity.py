@@ -46,24 +46,24 @@ def _tangent(structure: Any, leaves: tuple[Array, ...], changes: tuple[Any, ...]
     moved = changes[len(changes) - len(given) :]
     if all(isinstance(change, SymbolicZero) for change in moved):
         return x, jax.tree.map(jnp.zeros_like, x)
-    flat, shaped = ravel_pytree(x)
+    flat = x.flat()
     forces, by_kind = ravel_pytree({k: multipliers[k] for k, own in enumerate(spec.requirements) if own.exact})
     forces = forces.astype(flat.dtype)
-    free = jnp.concatenate([ravel_pytree(Objective(spec).free(x))[0], jnp.ones(len(forces), bool)])
+    free = jnp.concatenate([Objective(spec).free(x).flat(), jnp.ones(len(forces), bool)])
     if len(free) > _MOST:
         raise JaxikError(f"this derivative has {len(free):,} unknowns, and {_MOST:,} is the most; use fewer spans")
 
     def conditions(flat: Array, forces: Array, *given: Array) -> tuple[Array, Variables]:
         objective = Objective(description.unflatten(given))
-        placed = objective.placed(shaped(flat))
+        placed = objective.placed(x.shaped(flat))
         exact = by_kind(forces)
         y = [exact.get(k, own) for k, own in enumerate(multipliers)]
         model = objective.evaluate(placed, y, jnp.asarray(PENALTIES[-1], flat.dtype), bends=False)
         drift = ravel_pytree({k: model.multipliers[k] for k in exact})[0] - (1 + _YIELD) * forces
-        return jnp.where(free, jnp.concatenate([ravel_pytree(model.quadratic.gradient)[0], drift]), 0), placed
+        return jnp.where(free, jnp.concatenate([model.quadratic.gradient.flat(), drift]), 0), placed
 
     columns = [jax.jacfwd(conditions, k, has_aux=True)(flat, forces, *given)[0] for k in range(1 + bool(len(forces)))]
     matrix = jnp.where(free[:, None] & free[None], jnp.hstack(columns), jnp.eye(len(free), dtype=flat.dtype))
     push, carried = jvp_of_moving(functools.partial(conditions, flat, forces), given, moved)[1]
-    shift = shaped(-jnp.linalg.solve(matrix, push)[: len(flat)])
+    shift = x.shaped(-jnp.linalg.solve(matrix, push)[: len(flat)])
     return x, jax.tree.map(jnp.add, carried, jax.jvp(Objective(spec).placed, (x,), (shift,))[1])

@@ -40,8 +40,7 @@ def _build(program: Program, roles: Roles) -> Runner:
         program.derived["cpu", roles] = _register(program, roles)
 
     def run(operands: Sequence[Array], count: int, items: Array | None) -> Sequence[Array]:
-        # In a function of its own, since JAX 0.10 can lose the calling convention of a call inside a long one.
-        return jax.jit(jax.ffi.ffi_call(program.derived["cpu", roles], result_shapes(program, count)))(*operands)
+        return jax.ffi.ffi_call(program.derived["cpu", roles], result_shapes(program, count))(*operands)
 
     return run
 
