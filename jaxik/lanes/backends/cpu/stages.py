@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from jaxik.lanes.backends.cpu import layouts, threads
+from jaxik.lanes.backends.cpu import handover, layouts, threads
 from jaxik.lanes.backends.cpu.frame import Frame
 from jaxik.lanes.backends.cpu.registers import evictions
 from jaxik.lanes.backends.llvm.instructions import BYTES, SCALAR, STORED, Instructions
@@ -58,6 +58,7 @@ class Stage:
         self._code = code
         self.spills: dict[int, int] = defaultdict(frame.allocate)  # slots that each piece may use for itself
         self._pieces: list[Piece] = []
+        self._in_place: set[handover.Entry] = set()
         self._arrays: dict[tuple[Node, ...], int] = {}  # options that lie in a row of slots just now
         self.rows: dict[Node, int] = {}  # for each choice, the first slot of its options
 
@@ -67,6 +68,7 @@ class Stage:
 
     def print(self, region: Region, body: Sequence[Item], stores: Sequence[Store], mask: int) -> None:
         """Run `body` in the lanes that the slot `mask` has on, and then make the `stores`."""
+        self._in_place = handover.in_place(self.phases, body, (store.value for store in stores))
         self._cut(region, body, stores, mask)
         self._allocate()
         for piece in self._pieces:
@@ -93,7 +95,7 @@ class Stage:
                 piece.nodes += [item] if self.phases.form(item) and item.op != "placed" else []
                 continue
             entries = [i for i in schedule.entries[item] if item.next[i].op != "placed"]
-            state = {i: self.slots.get((item, i)) or self.frame.allocate() for i in entries}
+            state = {i: self._slot_of(item, i) for i in entries}
             self.slots.update({(item, i): slot for i, slot in state.items()})
             piece.stores = [Store(slot, item.first[i], None if i else mask) for i, slot in state.items()]
             ready = [x for x in self._choices(item) if all(option.region.depth < item.depth for option in x.args[1:])]
@@ -107,6 +109,11 @@ class Stage:
             piece = self._begin(region)
         piece.stores = list(stores)
         self._arrays = outside
+
+    def _slot_of(self, region: Region, entry: int) -> int:
+        if (region, entry) in self._in_place:
+            return self.slots[region.first[entry].key]
+        return self.slots.get((region, entry)) or self.frame.allocate()
 
     def _choices(self, region: Region) -> Iterator[Node]:
         for item in self.phases.schedule.body[region]:
@@ -185,8 +192,9 @@ class _Printer(Instructions):
         if self.stage.phases.alone:  # its lanes all take the same way
             stores = [store._replace(mask=None) for store in stores]
         masks = {mask: self.load(mask, "bool") for mask in {store.mask for store in stores} if mask is not None}
+        written = {store.slot for store in stores}
         for store in stores:
-            if store.value.op == "state":
+            if slots.get(store.value.key) in written:
                 self.read(store.value)
         bases = {shift: self.slots_from(self.read(shift)) for shift in (store.shift for store in stores) if shift}
         for slot, node, mask, keep, shift in stores:
