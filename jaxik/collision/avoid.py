@@ -12,6 +12,7 @@ from jaxik._core.typing import Array, ArrayField
 from jaxik.collision import measure, proximity
 from jaxik.collision.body import Body, pairs_in_groups, sides_of
 from jaxik.collision.clusters import clustered
+from jaxik.collision.nearest import Nearest
 from jaxik.collision.obstacles import Obstacles, Scene, as_scene
 from jaxik.collision.planes import Planes
 from jaxik.collision.queries import require_body
@@ -89,7 +90,7 @@ class Avoid(Task):
         found = self._nearest(poses)
         return *measure.contacts(*parts_of(self), poses, found, grouped=self._grouped), found.partner
 
-    def _nearest(self, poses: Pose) -> proximity.Nearest:
+    def _nearest(self, poses: Pose) -> Nearest:
         sides = sides_of(self.body, self._grouped)
         foresight = np.array([self._foresight[bool(others)] for _, others in sides], poses.pos.dtype)
         return proximity.search(*parts_of(self), poses, self._aim + foresight, grouped=self._grouped)

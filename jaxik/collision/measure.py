@@ -15,13 +15,13 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxik import lanes
 from jaxik._core.compiled import jit
-from jaxik._core.typing import Array
-from jaxik.collision import pieces, solids
+from jaxik._core.typing import AnyArray, Array
+from jaxik.collision import curvature, pieces, solids
 from jaxik.collision.body import Body, sides_of
 from jaxik.collision.fields import Exact, Field
+from jaxik.collision.nearest import Nearest
 from jaxik.collision.obstacles import Scene
 from jaxik.collision.pieces import END, RADIUS, START
-from jaxik.collision.proximity import Nearest
 from jaxik.lanes.program import merge, select
 from jaxik.spatial import Pose, rotations
 from jaxik.spatial.vectors import dot
@@ -29,8 +29,8 @@ from jaxik.spatial.vectors import dot
 
 def distances(body: Body, scene: Scene, poses: Pose, found: Nearest) -> Array:
     """The distances (checks,) that were `found`, as differentiable functions of the poses and the scene."""
-    change = _change(False, body, scene, poses, found, jnp.zeros((len(found.distance), 6), found.distance.dtype))
-    return found.distance + change
+    twists = jnp.zeros((len(found.distance), 6), found.distance.dtype)
+    return found.distance + _of_checks(False, body, scene, poses, found, twists)
 
 
 def contacts(body: Body, scene: Scene, poses: Pose, found: Nearest, *, grouped: bool = True) -> tuple[Array, Array]:
@@ -39,7 +39,19 @@ def contacts(body: Body, scene: Scene, poses: Pose, found: Nearest, *, grouped: 
     Both are differentiable, and cost nothing until they are differentiated.
     """
     leaves, structure = jax.tree.flatten((body, scene, poses, found))
-    return _contacts(grouped, structure, *leaves)
+    return _contacts(functools.partial(_of_checks, grouped), structure, *leaves)
+
+
+def pairs(body: Body, scene: Scene, poses: Pose, found: Nearest) -> tuple[Array, Array]:
+    """The same for what `proximity.nearby` found. Here the gradients' derivatives count the curvature of hulls."""
+    leaves, structure = jax.tree.flatten((body, scene, poses, found))
+    return _contacts(_of_pairs, structure, *leaves)
+
+
+def owners(body: Body, found: Nearest) -> Array:
+    """Whether (k, parts) each piece that was `found` belongs to each part."""
+    starts, stops = np.array([(part.rows.start, part.rows.stop) for part in body._parts], np.int32).T[:, None]
+    return (found.shape[:, None] >= starts) & (found.shape[:, None] < stops)
 
 
 def needs_points(body: Body, scene: Scene) -> bool:
@@ -55,7 +67,7 @@ def jvp_of_moving(function: Callable[..., Any], leaves: Sequence[Array], changes
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _contacts(grouped: bool, structure: Any, *leaves: Array) -> tuple[Array, Array]:
+def _contacts(change: Callable[..., Array], structure: Any, *leaves: Array) -> tuple[Array, Array]:
     return _as_found(structure.unflatten(leaves)[-1])
 
 
@@ -65,28 +77,23 @@ def _as_found(found: Nearest) -> tuple[Array, Array]:
 
 @functools.partial(_contacts.defjvp, symbolic_zeros=True)
 def _contacts_jvp(
-    grouped: bool, structure: Any, leaves: tuple[Array, ...], changes: tuple[Any, ...]
+    change: Callable[..., Array], structure: Any, leaves: tuple[Array, ...], changes: tuple[Any, ...]
 ) -> tuple[Any, Any]:
     def function(*leaves: Array) -> tuple[Array, Array]:
         body, scene, poses, found = structure.unflatten(leaves)
         distance, wrench = _as_found(jax.lax.stop_gradient(found))
-        change, back = jax.vjp(functools.partial(_change, grouped, body, scene, poses, found), jnp.zeros_like(wrench))
-        (slope,) = back(jnp.ones_like(change))
-        return distance + change, wrench + (slope - jax.lax.stop_gradient(slope))
+        zeros, back = jax.vjp(functools.partial(change, body, scene, poses, found), jnp.zeros_like(wrench))
+        (slope,) = back(jnp.ones_like(zeros))
+        return distance + zeros, wrench + (slope - jax.lax.stop_gradient(slope))
 
     return jvp_of_moving(function, leaves, changes)
 
 
 @jit(static_argnums=0)
-def _change(grouped: bool, body: Body, scene: Scene, poses: Pose, found: Nearest, twists: Array) -> Array:
+def _of_checks(grouped: bool, body: Body, scene: Scene, poses: Pose, found: Nearest, twists: Array) -> Array:
     """Zeros that have the derivatives of the distances, also by a twist (k, 6) of each one's own part alone."""
     sides = sides_of(body, grouped)
-    fixed = jax.lax.stop_gradient(poses)
-    owners = np.array([part for part, _ in sides], int)
-    turns = jnp.concatenate([jnp.ones_like(twists[:, :1]), twists[:, 3:] / 2], -1)
-    own = Pose(twists[:, :3], turns) @ poses[owners]
-    if needs_points(body, scene):
-        found = found._replace(point=own.apply(fixed[owners].inverse().apply(found.point)))
+    own, found = _twisted(body, scene, poses[np.array([part for part, _ in sides], int)], found, twists)
 
     alike: dict[tuple[bool, int], list[int]] = {}  # by the formula that they need
     for row, (part, others) in enumerate(sides):
@@ -103,10 +110,49 @@ def _change(grouped: bool, body: Body, scene: Scene, poses: Pose, found: Nearest
         else:
             value = jax.vmap(functools.partial(_to_solid, body, scene, kind))(some, own[rows])
         values = values.at[rows].set(value)
-    exposed = len(body._exposed)
-    for number, field in enumerate(scene._grids if exposed else (), scene.capacity):
-        value = _to_field(body, field, found.other[:exposed] == number, found.point[:exposed], found.normal[:exposed])
-        values = values.at[:exposed].set(jnp.where(found.other[:exposed] == number, value, values[:exposed]))
+    hulls = np.array([bool(pieces.HULLS.intersection(body._parts[i].kinds)) for i in body._exposed])
+    for number, field in enumerate(scene._grids if len(hulls) else (), scene.capacity):
+        some = jax.tree.map(lambda x: x[: len(hulls)], found)
+        value = _to_field(field, some, some.other == number, None if hulls.all() else ~hulls)
+        values = values.at[: len(hulls)].set(jnp.where(some.other == number, value, values[: len(hulls)]))
+    return _changes_of(values, found)
+
+
+@jit
+def _of_pairs(body: Body, scene: Scene, poses: Pose, found: Nearest, twists: Array) -> Array:
+    """The same where any row may hold any pair, so that each formula is worked out for all of them."""
+    own, found = _twisted(body, scene, poses[owners(body, found).argmax(1)], found, twists)
+    paired = found.partner >= 0
+    other = poses[jnp.maximum(found.partner, 0)]
+    kinds = frozenset(kind for part in body._parts for kind in part.kinds)
+    of_pieces = jnp.asarray(body._shapes)[:, pieces.KIND]
+    hull = (of_pieces[found.shape] >= pieces.CYLINDER) | (paired & (of_pieces[found.other] >= pieces.CYLINDER))
+
+    def measured(kind: int) -> Array:
+        to_solid = jax.vmap(functools.partial(_to_solid, body, scene, kind))(found, own)
+        return jnp.where(paired, jax.vmap(functools.partial(_to_part, body, kind))(found, own, other), to_solid)
+
+    rounded = kinds - pieces.HULLS
+    values = measured(max(rounded)) if rounded else jnp.zeros_like(found.distance)
+    if kinds & pieces.HULLS:
+        bent = curvature.second_order(body, scene, kinds, found, own, other)
+        values = jnp.where(hull, measured(pieces.CYLINDER) + bent, values)
+    for number, field in enumerate(scene._grids, scene.capacity):
+        nearest = ~paired & (found.other == number)
+        values = jnp.where(nearest, _to_field(field, found, nearest, ~hull if rounded else None), values)
+    return _changes_of(values, found)
+
+
+def _twisted(body: Body, scene: Scene, poses: Pose, found: Nearest, twists: Array) -> tuple[Pose, Nearest]:
+    """The `poses` (k,) of the rows' own parts after their twists, and their points, which move with them."""
+    turns = jnp.concatenate([jnp.ones_like(twists[:, :1]), twists[:, 3:] / 2], -1)
+    own = Pose(twists[:, :3], turns) @ poses
+    if not needs_points(body, scene):
+        return own, found
+    return own, found._replace(point=own.apply(jax.lax.stop_gradient(poses).inverse().apply(found.point)))
+
+
+def _changes_of(values: Array, found: Nearest) -> Array:
     values = jnp.where((found.other >= 0) & ~jnp.isnan(found.distance), values, 0)
     return values - jax.lax.stop_gradient(values)
 
@@ -121,16 +167,18 @@ def _to_solid(body: Body, scene: Scene, kind: int, found: Nearest, T_world_part:
     return (solids.to_segment(solid, start, end) if kind == pieces.CAPSULE else solids.to_point(solid, start)) - radius
 
 
-def _to_field(body: Body, field: Field, nearest: Array, points: Array, normals: Array) -> Array:
-    """For the exposed parts, where this field is the `nearest`. An axis that pierces a sheet has no normal."""
+def _to_field(field: Field, found: Nearest, nearest: Array, rounded: AnyArray | None) -> Array:
+    """For the rows where this field is the `nearest`, of which some may be `rounded` and not hulls.
+
+    An axis that pierces a sheet has no normal.
+    """
     if not isinstance(field, Exact):
-        return jax.lax.map(field.to_point, points)
-    hulls = np.array([bool(pieces.HULLS.intersection(body._parts[i].kinds)) for i in body._exposed])
-    values = field.along(normals, points)
-    if hulls.all():
+        return jax.lax.map(field.to_point, found.point)
+    values = field.along(found.normal, found.point)
+    if rounded is None:
         return values
-    cutoffs = jnp.where(nearest & ~hulls & normals.any(-1), jnp.inf, -jnp.inf)
-    return jnp.where(cutoffs > 0, jax.lax.map(lambda x: field.to_point(*x), (points, cutoffs)), values)
+    cutoffs = jnp.where(nearest & rounded & found.normal.any(-1), jnp.inf, -jnp.inf)
+    return jnp.where(cutoffs > 0, jax.lax.map(lambda x: field.to_point(*x), (found.point, cutoffs)), values)
 
 
 def _to_part(body: Body, kind: int, found: Nearest, T_world_part: Pose, T_world_partner: Pose) -> Array:

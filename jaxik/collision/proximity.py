@@ -1,15 +1,13 @@
 """The search for what is nearest to a body at one configuration, in a scene and in the body itself.
 
-Parts, pieces, vertices, pairs and obstacles are all tables that loops read, so each formula is compiled once. A loop
-skips whatever a bounding sphere shows to be farther than the nearest thing so far. The search is never differentiated:
-`measure` gives the derivatives of just what it found.
+The search is never differentiated: `measure` gives the derivatives of just what it found.
 """
 
 import functools
 import operator
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,44 +16,20 @@ import numpy as np
 from jaxik import lanes
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikWarning, unknown
-from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array, ArrayLike
-from jaxik.collision import boxes, clusters, convex, pieces, solids
-from jaxik.collision.body import AROUND, PRESENT, Body, pairs_in_groups
-from jaxik.collision.boxes import Box
-from jaxik.collision.fields import Exact, Field
+from jaxik.collision import clusters
+from jaxik.collision.body import Body, pairs_in_groups
+from jaxik.collision.nearest import Nearby, Nearest
 from jaxik.collision.obstacles import Scene
-from jaxik.collision.pieces import BOX, CENTRE, END, RADIUS, REACH, START
+from jaxik.collision.traversal import Traversal, When
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
-from jaxik.spatial import Pose, rotations
-from jaxik.spatial.vectors import dot, unit
+from jaxik.spatial import Pose
 
-_BEYOND_ROUNDING = 1e-3  # [m], so that a cutoff is never taken for a distance
-
-
-class Nearest(NamedTuple):
-    """What is nearest to one part. With nothing nearer than the cutoff, `other` is -1 and the normal is zero.
-
-    Attributes:
-        shape: The row of the part's nearest piece.
-        other: The number of the obstacle, or the row of the other part's piece.
-        partner: The number of that other part, or -1.
-        point, normal: In the world: a point of the part, and the distance's gradient by a shift of that point.
-    """
-
-    distance: Array
-    shape: Array
-    other: Array
-    partner: Array
-    point: Array
-    normal: Array
-
+_BRANCHES = lanes.when, lanes.when_any  # in a kernel, and for XLA
 
 T = TypeVar("T")
-Look = Callable[[Nearest], Nearest]
 Distance = Callable[[Pose, Array], Array]  # of one check, with the parts at these poses, up to a cutoff
-When = Callable[[Array, Callable[[Any], Any], Any], Any]
 
 
 def part_poses(model: Model, q: Array, body: Body) -> Pose:
@@ -82,8 +56,15 @@ def search(
 
 @jit(static_argnums=(0, 1))
 def _search(grouped: bool, least: bool, body: Body, scene: Scene, poses: Pose, cutoff: Array) -> Nearest:
-    ways = (functools.partial(_all_checks, when, grouped, least) for when in (_branch, _loop_once))
+    ways = (functools.partial(_all_checks, when, grouped, least) for when in _BRANCHES)
     return lanes.by_backend(*ways, body, scene, poses, cutoff)
+
+
+def nearby(body: Body, scene: Scene, poses: Pose, cutoff: Array, count: int) -> Nearest:
+    """The `count` nearest pairs of a piece and an obstacle, or of two pieces, among those within `cutoff`."""
+    _check_names(body, scene)
+    ways = (functools.partial(_all_pairs, when, count) for when in _BRANCHES)
+    return lanes.by_backend(*ways, *jax.lax.stop_gradient((body, scene, poses, cutoff)))
 
 
 def over_checks(visit: Callable[[Distance, T, Any], T], state: T, body: Body, scene: Scene, table: Any) -> T:
@@ -104,10 +85,10 @@ def _one_check(body: Body, scene: Scene, sides: Array, poses: Pose, cutoff: Arra
     """The distance of one part from the scene, or between a pair (2,)."""
 
     def measured(when: When, body: Body, scene: Scene, sides: Array, poses: Pose, cutoff: Array) -> Array:
-        looker = _Looker(when, body, scene, poses)
-        return (looker.at_pair if sides.ndim else looker.in_scene)(sides, _nothing(cutoff)).distance
+        traversal = Traversal(when, body, scene, poses)
+        return (traversal.at_pair if sides.ndim else traversal.in_scene)(sides, Nearest.none(cutoff)).distance
 
-    ways = (functools.partial(measured, when) for when in (_branch, _loop_once))
+    ways = (functools.partial(measured, when) for when in _BRANCHES)
     return lanes.by_backend(*ways, body, scene, sides, poses, cutoff)
 
 
@@ -119,33 +100,26 @@ def _check_names(body: Body, scene: Scene) -> None:
             warnings.warn(message, JaxikWarning, stacklevel=2)
 
 
-def _branch(wanted: Array, change: Callable[[Any], Any], state: Any) -> Any:
-    """`change(state)` if that is `wanted`, else `state`."""
-    return jax.lax.cond(wanted, change, lambda state: state, state)
-
-
-def _loop_once(wanted: Array, change: Callable[[Any], Any], state: Any) -> Any:
-    """The same for XLA, which under `vmap` takes every branch, but skips a loop that no item needs."""
-    return jax.lax.while_loop(lambda x: x[0], lambda x: (jnp.bool_(False), change(x[1])), (wanted, state))[1]
-
-
 def _all_checks(
     when: When, grouped: bool, least: bool, body: Body, scene: Scene, poses: Pose, cutoff: Array
 ) -> Nearest:
-    looker = _Looker(when, body, scene, poses)
+    traversal = Traversal(when, body, scene, poses)
     groups = pairs_in_groups(body, grouped)
     pairs = np.array([body._pairs[k] for group in groups for k in group], np.int32)
     ends = np.cumsum([0, *map(len, groups)], dtype=np.int32)
     runs = np.column_stack([ends[:-1], ends[1:]])
     single = len(groups) == len(pairs)
-    looks: tuple[Any, Any] = looker.in_scene, looker.at_pair if single else functools.partial(looker.among_pairs, pairs)
+    looks: tuple[Any, Any] = (
+        traversal.in_scene,
+        traversal.at_pair if single else functools.partial(traversal.among_pairs, pairs),
+    )
 
     def check(look: Callable[[Array, Nearest], Nearest], lowest: Array, row: tuple[Array, Array]) -> tuple[Array, Any]:
-        found = look(row[0], _nothing(jnp.minimum(row[1], lowest) if least else row[1]))
+        found = look(row[0], Nearest.none(jnp.minimum(row[1], lowest) if least else row[1]))
         return jnp.minimum(lowest, found.distance), found
 
     lowest = jnp.asarray(jnp.inf, cutoff.dtype)
-    results = [jax.tree.map(lambda x: x[None][:0], _nothing(lowest))]
+    results = [jax.tree.map(lambda x: x[None][:0], Nearest.none(lowest))]
     tables = np.array(body._exposed, np.int32), pairs if single else runs
     cutoffs = jnp.split(cutoff, [len(body._exposed)])
     for look, table, own in zip(looks, tables, cutoffs, strict=True):
@@ -154,255 +128,25 @@ def _all_checks(
             results.append(found)
     found = jax.tree.map(lambda *parts: jnp.concatenate(parts), *results)
 
-    checksum = clusters.checksum(looker.scene) + poses.pos.sum() + poses.quat.sum() + cutoff.min(initial=0)
+    return _unless_invalid(found, traversal, cutoff)
+
+
+def _all_pairs(when: When, count: int, body: Body, scene: Scene, poses: Pose, cutoff: Array) -> Nearest:
+    traversal = Traversal(when, body, scene, poses)
+
+    def visit(look: Callable[[Array, Nearby], Nearby], table: np.ndarray, row: Array, best: Nearby) -> Nearby:
+        return look(lanes.at(table, row), best)
+
+    best = Nearby(cutoff, Nearest.none(jnp.broadcast_to(cutoff, count)))
+    for look, table in (traversal.in_scene, body._exposed), (traversal.at_pair, body._pairs):
+        if table:
+            best = lanes.count(0, len(table), functools.partial(visit, look, np.array(table, np.int32)), best)
+    return _unless_invalid(best.found, traversal, cutoff)
+
+
+def _unless_invalid(found: Nearest, traversal: Traversal, cutoff: Array) -> Nearest:
+    """Comparisons hide a NaN, so the input is tested directly."""
+    scene = traversal.scene
+    checksum = clusters.checksum(scene) + traversal.poses.pos.sum() + traversal.poses.quat.sum() + cutoff.min(initial=0)
     checksum += sum(grid.slope + grid.pose.pos.sum() + grid.pose.quat.sum() for grid in scene._grids)
     return found._replace(distance=jnp.where(jnp.isfinite(checksum), found.distance, jnp.nan))
-
-
-def _nothing(cutoff: Array) -> Nearest:
-    zero = jnp.zeros(3, cutoff.dtype)
-    return Nearest(cutoff, jnp.int32(0), jnp.int32(-1), jnp.int32(-1), zero, zero)
-
-
-def _closer(found: Nearest, best: Nearest) -> Nearest:
-    return choose(found.distance < best.distance, found, best)
-
-
-class _Looker:
-    """Each method gives the nearer of `best` and of what it finds."""
-
-    def __init__(self, when: When, body: Body, scene: Scene, poses: Pose) -> None:
-        body, scene = jax.tree.map(lambda x: jnp.asarray(x, poses.pos.dtype), (body, scene))
-        self.when = when
-        self.body = body
-        self.scene = scene
-        self.poses = poses
-        self.centres = poses.apply(body._bounds[:, :3])
-        self.kinds = frozenset(kind for part in body._parts for kind in part.kinds)
-
-    def in_scene(self, part: Array, best: Nearest) -> Nearest:
-        """From one part to all obstacles."""
-        scene = self.scene
-        centre, radius = self._bound(part)
-
-        def at_solid(number: Array, best: Nearest) -> Nearest:
-            def look(best: Nearest) -> Nearest:
-                bound = solids.to_point(solid, solids.pose(solid).inverse().apply(centre)) - radius
-                return self._if_near(bound, functools.partial(self._to_solid, part, solid, number), best)
-
-            solid = lanes.at(scene._solids, number)
-            counts = solid[solids.KIND] != solids.EMPTY
-            for place, name in enumerate(scene._names, 1):
-                counts &= (solid[solids.NAME] != place) | self._avoids(part, name)
-            return self.when(counts, look, best)
-
-        best = clusters.visit(scene, functools.partial(self._extent, part), self._if_near, at_solid, best)
-        for number, field in enumerate(scene._grids, scene.capacity):
-            look: Callable[..., Nearest] = self._to_items if isinstance(field, Exact) else self._to_field
-            counts = self._avoids(part, field.name) & self._present(part)
-            best = self.when(counts, functools.partial(look, part, field, number), best)
-        return best
-
-    def among_pairs(self, pairs: np.ndarray, run: Array, best: Nearest) -> Nearest:
-        """Between the two parts of each of a `run` (2,) of the `pairs`."""
-        return lanes.count(run[0], run[1], lambda pair, best: self.at_pair(lanes.at(pairs, pair), best), best)
-
-    def at_pair(self, pair: Array, best: Nearest) -> Nearest:
-        """Between the two parts of a `pair` (2,)."""
-        partner, part = pair
-        centre, radius = self._bound(part)
-        other_centre, other_radius = self._bound(partner)
-        bound = rotations.norm(centre - other_centre) - radius - other_radius
-        return self._if_near(bound, functools.partial(self._to_part, part, partner), best)
-
-    def _to_solid(self, part: Array, solid: Array, number: Array, best: Nearest) -> Nearest:
-        T_world_solid = solids.pose(solid)
-        T_solid_part = T_world_solid.inverse() @ self._pose(part)
-
-        def at_piece(row: Array, piece: Array, best: Nearest) -> Nearest:
-            def found(distance: Array, point: Array, normal: Array) -> Nearest:
-                placed = T_world_solid.apply(point), rotations.rotate(T_world_solid.quat, normal)
-                return Nearest(distance - piece[RADIUS], row, number, jnp.int32(-1), *placed)
-
-            def capsule(best: Nearest) -> Nearest:
-                # The distance is convex, and so above its tangent at the centre.
-                bound = to_centre - abs(dot(away, ends[1] - centre)) - piece[RADIUS]
-                return self._if_near(bound, lambda x: _closer(found(*solids.nearest_on_segment(solid, *ends)), x), best)
-
-            def hull(best: Nearest) -> Nearest:
-                def support(normal: Array) -> tuple[Array, Array]:
-                    return self._lowest(piece, T_solid_part, normal), solids.farthest(solid, normal)
-
-                enough = best.distance + piece[RADIUS] + solid[solids.RADIUS]
-                gap, normal, point = convex.separation(support, away, enough, solid[solids.KIND] == solids.PLANE)
-                return _closer(found(gap - solid[solids.RADIUS], point, normal), best)
-
-            centre = T_solid_part.apply(piece[CENTRE])
-            ends = T_solid_part.apply(piece[START]), T_solid_part.apply(piece[END])
-            to_centre, away = jax.value_and_grad(solids.to_point, 1)(solid, centre)
-            if pieces.SPHERE in self.kinds:
-                ball = found(to_centre, centre, away)
-                best = choose(self._is(piece, pieces.SPHERE), _closer(ball, best), best)
-            if pieces.CAPSULE in self.kinds:
-                best = self.when(self._is(piece, pieces.CAPSULE), capsule, best)
-            if self.kinds & pieces.HULLS:
-                bound = to_centre + Box.of(piece[BOX]).at(T_solid_part).lowest(away, centre) - piece[RADIUS]
-                near = (bound < best.distance) & (to_centre - piece[REACH] < best.distance)
-                best = self.when(self._is(piece, *pieces.HULLS) & near, hull, best)
-            return best
-
-        return self._over_pieces(part, at_piece, best)
-
-    def _to_items(self, part: Array, field: Exact, number: int, best: Nearest) -> Nearest:
-        """From the part's pieces to a mesh or a cloud. Where a hull is deep inside, the part's spheres count too."""
-        T_field_part = field.pose.inverse() @ self._pose(part)
-
-        def at_piece(row: Array, piece: Array, best: Nearest) -> Nearest:
-            def closer(found: convex.Separation, best: Nearest) -> Nearest:
-                placed = field.pose.apply(found.point), rotations.rotate(field.pose.quat, found.normal)
-                distance = found.gap - piece[RADIUS]
-                return _closer(Nearest(distance, row, jnp.int32(number), jnp.int32(-1), *placed), best)
-
-            def rounded(best: Nearest) -> Nearest:
-                end = T_field_part.apply(piece[END]) if pieces.CAPSULE in self.kinds else None
-                enough = best.distance + piece[RADIUS]
-                return closer(field.from_segment(T_field_part.apply(piece[START]), end, enough), best)
-
-            def hull(best: Nearest) -> Nearest:
-                def look(best: Nearest) -> Nearest:
-                    lowest = functools.partial(self._lowest, piece, T_field_part)
-                    found, deep = field.from_hull(lowest, centre, best.distance + piece[RADIUS])
-                    return self.when(deep, functools.partial(self._to_field, part, field, number), closer(found, best))
-
-                centre = field.from_segment(T_field_part.apply(piece[CENTRE]), None, best.distance + piece[REACH])
-                return self._if_near(centre.gap - piece[REACH], look, best)
-
-            if self.kinds - pieces.HULLS:
-                best = self.when(self._is(piece, pieces.SPHERE, pieces.CAPSULE), rounded, best)
-            return self.when(self._is(piece, *pieces.HULLS), hull, best) if self.kinds & pieces.HULLS else best
-
-        return self._over_pieces(part, at_piece, best)
-
-    def _to_field(self, part: Array, field: Field | Exact, number: int, best: Nearest) -> Nearest:
-        """From the part's spheres, but for those that the last measurement and the field's slope rule out."""
-        T_world_part = self._pose(part)
-
-        def at_ball(row: Array, state: tuple[Nearest, Array, Array]) -> tuple[Nearest, Array, Array]:
-            def look(state: tuple[Nearest, Array, Array]) -> tuple[Nearest, Array, Array]:
-                point = T_world_part.apply(ball[:3])
-                # Looking a radius further than could matter rules out the neighbours too.
-                reach = state[0].distance + 2 * ball[3] + _BEYOND_ROUNDING
-                value, normal = jax.value_and_grad(field.to_point)(point, reach)
-                found = Nearest(value - ball[3], jnp.int32(0), jnp.int32(number), jnp.int32(-1), point, normal)
-                return _closer(found, state[0]), ball[:3], value
-
-            best, last, value = state
-            ball = lanes.at(self.body._balls, row)
-            return self.when(
-                value - field.slope * rotations.norm(ball[:3] - last) - ball[3] < best.distance, look, state
-            )
-
-        start, stop = self._span(part, "balls")
-        return lanes.count(start, stop, at_ball, (best, best.point, jnp.full_like(best.distance, -jnp.inf)))[0]
-
-    def _to_part(self, part: Array, partner: Array, best: Nearest) -> Nearest:
-        T_world_partner = self._pose(partner)
-        T_partner_part = T_world_partner.inverse() @ self._pose(part)
-        around = lanes.at(self.body._bounds, partner)
-        hulls = bool(self.kinds & pieces.HULLS)  # without them, measuring costs no more than a test of boxes
-
-        def at_piece(row: Array, piece: Array, best: Nearest) -> Nearest:
-            def at_other(other_row: Array, other: Array, best: Nearest) -> Nearest:
-                def found(gap: Array, normal: Array, point: Array) -> Nearest:
-                    placed = T_world_partner.apply(point), rotations.rotate(T_world_partner.quat, normal)
-                    return Nearest(gap - radii, row, other_row, partner, *placed)
-
-                def rounded(best: Nearest) -> Nearest:
-                    point = centre
-                    offset = apart
-                    if pieces.CAPSULE in self.kinds:
-                        point, offset = solids.nearest_between_segments(*ends, other[START], other[END])
-                    return _closer(found(rotations.norm(offset), unit(offset, 0 * offset, 0), point), best)
-
-                def hull(best: Nearest) -> Nearest:
-                    def support(normal: Array) -> tuple[Array, Array]:
-                        highest = pieces.farthest(other, self.body._vertices, normal, self.kinds)
-                        return self._lowest(piece, T_partner_part, normal), highest
-
-                    return _closer(found(*convex.separation(support, guess, best.distance + radii)), best)
-
-                radii = piece[RADIUS] + other[RADIUS]
-                apart = centre - other[CENTRE]
-                if not hulls:
-                    return rounded(best)
-                bound, guess = boxes.apart(box, Box.of(other[BOX]))
-                near = bound - radii < best.distance
-                either = self._is(piece, *pieces.HULLS) | self._is(other, *pieces.HULLS)
-                best = self.when(near & ~either, rounded, best) if self.kinds - pieces.HULLS else best
-                return self.when(near & either, hull, best)
-
-            centre = T_partner_part.apply(piece[CENTRE])
-            ends = T_partner_part.apply(piece[START]), T_partner_part.apply(piece[END])
-            bound = rotations.norm(centre - around[:3]) - piece[REACH] - around[3]
-            if hulls:
-                box = Box.of(piece[BOX]).at(T_partner_part)
-                bound = jnp.maximum(bound, boxes.apart(box, Box.of(around[AROUND]))[0] - piece[RADIUS])
-            return self._if_near(bound, functools.partial(self._over_pieces, partner, at_other), best)
-
-        look = functools.partial(self._over_pieces, part, at_piece)
-        if not hulls:
-            return look(best)
-        whole = Box.of(lanes.at(self.body._bounds, part)[AROUND]).at(T_partner_part)
-        return self._if_near(boxes.apart(whole, Box.of(around[AROUND]))[0], look, best)
-
-    def _over_pieces(self, part: Array, look: Callable[[Array, Array, Nearest], Nearest], best: Nearest) -> Nearest:
-        start, stop = self._span(part, "rows")
-        return lanes.count(start, stop, lambda row, best: look(row, lanes.at(self.body._shapes, row), best), best)
-
-    def _extent(self, part: Array) -> clusters.Extent:
-        """An upright box that holds the part, once it is rounded by the least of its pieces' radii."""
-        pose = self._pose(part)
-
-        def grown(row: Array, old: clusters.Extent) -> clusters.Extent:
-            piece = lanes.at(self.body._shapes, row)
-            low, high = Box.of(piece[BOX]).at(pose).corners()
-            radius = piece[RADIUS]
-            sides = jnp.minimum(old.low, low - radius), jnp.maximum(old.high, high + radius)
-            return clusters.Extent(*sides, jnp.minimum(old.radius, radius))
-
-        far = jnp.full(3, jnp.inf, pose.pos.dtype)
-        start, stop = self._span(part, "rows")
-        low, high, radius = lanes.count(start, stop, grown, clusters.Extent(far, -far, far[0]))
-        return clusters.Extent(low + radius, high - radius, radius)
-
-    def _lowest(self, piece: Array, pose: Pose, normal: Array) -> Array:
-        """The point of a piece at `pose` that is lowest along `normal`."""
-        direction = -rotations.rotate(rotations.inverse(pose.quat), normal)
-        return pose.apply(pieces.farthest(piece, self.body._vertices, direction, self.kinds))
-
-    def _if_near(self, bound: Array, look: Look, best: Nearest) -> Nearest:
-        """`look(best)`, unless nothing at `bound` or beyond could improve on `best`."""
-        return self.when(bound < best.distance, look, best)
-
-    def _is(self, piece: Array, *kinds: int) -> Array:
-        if self.kinds <= set(kinds):
-            return jnp.bool_(True)
-        return jnp.stack([piece[pieces.KIND] == kind for kind in sorted(self.kinds & set(kinds))]).any()
-
-    def _avoids(self, part: Array, name: str | None) -> Array:
-        return lanes.at(np.array([(own.name, name) not in self.body._allowed for own in self.body._parts]), part)
-
-    def _span(self, part: Array, table: str) -> Array:
-        spans = [getattr(own, table) for own in self.body._parts]
-        return lanes.at(np.array([(span.start, span.stop) for span in spans], np.int32), part)
-
-    def _pose(self, part: Array) -> Pose:
-        return Pose(lanes.at(self.poses.pos, part), lanes.at(self.poses.quat, part))
-
-    def _bound(self, part: Array) -> tuple[Array, Array]:
-        """The centre and radius of a sphere around it. Nothing is near that of a part which is left out."""
-        radius = jnp.where(self._present(part), lanes.at(self.body._bounds, part)[3], -jnp.inf)
-        return lanes.at(self.centres, part), radius
-
-    def _present(self, part: Array) -> Array:
-        return lanes.at(self.body._bounds, part)[PRESENT] > 0

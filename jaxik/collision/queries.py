@@ -16,8 +16,8 @@ from jaxik._core.typing import AnyArray, Array, ArrayField, ArrayLike
 from jaxik.collision import measure, proximity
 from jaxik.collision.body import Body
 from jaxik.collision.clusters import clustered
+from jaxik.collision.nearest import Nearest
 from jaxik.collision.obstacles import Obstacles, Scene, as_scene
-from jaxik.collision.proximity import Nearest
 from jaxik.kinematics.batching import over_batch
 from jaxik.model import Model
 from jaxik.model.model import as_configuration

@@ -1,4 +1,8 @@
-"""A body's distances as the rows of an optimiser's step, at one configuration."""
+"""The pairs that are near each other at one configuration, as the rows of an optimiser's step.
+
+A cost that counted only the nearest pair of each link would have a kink wherever another takes over, and an optimum
+tends to lie on such a kink. A sum over all pairs within a cutoff is smooth.
+"""
 
 from collections.abc import Callable
 
@@ -8,20 +12,12 @@ import numpy as np
 
 from jaxik._core.typing import Array
 from jaxik.collision import measure, proximity
-from jaxik.collision.body import Body, sides_of
+from jaxik.collision.body import Body
 from jaxik.collision.obstacles import Scene
 from jaxik.kinematics.chain import Chain
 from jaxik.model import Model
 
-
-def count(body: Body) -> int:
-    """How many rows it has: one for each group of its checks."""
-    return len(sides_of(body, grouped=True))
-
-
-def has_kinks(body: Body) -> bool:
-    """Whether some link has several pieces, so that its distance has a kink wherever another becomes the nearest."""
-    return any(len(part.rows) > 1 for part in body._parts)
+_ROWS = 12  # or one for each of a larger body's parts. Of more pairs within the cutoff, the farthest are left out
 
 
 def linearised(
@@ -31,15 +27,16 @@ def linearised(
     frames = np.array([model.topology.index(part.frame) for part in body._parts])
     chain = Chain(model, q, frames)
     poses = chain.pose(frames)
-    found = proximity.search(body, world(x), poses, cutoff, grouped=True)
-    distance, wrench = measure.contacts(body, world(x), poses, found)
+    scene = world(x)
+    pieces = len(body._shapes)
+    possible = pieces * (scene.capacity + len(body._balls) * len(scene._grids) + pieces * bool(body._pairs))
+    found = proximity.nearby(body, scene, poses, cutoff, np.clip(possible, 1, max(_ROWS, len(frames))).item())
+    distance, wrench = measure.pairs(body, scene, poses, found)
     distance = jnp.where(found.other >= 0, distance, jnp.maximum(cutoff, jax.lax.stop_gradient(distance)))
 
-    sides = sides_of(body, grouped=True)
-    own = frames[[part for part, _ in sides]]
-    others = [frames[np.array(parts, int)] for _, parts in sides]
-    partner = jnp.where(found.partner[:, None] == np.arange(len(frames))[None], frames[None], 0).sum(1)
-    jacobian = chain.relative_jacobian(wrench, own, others, partner)
+    against = found.partner[:, None] == np.arange(len(frames))[None]
+    signs = jnp.where(measure.owners(body, found), 1, -against.astype(wrench.dtype))
+    jacobian = chain.work(wrench, frames, signs)
     if not len(x):
         return distance, jacobian, jacobian[:, :0]
-    return distance, jacobian, jax.jacfwd(lambda x: measure.contacts(body, world(x), poses, found)[0])(x)
+    return distance, jacobian, jax.jacfwd(lambda x: measure.pairs(body, world(x), poses, found)[0])(x)

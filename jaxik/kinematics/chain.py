@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import lanes
 from jaxik._core.arguments import library
 from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
@@ -84,10 +85,7 @@ class Chain:
         """
         if not len(own):
             return jnp.zeros((0, self.tree.nv), wrench.dtype)
-        carriers, columns, linear, angular = self._twists
-        twists = jnp.concatenate([linear + rotations.cross(self.pose(carriers).pos, angular), angular], -1)
-        carried = np.zeros((len(self.tree.frames), len(carriers)), bool)
-        carried[self.frames] = [np.isin(carriers, self.tree.lineage([frame])) for frame in self.frames]
+        twists, columns, carried = self._about_origin()
         possible = np.array([np.isin(range(len(carried)), frames) for frames in others]).reshape(len(own), -1)
         always = np.array([carried[frames].all(0) & bool(len(frames)) for frames in others]).reshape(carried[own].shape)
         sometimes = possible[:, None] & carried.T[None] & ~always[..., None]
@@ -97,6 +95,20 @@ class Chain:
         rows, joints = np.nonzero(sometimes.any(-1) | (carried[own] != always))
         work = signs[rows, joints] * (wrench[rows] * twists[joints]).sum(-1)
         return self._in_columns(jnp.zeros(signs.shape[::-1], wrench.dtype).at[joints, rows].set(work), columns)
+
+    def work(self, wrench: Array, frames: np.ndarray, signs: Array) -> Array:
+        """The same where any wrench may act on any of the `frames` (n,), with the `signs` (k, n)."""
+        twists, columns, carried = self._about_origin()
+        shares = lanes.dot(signs, carried[frames].astype(signs.dtype))
+        return self._in_columns((shares * lanes.dot(wrench, twists.T)).T, columns)
+
+    def _about_origin(self) -> tuple[Array, np.ndarray, np.ndarray]:
+        """The joints' twists (m, 6) about the world's origin, their columns, and which (frames, m) each carries."""
+        carriers, columns, linear, angular = self._twists
+        twists = jnp.concatenate([linear + rotations.cross(self.pose(carriers).pos, angular), angular], -1)
+        carried = np.zeros((len(self.tree.frames), len(carriers)), bool)
+        carried[self.frames] = [np.isin(carriers, self.tree.lineage([frame])) for frame in self.frames]
+        return twists, columns, carried
 
     def center_of_mass(self) -> Array:
         """The centre of mass (3,) in the world, `sum(m c) / sum(m)`. The chain must hold all of `massive(model)`."""

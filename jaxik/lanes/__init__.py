@@ -11,7 +11,7 @@ from jaxik.lanes.choice import BACKENDS
 from jaxik.lanes.dealing import Deal, Lanes
 from jaxik.lanes.dependence import dependence
 from jaxik.lanes.linalg import dot, is_positive, solve_positive, svd
-from jaxik.lanes.loops import at, count
+from jaxik.lanes.loops import at, count, when, when_any
 from jaxik.lanes.mapping import apply
 from jaxik.lanes.variants import by_backend
 from jaxik.lanes.wrappers import batched, kernel
@@ -32,4 +32,6 @@ __all__ = [
     "linear_map",
     "solve_positive",
     "svd",
+    "when",
+    "when_any",
 ]

@@ -181,7 +181,9 @@ def _scan(graph: Graph, out: Any, *args: Value, jaxpr: Any, length: int, reverse
 
     if length > 1 and _has(jaxpr.jaxpr, "while"):  # nothing would fold across steps, and each would copy the loop
         return as_loop()
-    may_loop = length > 2 and len(jaxpr.out_avals) == carried and not _updates_in_place(jaxpr.jaxpr)
+    # Only lanes in lockstep can fill an array cheaply, and rows with constants in them are worth folding.
+    fills = graph.lockstep is not None and bool(rows) and all(map(_is_data, rows))
+    may_loop = length > 2 and (len(jaxpr.out_avals) == carried or fills) and not _updates_in_place(jaxpr.jaxpr)
     if may_loop and _length(jaxpr.jaxpr) > _UNTRIED:
         return as_loop()
     outputs = []
@@ -198,6 +200,11 @@ def _scan(graph: Graph, out: Any, *args: Value, jaxpr: Any, length: int, reverse
         for i, aval in enumerate(jaxpr.out_avals[carried:])
     ]
     return [*carry, *stacked]
+
+
+def _is_data(value: Value) -> bool:
+    """Whether it is an operand, or what another loop has filled."""
+    return isinstance(value, Stored) or all(node.op == "result" for node in value.flat)
 
 
 def _placed(graph: Graph, index: Node, rows: Sequence[Value], stacks: Sequence[Any]) -> list[Value]:
@@ -366,6 +373,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "cond": _cond,
     "platform_index": _platform_index,
     "custom_linear_solve": _linear_solve,
+    "cholesky": linalg.flatten_cholesky,
+    "triangular_solve": linalg.flatten_triangular_solve,
     "is_positive": linalg.flatten_is_positive,
     "solve_positive": linalg.flatten_solve,
     "lanes": _lanes,

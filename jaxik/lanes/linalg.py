@@ -175,6 +175,51 @@ def flatten_solve(graph: Graph, out: Any, matrix: arrays.Value, b: arrays.Value)
     return result
 
 
+def flatten_cholesky(graph: Graph, out: Any, matrix: arrays.Value) -> np.ndarray:
+    """`jax.lax.linalg.cholesky` on nodes. From a pivot that is not positive on, the factor is NaN."""
+    matrix = arrays.nodes(graph, matrix)
+    factor = arrays.constant(graph, np.zeros(matrix.shape), out.dtype)
+    zero, nan = (graph.const(x, arrays.dtype_name(out.dtype)) for x in (0, np.nan))
+    for position in np.ndindex(matrix.shape[:-2]):
+        L = factor[position]
+        for i, j in zip(*np.tril_indices(len(L)), strict=True):
+            rest = _less_products(graph, matrix[position][i, j], L[i, :j], L[j, :j])
+            if i == j:
+                L[i, j] = graph.apply("sqrt", graph.where(graph.apply("less", zero, rest), rest, nan))
+            else:
+                L[i, j] = _over(graph, rest, L[j, j])
+    return factor
+
+
+def flatten_triangular_solve(
+    graph: Graph, out: Any, a: arrays.Value, b: arrays.Value, *, left_side: bool, lower: bool, **options: bool
+) -> np.ndarray:
+    """`jax.lax.linalg.triangular_solve` on nodes, by substitution."""
+    a = arrays.nodes(graph, a)
+    result = arrays.nodes(graph, b).copy()
+    if options["transpose_a"] == left_side:
+        a = a.swapaxes(-1, -2)
+        lower = not lower
+    vectors = result.swapaxes(-1, -2) if left_side else result
+    order = slice(None, None, 1 if lower else -1)
+    for position in np.ndindex(vectors.shape[:-1]):
+        x = vectors[position][order]
+        for i, row in enumerate(a[position[:-1]][order, order]):
+            rest = _less_products(graph, x[i], row[:i], x[:i])
+            x[i] = rest if options["unit_diagonal"] else _over(graph, rest, row[i])
+    return result
+
+
+def _less_products(graph: Graph, total: Node, a: np.ndarray, b: np.ndarray) -> Node:
+    """`total - a . b`."""
+    return functools.reduce(graph.subtract, map(graph.multiply, a, b), total)
+
+
+def _over(graph: Graph, a: Node, pivot: Node) -> Node:
+    """`a / pivot`, with one division for each pivot."""
+    return graph.multiply(a, graph.divide(graph.const(1, pivot.dtype), pivot))
+
+
 def _factor(graph: Graph, matrix: tuple[tuple[Node, ...], ...]) -> list[tuple[int, Node, dict[int, Node]]]:
     """Each pivot, its inverse, and its column of L. The sparsest row goes first, so that a tree does not fill in."""
     size = len(matrix)

@@ -1,4 +1,4 @@
-"""Loops over tables, whose code does not grow with the table.
+"""Loops over tables, whose code does not grow with the table, and branches that skip work.
 
 While its bounds are the same for all problems, a counter is too. A CPU's kernel then reads a row with one load for all
 its lanes, from an operand that they share or from an array that they have computed.
@@ -29,3 +29,13 @@ def count(start: Array | int, stop: Array | int, body: Callable[[Array, State], 
 def at(table: Array | np.ndarray, row: Array) -> Array:
     """`table[row]`, or the nearest row that there is."""
     return jax.lax.dynamic_index_in_dim(table, row.astype(jnp.int32), keepdims=False, allow_negative_indices=False)
+
+
+def when(wanted: Array, change: Callable[[State], State], state: State) -> State:
+    """`change(state)` if that is `wanted`, else `state`. A kernel skips the work where no lane wants it."""
+    return jax.lax.cond(wanted, change, lambda state: state, state)
+
+
+def when_any(wanted: Array, change: Callable[[State], State], state: State) -> State:
+    """The same for XLA, which under `vmap` takes every branch, but skips a loop that no item needs."""
+    return jax.lax.while_loop(lambda x: x[0], lambda x: (jnp.bool_(False), change(x[1])), (wanted, state))[1]

@@ -9,9 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
+from jaxik._core.compiled import jit
 from jaxik._core.typing import Array
 
-_GROUP = 32  # variables that are eliminated at once, at most. Fewer would cost more in calls than they save in work
+# Up to these sizes a CPU's kernel is faster than LAPACK's calls, and compiles as soon.
+_KERNEL_BLOCK = 12
+_KERNEL_ENTRIES = 100_000
 
 
 def times(band: Array, x: Array) -> Array:
@@ -29,48 +32,45 @@ def times(band: Array, x: Array) -> Array:
 def solve(band: Array, b: Array, free: Array) -> Array:
     """The solutions (r, n, k) of `H x = b` (r, n, k) for the `free` variables (n, k), with zero for the others.
 
-    They are NaN unless `H` is positive definite on those. Taken a group of blocks at a time it is block tridiagonal,
-    with `A` on its diagonal and `B` before that, and Cholesky's factor has `C = B L_before^-T` and `L L^T = A - C C^T`.
+    They are NaN unless `H` is positive definite on those.
     """
     count, width, size, _ = band.shape
-    group = max(width - 1, _GROUP // size)
-    rows = -(-count // group), group * size
-    extra = -count % group
-    mask = jnp.pad(free, ((0, extra), (0, 0))).reshape(rows)
-    b = jnp.pad(jnp.where(free[None], b, 0), ((0, 0), (0, extra), (0, 0))).reshape(-1, *rows).swapaxes(0, 1)
+    padded = jnp.pad(free, ((0, width), (0, 0)))
+    rows = jnp.stack([padded[d : d + count] for d in range(width)], 1)
+    identity = np.eye(width * size, size, dtype=band.dtype).reshape(1, width, size, size)
+    # Raising the diagonal by its own rounding error keeps the matrix positive definite.
+    raised = band * (1 + 4 * jnp.finfo(band.dtype).eps * identity)
+    columns = jnp.where(rows[..., None] & free[:, None, None], raised, identity).reshape(count, -1, size)
+    b = jnp.where(free[None], b, 0).swapaxes(0, 1)
+    if size > _KERNEL_BLOCK or band.size > _KERNEL_ENTRIES:
+        return _by_cholesky(columns, b).swapaxes(0, 1)
+    return jax.lax.platform_dependent(columns, b, cpu=lanes.kernel(_by_cholesky), default=_by_cholesky).swapaxes(0, 1)
 
-    def eliminate(before: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
-        coupling, y = before
-        diagonal, below, b = row
-        factor = jax.lax.linalg.cholesky(diagonal - lanes.dot(coupling, coupling.T), symmetrize_input=False)
-        right = jnp.concatenate([below, b - lanes.dot(y, coupling.T)])
-        solved = jax.lax.linalg.triangular_solve(factor, right, lower=True, transpose_a=True)
-        coupling, y = jnp.split(solved, [len(below)])
-        return (coupling, y), (factor, coupling, y)
+
+@jit
+def _by_cholesky(columns: Array, b: Array) -> Array:
+    """The solutions (n, r, k) for the band's `columns` (n, w k, k), one block at a time.
+
+    A column that is `A` on the diagonal and `B` below it has `L L^T = A` and `C = B L^-T` in the factor. It then takes
+    `C C^T` from the next columns, and `C y` from their right-hand sides, for `L y = b`.
+    """
+    size = columns.shape[2]
+    below = columns.shape[1] - size
+
+    def eliminate(taken: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+        column, b = row
+        from_matrix = jnp.pad(taken[0], (0, size))
+        from_b = jnp.pad(taken[1], ((0, 0), (0, size)))
+        column = jnp.concatenate([column - from_matrix[:, :size], b - from_b[:, :size]])
+        L = jax.lax.linalg.cholesky(column[:size], symmetrize_input=False)
+        C, y = jnp.split(jax.lax.linalg.triangular_solve(L, column[size:], lower=True, transpose_a=True), [below])
+        return (from_matrix[size:, size:] + lanes.dot(C, C.T), from_b[:, size:] + lanes.dot(y, C.T)), (L, C, y)
 
     def substitute(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
-        factor, coupling, y = row
-        x = jax.lax.linalg.triangular_solve(factor, y - lanes.dot(later, coupling), lower=True)
-        return x, x
+        L, C, y = row
+        x = jax.lax.linalg.triangular_solve(L, y - lanes.dot(later, C), lower=True)
+        return jnp.concatenate([x, later[:, :-size]], 1), x
 
-    diagonal, below = _grouped(band, group)
-    # Raising the diagonal by its own rounding error keeps the matrix positive definite.
-    identity = np.eye(rows[1], dtype=band.dtype)[None]
-    raised = diagonal * (1 + 4 * jnp.finfo(band.dtype).eps * identity)
-    diagonal = jnp.where(mask[:, :, None] & mask[:, None], raised, identity)
-    below = jnp.where(jnp.pad(mask[1:], ((0, 1), (0, 0)))[:, :, None] & mask[:, None], below, 0)
-    nothing = jnp.zeros_like(below[0]), jnp.zeros_like(b[0])
-    _, factors = jax.lax.scan(eliminate, nothing, (diagonal, below, b))
-    _, x = jax.lax.scan(substitute, nothing[1], factors, reverse=True)
-    return x.swapaxes(0, 1).reshape(-1, count + extra, size)[:, :count]
-
-
-def _grouped(band: Array, group: int) -> tuple[Array, Array]:
-    """For each group of blocks: the lower triangle of its own matrix (g, group k, group k), and the matrix below it."""
-    count, width, size, _ = band.shape
-    padded = jnp.pad(band, ((0, -count % group), (0, 2 * group + 1 - width), (0, 0), (0, 0)))
-    # Reading the columns back one block shorter moves each down by its number.
-    skewed = padded.reshape(-1, group * (2 * group + 1), size, size)[:, : 2 * group**2]
-    blocks = skewed.reshape(-1, group, 2, group, size, size).transpose(2, 0, 3, 4, 1, 5)
-    diagonal, below = blocks.reshape(2, -1, group * size, group * size)
-    return diagonal, below
+    nothing = jnp.zeros((below, below), b.dtype), jnp.zeros((b.shape[1], below), b.dtype)
+    _, factors = jax.lax.scan(eliminate, nothing, (columns, b))
+    return jax.lax.scan(substitute, nothing[1], factors, reverse=True)[1]

@@ -2,24 +2,22 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import lanes
 from jaxik._core import random
 from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
-from jaxik.collision import rows
 from jaxik.kinematics import space
 from jaxik.spatial import rotations
 from jaxik.trajectory import guesses, holding, plans, quaternions, rrt_connect, spline
 from jaxik.trajectory.guesses import Guess
 from jaxik.trajectory.route import Places
 from jaxik.trajectory.specification import Specification
-
-T = TypeVar("T")
 
 _ROUGHLY = (0.03, 0.1)  # [m], [rad], by which a sampled path may miss the tasks that are held
 _ENOUGH = 3e-3  # of the cost. Among kinks, the last thousandths take as many steps as all the rest
@@ -77,8 +75,7 @@ class Search:
         effort = self.effort
         zero = jnp.int32(0)
         first = self.specification(zero, zero)
-        kinked = first.rules.body is not None and rows.has_kinks(first.rules.body)
-        enough = _ENOUGH if kinked and self.places.dtype == np.float32 else 0.0
+        enough = _ENOUGH if first.rules.body is not None and self.places.dtype == np.float32 else 0.0
 
         def attempt(found: Found) -> Found:
             number = found.attempts
@@ -114,7 +111,9 @@ class Search:
         if rules.body is not None or rules.holds:
             # Among moving obstacles, a bend is as likely to help.
             sampled = (own > 0) & ((own % 2 == 1) | (not rules.moving))
-            seed = _only_if(sampled, functools.partial(self._sampled, spec, key), seed)
+            # XLA would hoist the sampling out of `when_any`'s loop, but not out of a branch in it.
+            sample = functools.partial(lanes.when, sampled, lambda _: self._sampled(spec, key))
+            seed = lanes.when_any(sampled, sample, seed)
         way, legs = seed
         if rules.base is not None:
             legs = jax.vmap(rules.base.steered)(legs)
@@ -163,15 +162,6 @@ class Search:
         _, high = space.sampling_box(model, *bounds, self.places.max((0, 1)), space.OPEN_TRAVEL)
         turning = np.isin(range(model.nq), model.topology.quaternions[0])
         return jnp.where(turning, jnp.maximum(bounds[0], -1), low), jnp.where(turning, jnp.minimum(bounds[1], 1), high)
-
-
-def _only_if(wanted: Array, dear: Callable[[], T], otherwise: T) -> T:
-    """A branch inside a loop of one turn. Under `vmap` every branch is taken, but a loop that no item needs is not."""
-
-    def turn(state: tuple[Array, T]) -> tuple[Array, T]:
-        return jnp.zeros_like(wanted), jax.lax.cond(state[0], dear, lambda: state[1])
-
-    return jax.lax.while_loop(lambda state: state[0], turn, (wanted, otherwise))[1]
 
 
 def _project(spec: Specification, q: Array) -> Array:

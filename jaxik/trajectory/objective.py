@@ -11,7 +11,6 @@ import numpy as np
 from jaxik import lanes, qp
 from jaxik._core.batches import take
 from jaxik._core.typing import Array
-from jaxik.collision import rows as contact_rows
 from jaxik.collision.clusters import clustered
 from jaxik.kinematics import space
 from jaxik.solver.problem import Problem, prepared
@@ -49,11 +48,15 @@ class Evaluation(NamedTuple):
 
 
 class _Kind(NamedTuple):
-    """Terms of one kind: `evaluate(duration, samples, multipliers, penalty)`, and how many rows each sample has."""
+    """Terms of one kind: `evaluate(duration, samples, multipliers, penalty)`, and how many multipliers each sample has.
+
+    If those are `exact`, a derivative follows them too.
+    """
 
     sampling: Sampling
     evaluate: Callable[..., terms.Term]
     rows: int
+    exact: bool = False
 
 
 class Objective:
@@ -238,7 +241,7 @@ class Objective:
             return lanes.apply(terms.tasks, *arguments, rank=(None, None, 1, 2, 0, 1, 0), static=(exact,))
 
         rows = len(Problem(model, take(tasks, 0, s.shape), jnp.zeros(model.nq, self.dtype)).term)
-        return _Kind(self._sampling(s), evaluate, rows)
+        return _Kind(self._sampling(s), evaluate, rows, exact)
 
     def _clearance(self, s: np.ndarray) -> _Kind:
         spec = self.spec
@@ -253,7 +256,7 @@ class Objective:
             arguments = *world, duration, z, weights, multipliers, penalty
             return lanes.apply(terms.clearance, *arguments, rank=(None, None, None, None, 1, 1, 2, 0, 1, 0))
 
-        return _Kind(self._sampling(s), evaluate, contact_rows.count(rules.body))
+        return _Kind(self._sampling(s), evaluate, 1, exact=True)
 
     def _slip(self, base: Base, s: np.ndarray) -> _Kind:
         def evaluate(duration: Array, z: Array, multipliers: Array, penalty: Array) -> terms.Term:

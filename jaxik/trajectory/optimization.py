@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,7 +13,7 @@ from jaxik._core.compiled import jit
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import replace
 from jaxik._core.typing import Array, ArrayLike
-from jaxik.collision import Body
+from jaxik.collision import Body, clearance
 from jaxik.dynamics import Payload
 from jaxik.model import Model
 from jaxik.solver.problem import checked
@@ -117,8 +118,11 @@ def _optimize(
         points = _control_points(initial, spec.spans)
         start, end = arguments.snapped(model, points[np.array([0, -1])])
         spec = replace(spec, rules=spec.rules.locked(moving, start), start=start, end=None if ends_free else end)
-        room = spec.rules.room(jnp.stack([start] if ends_free else [start, end]))
-        spec = replace(spec, room=room)
+        rules = spec.rules
+        if rules.body is not None:
+            ends = jnp.stack([start] if ends_free else [start, end])
+            least = clearance(*jax.lax.stop_gradient((rules.model, ends, rules.body, rules.scene))).min()
+            spec = replace(spec, room=rules.room(least))
         guess = guesses.as_variables(spec, guesses.of_path(spec, points))
         found = plans.attempt(spec, guess, jnp.int32(steps), optimizer)
         trajectory, verdict = plans.scheduled(spec, *plans.optimal_path(spec, found))

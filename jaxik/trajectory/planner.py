@@ -138,7 +138,7 @@ def _plan_one(effort: Effort, moving: tuple[bool, ...], seed: Array, request: _R
     fault, clearance = first_fault(fixed.rules, places)
     fault = failed(fault, ~no_nan((fixed.route, fixed.launch, fixed.costs, fixed.comfort)), Status.INVALID)
 
-    room = (clearance - fixed.rules.margin) / 2
+    room = fixed.rules.room(clearance)
     specification = functools.partial(_specification, effort.spans, places, room)
     choosing = fixed.route.legs - 1 - (fixed.route.approach is not None)
     search = Search(functools.partial(specification, fixed), places, choosing, fixed.initial, effort)

@@ -55,12 +55,13 @@ class Rules:
         needed = self.margin + spare
         return clearance(self.model, q, self.body, self.scene, cutoff=needed) >= needed
 
-    def room(self, q: Array) -> Array:
-        """Half of the least [m] that the body has beyond its margin at any of `q` (m, nq), without derivatives."""
-        if self.body is None:
-            return jnp.asarray(jnp.inf, q.dtype)
-        least = clearance(*jax.lax.stop_gradient((self.model, q, self.body, self.scene))).min()
-        return jax.lax.stop_gradient(least - self.margin) / 2
+    def room(self, clearance: Array) -> Array:
+        """About half of what [m] the ends of a path, with this `clearance`, have beyond the margin.
+
+        It goes in steps, since a derivative does not follow it.
+        """
+        half = jax.lax.stop_gradient(clearance - self.margin) / 2
+        return jnp.where(half > 0, 2 ** (jnp.floor(2 * jnp.log2(half)) / 2), half)
 
     def locked(self, moving: AnyArray | tuple[bool, ...], q: Array) -> "Rules":
         """The rules with the coordinates that are not `moving` limited to their values in `q` (nq,)."""

@@ -1,9 +1,9 @@
 """The derivative of an optimum, from the condition that it meets, whatever steps led to it.
 
-The gradient `g(x, y, specification)` is zero in the free variables `x`, and the multipliers `y` of the tasks that are
-met exactly no longer change. Differentiating both gives one linear system, with the true Hessian, not Gauss-Newton's.
-A variable on a joint limit moves with the limit. The other constraints keep their multipliers and their highest
-penalty, by which they give way a thousand times less than the path does.
+The gradient `g(x, y, specification)` is zero in the free variables `x`, and the multipliers `y` of the clearance and of
+the tasks that are met exactly no longer change. Differentiating both gives one linear system, with the true Hessian,
+not Gauss-Newton's. A variable on a joint limit moves with the limit. Tasks along a stretch keep their multipliers and
+their highest penalty, by which they give way a thousand times less than the path does.
 """
 
 import functools
@@ -47,9 +47,10 @@ def _tangent(structure: Any, leaves: tuple[Array, ...], changes: tuple[Any, ...]
     if all(isinstance(change, SymbolicZero) for change in moved):
         return x, jax.tree.map(jnp.zeros_like, x)
     flat = x.flat()
-    forces, by_kind = ravel_pytree({k: multipliers[k] for k, own in enumerate(spec.requirements) if own.exact})
+    objective = Objective(spec)
+    forces, by_kind = ravel_pytree({k: multipliers[k] for k, kind in enumerate(objective.kinds) if kind.exact})
     forces = forces.astype(flat.dtype)
-    free = jnp.concatenate([Objective(spec).free(x).flat(), jnp.ones(len(forces), bool)])
+    free = jnp.concatenate([objective.free(x).flat(), jnp.ones(len(forces), bool)])
     if len(free) > _MOST:
         raise JaxikError(f"this derivative has {len(free):,} unknowns, and {_MOST:,} is the most; use fewer spans")
 
@@ -66,4 +67,4 @@ def _tangent(structure: Any, leaves: tuple[Array, ...], changes: tuple[Any, ...]
     matrix = jnp.where(free[:, None] & free[None], jnp.hstack(columns), jnp.eye(len(free), dtype=flat.dtype))
     push, carried = jvp_of_moving(functools.partial(conditions, flat, forces), given, moved)[1]
     shift = x.shaped(-jnp.linalg.solve(matrix, push)[: len(flat)])
-    return x, jax.tree.map(jnp.add, carried, jax.jvp(Objective(spec).placed, (x,), (shift,))[1])
+    return x, jax.tree.map(jnp.add, carried, jax.jvp(objective.placed, (x,), (shift,))[1])

@@ -57,7 +57,7 @@ class Specification:
         start, end: Configurations (nq,), or None for an end that only the requirements hold.
         launch: For a motion; None for a path.
         padding: By how much [m] the margin is widened.
-        room: Half of what [m] the ends have beyond the margin. The path cannot be asked to keep more.
+        room: The most [m] that the path can be asked to keep beyond the margin, from `Rules.room`.
         spans, legs: Of the whole spline, and the parts of equally many spans whose lengths count apart.
     """
 

@@ -65,6 +65,7 @@ def clearance(
 ) -> Term:
     """For each distance `d`: the constraint `d >= floor`, and a Huber cost on `(margin + comfort - d) / comfort`.
 
+    The constraints share one multiplier (1,), that of the nearest. The farther ones thus keep a little more room.
     `levels` (3,) has the margin, the floor and the comfort. The `duration` (1 or 0,) tells where obstacles have moved.
     """
     margin, floor, comfort = levels
@@ -74,7 +75,7 @@ def clearance(
         return scene_at(scene, moving, weights.progress * duration.sum())
 
     q = z[0]
-    cutoff = jnp.maximum(margin + comfort, floor + multipliers / stiffness)
+    cutoff = jnp.maximum(margin + comfort, floor + multipliers[0] / stiffness)
     distance, jacobian, by_duration = rows.linearised(model, _unit(model, q), body, world, duration, cutoff)
     jacobian = -jnp.concatenate([_by_coordinates(model, q, jacobian), by_duration], 1)
 
@@ -88,7 +89,7 @@ def clearance(
     cost = soft + force * excess / 2
     curvature = soft_stiffness + jnp.where(excess > 0, stiffness, 0)
     local = _gauss_newton(cost.sum(), jacobian, weight * slope / comfort + force, curvature)
-    return Term(local, force, abs(force - multipliers).max() / stiffness)
+    return Term(local, force.max()[None], abs(force.max() - multipliers[0]) / stiffness)
 
 
 def tasks(

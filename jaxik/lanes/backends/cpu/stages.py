@@ -60,6 +60,7 @@ class Stage:
         self._pieces: list[Piece] = []
         self._in_place: set[handover.Entry] = set()
         self._arrays: dict[tuple[Node, ...], int] = {}  # options that lie in a row of slots just now
+        self._filled: dict[tuple[Any, ...], int] = {}  # and the results of loops that filled such a row
         self.rows: dict[Node, int] = {}  # for each choice, the first slot of its options
 
     def form(self, node: Node) -> Form:
@@ -126,6 +127,8 @@ class Stage:
         """The stores that put each one's options in a row of slots, unless they are in one."""
         stores = []
         for options in (choice.args[1:] for choice in choices):
+            if filled := self._filled.get(tuple(option.key for option in options)):
+                self._arrays[options] = filled
             if options not in self._arrays:
                 first = self._arrays[options] = self.frame.allocate(len(options))
                 stores += [Store(first + k * self.frame.stride, option) for k, option in enumerate(options)]
@@ -134,12 +137,15 @@ class Stage:
     def _stacked(self, region: Region) -> list[Store]:
         """For each array that a loop fills, the one store of a turn. Its elements get a row of slots."""
         stores: dict[int, Store] = {}
+        entries = defaultdict(list)
         for i in self.phases.schedule.entries[region]:
             if (node := region.next[i]).op == "placed":
                 number, length, k = node.value
                 if number not in stores:
                     stores[number] = Store(self.frame.allocate(length), node.args[1], shift=node.args[0])
                 self.slots[region, i] = stores[number].slot + k * self.frame.stride
+                entries[number].append((region, i))
+        self._filled.update({tuple(entries[number]): store.slot for number, store in stores.items()})
         return list(stores.values())
 
     def _allocate(self) -> None:
