@@ -1,4 +1,4 @@
-"""Files: one format per module, each building a `Model` or a `Clip`."""
+"""Files: one format to a module or a folder."""
 
 from jaxik.io.clips import load_clip, save_clip
 from jaxik.io.formats import load, save

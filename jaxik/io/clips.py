@@ -8,7 +8,7 @@ import numpy as np
 from jaxik._core.derivatives import FOR_OUTPUT, outside_jit
 from jaxik._core.errors import JaxikError
 from jaxik.io import bvh, files, gltf
-from jaxik.io.skeleton import Space
+from jaxik.io.space import Space
 from jaxik.model.clip import Clip
 
 SUFFIXES = (".bvh", ".gltf", ".glb")

@@ -1,8 +1,8 @@
 """Tables of solutions, written a chunk at a time, so that an interrupted run keeps its rows and can go on."""
 
 import contextlib
+import io
 import os
-import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -16,7 +16,6 @@ from jaxik.model import Model
 from jaxik.solver import Solution, Status
 
 _PARTS = {"planar": "a b angle", "swing": "a b", "ball": "qw qx qy qz", "free": "x y z qw qx qy qz"}
-_NPY_HEADER_BYTES = 128  # a multiple of 64, as the format asks, with room for any count of rows
 
 
 class Csv:
@@ -79,14 +78,12 @@ class Npy:
         self.width = model.nq + 3
 
     def header(self, count: int) -> bytes:
-        """What stands before `count` rows; its length never changes."""
-        text = f"{{'descr': '<f8', 'fortran_order': False, 'shape': ({count}, {self.width})}}"
-        return (
-            b"\x93NUMPY\1\0"
-            + struct.pack("<H", _NPY_HEADER_BYTES - 10)
-            + text.encode().ljust(_NPY_HEADER_BYTES - 11)
-            + b"\n"
+        """What stands before `count` rows. NumPy leaves room for any count, so its length never changes."""
+        header = io.BytesIO()
+        np.lib.format.write_array_header_1_0(
+            header, {"descr": "<f8", "fortran_order": False, "shape": (count, self.width)}
         )
+        return header.getvalue()
 
     def rows(self, result: Solution, first: int) -> bytes:
         """The rows for a chunk."""
@@ -94,9 +91,10 @@ class Npy:
 
     def recover(self, file: BinaryIO) -> tuple[list[int], int]:
         """The status of each whole row in a file, and where the last one ends."""
-        count = max(0, os.fstat(file.fileno()).st_size - _NPY_HEADER_BYTES) // (8 * self.width)
-        rows = np.memmap(file, "<f8", "r", _NPY_HEADER_BYTES, (count, self.width)) if count else np.zeros((0, 3))
-        return rows[:, -3].astype(int).tolist(), _NPY_HEADER_BYTES + 8 * self.width * count
+        start = len(self.header(0))
+        count = max(0, os.fstat(file.fileno()).st_size - start) // (8 * self.width)
+        rows = np.memmap(file, "<f8", "r", start, (count, self.width)) if count else np.zeros((0, 3))
+        return rows[:, -3].astype(int).tolist(), start + 8 * self.width * count
 
 
 class Draft:

@@ -1,13 +1,12 @@
 """Between the local poses that animation formats store and a model's configurations."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxik._core.errors import JaxikError, unknown
+from jaxik._core.errors import JaxikError
 from jaxik._core.typing import AnyArray, ArrayLike
 from jaxik.io import files
 from jaxik.model import Clip, Joint, Link, Model, editing
@@ -15,7 +14,6 @@ from jaxik.model.model import from_source
 from jaxik.model.ranges import polynomial
 from jaxik.model.source import Source
 from jaxik.spatial import Pose, rotations
-from jaxik.spatial.directions import AXES
 
 # A bone whose offset varies by less than this share of the rig's size is rigid: exporters round every key anew.
 RIGID = 1e-5
@@ -29,63 +27,6 @@ class Bone(NamedTuple):
     name: str
     parent: int
     movable: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class Space:
-    """A file's metres per unit, and the axis of it that is turned to point along z."""
-
-    scale: float = 1.0
-    up: str | None = None
-
-    def __post_init__(self) -> None:
-        up = None if self.up is None else str(self.up).lower().removeprefix("+")
-        if up is not None and up not in AXES:
-            raise unknown("up axis", self.up, AXES)
-        if not 0 < self.scale < math.inf:
-            raise JaxikError(f"scale is the file's metres per unit, so it must be positive, not {self.scale}")
-        vars(self).update(scale=float(self.scale), up=up)
-
-    @property
-    def customary_up(self) -> str:
-        """The model's up axis if the file keeps to the custom of animation formats, in which y is up."""
-        return "z" if self.up else "y"
-
-    def entered(self, local: Pose, parents: Sequence[int]) -> Pose:
-        """The local poses (..., bones) of the file, in the model's units and axes."""
-        return _converted(local, parents, self.scale, self._turn)
-
-    def left(self, local: Pose, parents: Sequence[int]) -> Pose:
-        """The inverse of `entered`."""
-        return _converted(local, parents, 1 / self.scale, rotations.inverse(self._turn))
-
-    @property
-    def _turn(self) -> np.ndarray:
-        return rotations.between(AXES[self.up or "z"], AXES["z"])
-
-
-def _converted(local: Pose, parents: Sequence[int], scale: float, turn: np.ndarray) -> Pose:
-    pos = local.pos * scale
-    quat = np.array(local.quat)
-    roots = np.less(parents, 0)
-    pos[..., roots, :] = rotations.rotate(turn, pos[..., roots, :])
-    quat[..., roots, :] = rotations.multiply(turn, quat[..., roots, :])
-    return Pose(pos, quat)
-
-
-def distinct(names: Sequence[str]) -> list[str]:
-    """`names` with a number after each repeat: `hand`, `hand_2`."""
-    taken = set(names)
-    counts = dict.fromkeys(names, 0)
-    result = []
-    for name in names:
-        unique = name
-        counts[name] += 1
-        while counts[name] > 1 and (unique := f"{name}_{counts[name]}") in taken:
-            counts[name] += 1
-        taken.add(unique)
-        result.append(unique)
-    return result
 
 
 def build(
@@ -143,25 +84,6 @@ def continuous(quat: np.ndarray) -> np.ndarray:
     """Quaternions (keys, ..., 4) with their signs chosen so that q[k] . q[k + 1] >= 0, and none jumps."""
     flips = np.where((quat[1:] * quat[:-1]).sum(-1, keepdims=True) < 0, -1.0, 1.0)
     return np.concatenate([quat[:1], quat[1:] * np.cumprod(flips, 0)])
-
-
-def euler_angles(quat: AnyArray, axes: list[int]) -> np.ndarray:
-    """Angles (3, keys) [rad] about three different moving axes, without jumps, and exact at gimbal lock too.
-
-    With w the scalar part and x, y, z those along the axes, (w + y, x + z) and (w - y, x - z) are plane vectors at half
-    the sum and half the difference of the outer angles. Their lengths give the middle one.
-    """
-    handedness = 1 if (axes[1] - axes[0]) % 3 == 1 else -1
-    w = quat[:, 0]
-    x, y, z = quat[:, 1:].T[axes]
-    plus = (w + y) + 1j * (x + handedness * z)
-    minus = (w - y) + 1j * (x - handedness * z)
-    # At gimbal lock one of the two is only rounding, and any angle will do for it.
-    plus, minus = (np.where(abs(a) < 1e-15, 1e-20 * b, a) for a, b in ((plus, minus), (minus, plus)))
-    first = np.angle(plus) + np.angle(minus)
-    last = handedness * (np.angle(plus) - np.angle(minus))
-    angles = np.array([first, 2 * np.arctan2(abs(plus), abs(minus)) - np.pi / 2, last])
-    return np.unwrap((angles + np.pi) % (2 * np.pi) - np.pi)
 
 
 def local_poses(model: Model, q: ArrayLike) -> tuple[Pose, Pose]:

@@ -70,7 +70,7 @@ class Srdf(IgnoredPairs):
         As in MoveIt, a link stands for the joint that carries it, and a chain for all between its two links.
         """
         tree = model.topology
-        frames = {link.joint.name: i for i, link in enumerate(tree.links) if link.joint}
+        frames = tree.joint_frames
         members: set[int] = set()
         for part in self._parts(group):
             members |= {tree.index(link) for link in part.links}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxik._core.errors import FileError, JaxikError, quoted, unknown
-from jaxik.io import csv, files, headings
+from jaxik.io import csv, decimals, files, headings
 from jaxik.spatial import rotations
 
 MAX_TITLE_LINES = 100  # to look for the header in: more than any instrument's preamble
@@ -110,7 +110,7 @@ def _from_text(lines: Iterator[str], path: files.PathLike, quat_order: str | Non
     rows = csv.Rows(path, delimiter, header if headed else [], len(header), labelled=0 not in wanted)
     rows.pass_over(head[:start])
     body = rows.read(itertools.chain(head[start + headed :], lines), start + headed + 1)
-    marks = csv.Marks(decimal, path)
+    marks = decimals.Marks(decimal, path)
     names: list[str] = []
     others = {i: False for i in range(len(header)) if i not in (*wanted, label)}  # whether each holds numbers
 

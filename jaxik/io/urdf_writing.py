@@ -14,7 +14,9 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from jaxik._core.errors import JaxikError, JaxikWarning, quoted
-from jaxik.io import files, skeleton, urdf, xml
+from jaxik.io import files, urdf, xml
+from jaxik.io.euler import euler_angles
+from jaxik.io.naming import distinct
 from jaxik.io.source import Options, XmlSource
 from jaxik.model import Joint, Link, Model, Shape
 from jaxik.model.parts import SCALAR_KINDS, Floats
@@ -90,13 +92,11 @@ def _expressible(model: Model) -> list[Link]:
     links = list(model.links)
     root, *others = [link for link in links if link.parent is None]
     if others or root.joint or any(root.pos) or any(root.quat[1:]):
-        world = skeleton.distinct([*model.frames, "world"])[-1]
+        world = distinct([*model.frames, "world"])[-1]
         links = [Link(world), *(dataclasses.replace(link, parent=link.parent or world) for link in links)]
     links = [part for link in links for part in _hinged(link)]
     taken = [link.joint.name for link in links if link.joint]
-    names = iter(
-        skeleton.distinct(taken + [f"{k.name}_joint" for k in links if k.parent and not k.joint])[len(taken) :]
-    )
+    names = iter(distinct(taken + [f"{k.name}_joint" for k in links if k.parent and not k.joint])[len(taken) :])
     return [k if k.joint or not k.parent else dataclasses.replace(k, joint=Joint(next(names), "fixed")) for k in links]
 
 
@@ -196,7 +196,7 @@ def _rebase(robot: Element, source: Source, folder: Path) -> None:
 
 
 def _place(element: Element, pos: Floats, quat: Floats) -> None:
-    yaw, pitch, roll = skeleton.euler_angles(np.array([quat]), [2, 1, 0])[:, 0]
+    yaw, pitch, roll = euler_angles(np.array([quat]), [2, 1, 0])[:, 0]
     _child(element, "origin").attrib = {"xyz": _text(pos), "rpy": _text(np.round([roll, pitch, yaw], 15))}
 
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.polynomial.polynomial import polyval
 
 from jaxik._core.derivatives import refuse_traced
 from jaxik._core.errors import JaxikError, JaxikWarning
 from jaxik._core.typing import ArrayLike
 from jaxik.model.parts import AS_DATA, Floats, Joint, Link, Loop, Shape, Tendon
+from jaxik.model.ranges import polynomial
 from jaxik.model.source import Source
 from jaxik.model.topology import Relations, Topology
 from jaxik.spatial import Pose, rotations
@@ -30,8 +30,8 @@ def placed(link: Link, origin: Pose) -> Link:
 
 def values_of(tree: Topology, joints: Sequence[str], q: np.ndarray) -> dict[str, np.ndarray]:
     """The coordinates at `q` (nq,) of `joints`, and of the joints that mimic them."""
-    drives = {joint.name: drive for frame, drive in tree.drives.items() if (joint := tree.links[frame].joint)}
-    return {name: polyval(q[slot.q], law) for name, (slot, law) in drives.items() if slot.joint.name in joints}
+    drives = {name: tree.drives[frame] for name, frame in tree.joint_frames.items() if frame in tree.drives}
+    return {name: polynomial(law, q[slot.q]) for name, (slot, law) in drives.items() if slot.joint.name in joints}
 
 
 def locked(tree: Topology, links: Sequence[Link], values: Mapping[str, np.ndarray]) -> list[Link]:

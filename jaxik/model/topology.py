@@ -61,6 +61,7 @@ class Topology:
         self.source = source
         self.frames = tuple(link.name for link in links)
         self._index = {frame: i for i, frame in enumerate(self.frames)}
+        self.joint_frames = {link.joint.name: i for i, link in enumerate(links) if link.joint}
         self.parents = np.array([-1 if link.parent is None else self._index[link.parent] for link in links], np.int32)
         self.kinds = np.array([link.joint.kind if link.joint else "fixed" for link in links])
         self.slots: dict[str, Slot] = {}
@@ -102,11 +103,9 @@ class Topology:
         """Where the independent joint of this name sits."""
         if joint in self.slots:
             return self.slots[joint]
-        for link in self.links:
-            if link.joint and link.joint.name == joint:
-                mimic = link.joint.mimic
-                why = f'mimics "{mimic.source}"; name that one' if mimic else "is fixed; name a joint that moves"
-                raise JaxikError(f'joint "{joint}" {why}')
+        if joint in self.joint_frames and (own := self.links[self.joint_frames[joint]].joint):
+            why = f'mimics "{own.mimic.source}"; name that one' if own.mimic else "is fixed; name a joint that moves"
+            raise JaxikError(f'joint "{joint}" {why}')
         raise unknown("joint", joint, self.slots)
 
     def lineage(self, frames: Iterable[int]) -> list[int]:
@@ -145,13 +144,11 @@ class Topology:
             for name, mimic in reversed(chain.items()):
                 slot, law = known[mimic.source]
                 known[name] = slot, _composed(name, mimic, law)
-        return {
-            i: known[link.joint.name] for i, link in enumerate(self.links) if link.joint and link.joint.name in known
-        }
+        return {frame: known[name] for name, frame in self.joint_frames.items() if name in known}
 
     def _spans(self) -> list[Span]:
         """The tendons that have a bound, with each joint replaced by its polynomial of an independent one."""
-        frames = {link.joint.name: i for i, link in enumerate(self.links) if link.joint}
+        frames = self.joint_frames
         spans = []
         for tendon in self.tendons:
             laws: dict[int, np.ndarray] = {}

@@ -11,7 +11,8 @@ from jaxik.io import files, scales, skeleton
 from jaxik.io.gltf import channels
 from jaxik.io.gltf.document import Document, field
 from jaxik.io.gltf.rig import Rig
-from jaxik.io.skeleton import Space
+from jaxik.io.naming import distinct
+from jaxik.io.space import Space
 from jaxik.model import Model
 from jaxik.model.clip import CUBIC, LINEAR, Clip, Curves
 from jaxik.model.source import Source
@@ -29,7 +30,7 @@ class GltfSource(Source):
 def animations(document: Document) -> list[str]:
     """The names of a file's animations; one without a name is `animation_<index>`."""
     names = [field(each, "name", str, "") or f"animation_{i}" for i, each in enumerate(document.all("animations"))]
-    return skeleton.distinct(names)
+    return distinct(names)
 
 
 def read(path: files.PathLike, space: Space, animation: str | int | None) -> Clip:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from jaxik._core.errors import JaxikError
-from jaxik.io import files, scales, skeleton
+from jaxik.io import files, scales
 from jaxik.io.gltf import channels
 from jaxik.io.gltf.document import Document, field, pick, vector
+from jaxik.io.naming import distinct
 from jaxik.io.skeleton import Bone
 from jaxik.model.topology import children_of
 from jaxik.spatial import rotations
@@ -44,7 +45,7 @@ class Rig:
         self.nodes = [node for node in order if node in below or node in above]
         position = {node: i for i, node in enumerate(self.nodes)}
         self.parents = [position.get(parents[node], -1) for node in self.nodes]
-        names = skeleton.distinct([field(nodes[node], "name", str, "") or f"node_{node}" for node in self.nodes])
+        names = distinct([field(nodes[node], "name", str, "") or f"node_{node}" for node in self.nodes])
         self.bones = [Bone(*bone) for bone in zip(names, self.parents, [n in movable for n in self.nodes], strict=True)]
         transforms = [_transform(nodes[node], name) for node, name in zip(self.nodes, names, strict=True)]
         given = dict(zip(channels.WIDTHS, map(np.array, zip(*transforms, strict=True)), strict=True))

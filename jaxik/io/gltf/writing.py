@@ -16,7 +16,8 @@ from jaxik.io.gltf import channels
 from jaxik.io.gltf.document import FLOAT, TYPES, Document, field, packed, pick
 from jaxik.io.gltf.reading import GltfSource, animations
 from jaxik.io.gltf.rig import Rig
-from jaxik.io.skeleton import Space
+from jaxik.io.naming import distinct
+from jaxik.io.space import Space
 from jaxik.model import Model
 from jaxik.model.clip import CUBIC, LINEAR, Clip, curves_of
 from jaxik.model.topology import children_of
@@ -210,7 +211,7 @@ def _skeleton(model: Model, rest: Pose) -> _Draft:
     parents = model.topology.parents.tolist()
     children = children_of(parents)
     nodes = [{"name": name, **_transform(pose.pos, pose.quat)} for name, pose in zip(model.frames, rest, strict=True)]
-    nodes += [{"name": skeleton.distinct([*model.frames, "armature"])[-1]}]
+    nodes += [{"name": distinct([*model.frames, "armature"])[-1]}]
     for node, own in zip(nodes, children, strict=True):
         node.update({"children": own} if own else {})
     scenes = [{"nodes": [len(parents)]}]

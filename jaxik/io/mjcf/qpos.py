@@ -42,13 +42,12 @@ def to_qpos(model: Model, q: ArrayLike) -> AnyArray:
     xp = library(q)
     x = xp.asarray(as_configuration(model, q))
     locked = dict(source.locked)
-    drives = {joint.name: drive for frame, drive in tree.drives.items() if (joint := tree.links[frame].joint)}
     columns = [x[..., :0]]
     for name in dict.fromkeys(source.qpos):
         if name in locked:
             columns.append(xp.broadcast_to(xp.asarray(locked[name], x.dtype), (*x.shape[:-1], len(locked[name]))))
         else:
-            slot, law = drives[name]
+            slot, law = tree.drives[tree.joint_frames[name]]
             columns.append(polynomial(law, x[..., slot.q.start : slot.q.stop]))
     return xp.concatenate(columns, -1)
 

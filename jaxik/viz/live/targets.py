@@ -44,12 +44,12 @@ def holding(figure: Figure, frames: Sequence[str], q: ArrayLike) -> list[Task]:
     """Tasks that keep `frames` where they are at `q`: in orientation too, if they have the joints for it."""
     tree = figure.model.topology
     poses = figure.poses(q)
-    tasks = []
+    tasks: list[Task] = []
     for name in frames:
         pose = poses[tree.index(name)]
         freedom = tree.coordinates(tree.lineage([tree.index(name)])).sum()
         tasks.append(Reach(name, pose.pos, pose.quat if freedom >= _POSABLE else None))
-    return list(tasks)
+    return tasks
 
 
 class Targets:
