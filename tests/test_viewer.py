@@ -12,7 +12,7 @@ import pytest
 import jaxik as jk
 from jaxik import character, collision
 from jaxik.cli import main, parser
-from jaxik.viz import Viewer
+from jaxik.viz import Viewer, surfaces
 from jaxik.viz.live import targets
 
 pytest.importorskip("viser", reason="needs the extra `viewer`")
@@ -163,7 +163,7 @@ def test_a_plan_plays_after_the_goal_or_an_obstacle_is_moved(page):
         moved = viewer.tasks[-1].scene
         assert moved.distance([0.3, 0, 0]) < -0.07 and moved.distance(np.array(way)).min() > 0.055
         until(viewer, page.get_by_text("The move takes").is_visible)
-        page.get_by_label("Show shapes").check()
+        page.get_by_label("Show body").check()
         until(viewer, lambda: viewer._controls._clearance._root.visible)
         if SCREENSHOT:
             page.screenshot(path=SCREENSHOT)
@@ -171,7 +171,7 @@ def test_a_plan_plays_after_the_goal_or_an_obstacle_is_moved(page):
         enter(page.locator("input[inputmode]").first, 0.3)
         until(viewer, page.get_by_text("no free configuration").is_visible)
         np.testing.assert_allclose(viewer.q, [0.6, 0, 0], atol=1e-3)
-        assert page.get_by_label("Show shapes").is_checked()
+        assert page.get_by_label("Show body").is_checked()
 
 
 def test_the_nearest_contact_is_drawn_across_its_gap_among_meshes_and_clouds():
@@ -189,6 +189,26 @@ def test_the_nearest_contact_is_drawn_across_its_gap_among_meshes_and_clouds():
         assert "90.00 mm from obstacle 9" in clearance._words.content
         np.testing.assert_allclose(clearance._gaps.points, [[[0, 0.1, 0], [0, 0.19, 0]]], atol=6e-3)
         np.testing.assert_allclose(obstacles._nodes["9: points"].position, [-0.5, 0.2, 0], atol=1e-6)
+
+
+def test_the_body_that_is_checked_is_drawn_with_what_it_holds():
+    """The model has no shapes of its own, and the can may touch the nearer obstacle."""
+    model = jk.Model.from_links([jk.Link("base"), jk.Link("hand", "base", jk.Joint("turn"), pos=[0, 0, 1])])
+    body = collision.Body.from_shapes(model, {"hand": [jk.Shape("box", [0.2, 0.1, 0])]})
+    body = body.holding(model, "hand", jk.Shape("cylinder", [0.05, 0.2], [0, 0, -0.3]), name="can")
+    scene = [
+        collision.plane(),
+        collision.sphere(0.1, [0.2, 0, 0.7]).named("rim"),
+        collision.sphere(0.1, [-0.4, 0, 0.7]),
+    ]
+    avoid = collision.Avoid(body.allowing(("can", "rim")).ignoring(("hand", None)), scene)
+    with Viewer(model, avoid, plan=True, port=0) as viewer:
+        clearance = viewer._controls._clearance
+        can = clearance._nodes["can"]
+        np.testing.assert_allclose(abs(can.vertices + can.position - [0, 0, 0.7]).max(0), [0.05, 0.05, 0.1], atol=1e-6)
+        np.testing.assert_allclose(np.ptp(clearance._nodes["hand"].vertices, axis=0), [0.2, 0.1, 0], atol=1e-6)
+        np.testing.assert_allclose(clearance._gaps.points, [[[-0.05, 0, 0.7], [-0.3, 0, 0.7]]], atol=6e-3)
+    assert list(surfaces.of_body(body.without("can"))) == ["hand"]
 
 
 def test_a_source_plays_beside_the_robot_at_its_size_and_pace(tmp_path):

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -233,6 +233,18 @@ class Body:
         listed = ", ".join(f"{count} {kind}" for count, kind in zip(counts, _KINDS, strict=False) if count)
         fitted = f", fit error {1000 * self._errors.max():.1f} mm" if isinstance(self._errors, np.ndarray) else ""
         return f"Body({listed}, {len(self._pairs)} pairs{fitted})"
+
+
+def pieces_of(body: Body) -> Iterator[tuple[Part, np.ndarray, np.ndarray]]:
+    """Each piece that is not left out: its part, its row, whose columns `pieces` names, and its vertices (n, 3)."""
+    for part, bound in zip(body._parts, np.asarray(body._bounds), strict=True):
+        for row in np.asarray(body._shapes, float)[part.rows] if bound[PRESENT] else ():
+            yield part, row, np.asarray(body._vertices[slice(*map(int, row[pieces.BLOCKS]))]).reshape(-1, 3)
+
+
+def allowed_to(body: Body, link: str) -> list[str]:
+    """The names of the obstacles that a link may touch."""
+    return [name for own, name in body._allowed if own == link]
 
 
 def pairs_in_groups(body: Body, grouped: bool) -> list[np.ndarray]:

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy.spatial import ConvexHull
 
 from jaxik._core.errors import JaxikError
 from jaxik._core.typing import AnyArray
-from jaxik.collision import Scene, Terrain, solids
+from jaxik.collision import Body, Scene, Terrain, pieces, solids
+from jaxik.collision.body import pieces_of
 from jaxik.collision.fields import Field, Grid, Surface
 from jaxik.collision.meshes import mesh_of
 from jaxik.collision.obstacles import grids_of, solids_of
@@ -20,7 +22,7 @@ from jaxik.collision.rays import FAR, Mesh
 from jaxik.collision.terrain import parts_of
 from jaxik.model import Model, Shape
 from jaxik.model.source import Source
-from jaxik.spatial import Pose
+from jaxik.spatial import Pose, rotations
 
 NOTHING = np.zeros((0, 3, 3))
 _SIDES = 16  # of a round shape, which then falls short of its radius by 2%
@@ -42,15 +44,14 @@ class Skin(NamedTuple):
 
 def skin(model: Model, role: str) -> Skin:
     """The model's shapes of this `role`; or those of the other, if they are more complete."""
-    own = shapes(model, role)
+    own = _shapes(model, role)
     if own.whole:
         return own
-    other = shapes(model, "visual" if role == "collision" else "collision")
+    other = _shapes(model, "visual" if role == "collision" else "collision")
     return other if other.whole or not (own.parts or own.missing) else own
 
 
-def shapes(model: Model, role: str) -> Skin:
-    """The model's shapes of this `role`."""
+def _shapes(model: Model, role: str) -> Skin:
     parts: dict[int, np.ndarray] = {}
     missing = []
     for frame, link in enumerate(model.topology.links):
@@ -70,6 +71,27 @@ def _shape(shape: Shape, source: Source) -> np.ndarray:
     if shape.kind == "box":
         return _box(-np.array(shape.size) / 2, np.array(shape.size) / 2)
     return (_cylinder if shape.kind == "cylinder" else _capsule)(*shape.size)
+
+
+def of_body(body: Body) -> dict[str, tuple[str, np.ndarray]]:
+    """For each link and held object of a body: the frame that it is fixed in, and its triangles in that."""
+    found: dict[str, tuple[str, np.ndarray]] = {}
+    for part, row, vertices in pieces_of(body):
+        _, before = found.get(part.name, (part.frame, NOTHING))
+        found[part.name] = part.frame, np.concatenate([before, _piece(row, vertices)])
+    return found
+
+
+def _piece(row: np.ndarray, vertices: np.ndarray) -> np.ndarray:
+    """The hull of a piece's segment and vertices, swept by its disc and then by its ball."""
+    axis = row[pieces.END] - row[pieces.START] + row[pieces.DISC]
+    turn = rotations.between([0, 0, 1], rotations.normalize(axis)) if axis.any() else rotations.IDENTITY
+    points = np.concatenate([vertices, [row[pieces.START], row[pieces.END]]])
+    for sweep in _cylinder(float(np.linalg.norm(row[pieces.DISC])), 0), _capsule(row[pieces.RADIUS]):
+        offsets = rotations.rotate(turn, np.unique(sweep.reshape(-1, 3), axis=0))
+        points = (points[:, None] + offsets[None]).reshape(-1, 3)
+    points = np.resize(points, (max(len(points), 4), 3))
+    return points[ConvexHull(points, qhull_options="QJ").simplices]  # joggled, since a piece may be flat
 
 
 def bones(model: Model, points: AnyArray) -> np.ndarray:
