@@ -145,6 +145,15 @@ def test_giving_up_early_loses_no_goal_and_little_error():
 
 
 @pytest.mark.slow
+def test_the_nearest_solution_does_not_leap_at_a_singular_pose_or_on_a_limit():
+    q = angles(300)
+    q[:200, 4] = 0
+    q[100:, 5] = UR5.upper[5]
+    near = np.float32(np.clip(q + 0.01 * angles(300, seed=1), UR5.lower, UR5.upper))
+    found = jk.solve_nearest(UR5, jk.Reach("tool0", pose=single(poses(UR5, q, "tool0"))), near)
+    assert found.success.all() and abs(found.q - near).max() < 0.2
+
+
 def test_the_nearest_solution_is_no_further_than_a_known_one():
     q = np.asarray(jk.sample(PANDA, 2, 200))
     near = np.clip(q + np.random.default_rng(0).normal(size=q.shape) * 0.3, PANDA.lower[None], PANDA.upper[None])

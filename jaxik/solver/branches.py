@@ -1,5 +1,7 @@
 """Every branch of an arm with six joints and a closed form, each verified."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,6 +25,8 @@ from jaxik.tasks import Reach
 _DOUBTFUL = 1e-3
 _DOUBTFUL_IF_INEXACT = 0.05
 _SAME_BRANCH = 0.5  # [rad] that polishing may move a joint, beyond which it has found another branch
+_CLOSE = 0.25  # of the arm's size: a configuration that misses the goal by less may have a solution beside it
+_LEAP = 10  # [rad] for each unit of that miss, which is more than a joint needs except near a singular pose
 
 
 def every_branch(
@@ -43,7 +47,12 @@ def every_branch(
     allowance = (problem.scale * problem.tolerance[problem.term]).max()
     doubtful = wanted & ~met & (branches.violation < allowance + (_DOUBTFUL if exact else _DOUBTFUL_IF_INEXACT))
     found = (starts, rows.errors, met, jnp.zeros(BRANCHES, jnp.int32))
-    q, errors, met, steps = jax.lax.cond(doubtful.any(), lambda: _polished(problem, found, doubtful), lambda: found)
+    if near is not None:
+        leaping = _leaping(problem, starts, met, closed.start) & wanted
+        starts = jnp.where(leaping[:, None], closed.start[None], starts)
+        doubtful |= leaping
+    polished = functools.partial(_polished, problem, found, starts, doubtful)
+    q, errors, met, steps = jax.lax.cond(doubtful.any(), polished, lambda: found)
 
     valid = problem.valid & jnp.isfinite(errors).all() & jnp.isfinite(start).all() & wanted.any()
     status = jnp.where(valid, jnp.where(met & wanted, Status.SUCCESS, Status.OUT_OF_REACH), Status.INVALID)
@@ -55,13 +64,26 @@ def every_branch(
     return replace(picked, errors=jnp.where(valid, picked.errors, jnp.nan))
 
 
-def _polished(problem: Problem, found: tuple[Array, ...], doubtful: Array) -> tuple[Array, ...]:
-    """`found` after a search from each of the `doubtful` branches in turn, which must stay near where it began."""
+def _leaping(problem: Problem, q: Array, met: Array, near: Array) -> Array:
+    """The branch (8,) to search for from `near` itself, if that nearly meets the goal and yet all of `q` are far off.
+
+    At a singular pose a branch is a continuum, of which the closed form gives any point. And rounding may put an angle
+    just past the limit that `near` lies on, which costs it a whole turn.
+    """
+    miss = (problem.scale * problem.evaluate(near).errors[problem.term]).max()
+    gaps = q - near[None]
+    nearest = jnp.where(met, abs(gaps).max(1), jnp.inf).min()
+    own = abs(gaps - 2 * np.pi * jnp.round(gaps / (2 * np.pi))).sum(1).argmin()
+    return (miss < _CLOSE) & (nearest > _LEAP * miss + _DOUBTFUL) & (np.arange(BRANCHES) == own)
+
+
+def _polished(problem: Problem, found: tuple[Array, ...], starts: Array, doubtful: Array) -> tuple[Array, ...]:
+    """`found` after a search for each of the `doubtful` branches in turn, which must stay near its one of `starts`."""
 
     def polish(state: tuple[tuple[Array, ...], Array]) -> tuple[tuple[Array, ...], Array]:
         found, doubtful = state
         this = np.arange(BRANCHES) == doubtful.argmax()
-        start = jnp.where(this[:, None], found[0], 0).sum(0)
+        start = jnp.where(this[:, None], starts, 0).sum(0)
         none = jnp.int32(0)
         searched = search(problem, start, Options(warm=True, thorough=True), none, none, none)
         takes = this & searched.met & (abs(searched.q - start) < _SAME_BRANCH).all()
