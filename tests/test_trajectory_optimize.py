@@ -123,6 +123,10 @@ def test_replanning_in_motion_passes_a_moving_ball_and_keeps_every_limit_across_
     )
     assert abs(np.diff(q, axis=0)).max() <= 2e-3 and abs(np.diff(v, axis=0)).max() <= 6e-3
     assert abs(np.diff(a, axis=0)).max() <= 80e-3 * 1.01 and abs(v[200]).max() > 0.5
+
+    # Nothing is left of a trajectory that has been run to its end.
+    rest = {"start_velocity": np.zeros(3), "start_acceleration": np.zeros(3)}
+    assert plan(ARM, GOAL + 0.05 * np.sign(q[-1] - q[-50]), START, BODY, ball, initial=motion, **rest, **limits).success
     np.testing.assert_allclose([q[-1], v[-1]], [GOAL, [0, 0, 0]], atol=1e-5)
 
 

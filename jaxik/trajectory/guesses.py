@@ -14,6 +14,7 @@ from jaxik.trajectory.trajectory import Trajectory
 
 _SEARCHED = 256  # samples of an earlier trajectory, among which the nearest to a new start is sought
 _SLOWER = 1.1  # than the limits allow, so that a guess starts inside their barrier
+_BRIEFEST = 0.01  # [s] of a guess, so that its spans have a length even if it goes nowhere
 _OFF_ZERO = 1e-12
 
 
@@ -42,7 +43,7 @@ def remainder(earlier: Trajectory, start: Array, spans: int, timed: bool) -> Gue
         done = (nearest + along[nearest]) / _SEARCHED
         points = at(done + (1 - done) * np.linspace(0, 1, spans + 1, dtype=start.dtype))
         points = quaternions.continuous(earlier.quaternions, jnp.concatenate([start, points]))[1:]
-        return Guess(points if timed else spline.through(points), (1 - done) * earlier.duration)
+        return Guess(points if timed else spline.through(points), jnp.maximum((1 - done) * earlier.duration, _BRIEFEST))
 
     return batching.each(one, start, earlier, Guess(start[..., None, :], 0.0))
 
@@ -77,4 +78,4 @@ def of_path(spec: Specification, points: Array) -> Guess:
     times = [1.5 * travel / limits.speeds(spec.rules.model), jnp.sqrt(6 * travel / limits.acceleration)]
     times += [] if limits.jerk is None else [jnp.cbrt(32 * travel / limits.jerk)]
     stopping = (abs(spec.launch.velocity) / limits.acceleration).max()
-    return Guess(Spline(points).at(3 * t**2 - 2 * t**3), jnp.stack(times).max() + 2 * stopping + 0.01)
+    return Guess(Spline(points).at(3 * t**2 - 2 * t**3), jnp.stack(times).max() + 2 * stopping + _BRIEFEST)

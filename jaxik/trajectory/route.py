@@ -142,11 +142,11 @@ def requirements(route: Route, model: Model, choice: Array, spans: int) -> tuple
     if route.retreat is not None:
         pose = fk(model, route.start, route.retreat.frame)
         need((straight.far_end(route.retreat, pose, 1),), 1, 1, exact=False)
-        need((straight.on_line(route.retreat, pose),), 0, 1, exact=False)
+        need((straight.on_line(route.retreat, pose, 1),), 0, 1, exact=False)
     if route.approach is not None:
         pose = route.end_pose(model, choice)
         need((straight.far_end(route.approach, pose, -1),), legs - 1, legs - 1, exact=False)
-        need((straight.on_line(route.approach, pose),), legs - 1, legs, exact=False)
+        need((straight.on_line(route.approach, pose, -1),), legs - 1, legs, exact=False)
     return tuple(needs)
 
 

@@ -89,8 +89,10 @@ def moving_coordinates(model: Model, joints: Sequence[str] | None) -> tuple[bool
 
 
 def no_nan(tasks: object) -> Array:
-    """Whether no number in these tasks is NaN."""
-    return ~jnp.stack([jnp.bool_(False), *(jnp.isnan(leaf).any() for leaf in jax.tree.leaves(tasks))]).any()
+    """Whether no number in these tasks is NaN, and no position infinite, as a limit or a tolerance may be."""
+    named = [(path and getattr(path[-1], "name", None), leaf) for path, leaf in jax.tree.leaves_with_path(tasks)]
+    flaws = [(~jnp.isfinite(leaf) if name == "pos" else jnp.isnan(leaf)).any() for name, leaf in named]
+    return ~jnp.stack([jnp.bool_(False), *flaws]).any()
 
 
 def as_rules(

@@ -33,16 +33,17 @@ class Straight:
 
 @pytree
 class _OnLine(Task):
-    """Keep `frame` at the orientation of `pose`, and on the line through it along the unit `direction`."""
+    """Keep `frame` at the orientation of `pose`, and on the segment from there along the unit `direction`."""
 
     frame: str = static()
     pose: Pose
     direction: ArrayField = data(3)
+    length: ArrayField = data()
 
     def _terms(self, kin: Kin) -> list[Term]:
         pose = kin.pose(self.frame)
         offset = pose.pos - self.pose.pos
-        across = offset - (offset * self.direction).sum() * self.direction
+        across = offset - jnp.clip((offset * self.direction).sum(), 0, self.length) * self.direction
         turn = rotations.log(rotations.multiply(pose.quat, rotations.inverse(self.pose.quat)))
         return [Term(across), Term(turn, angular=True)]
 
@@ -52,11 +53,12 @@ def far_end(straight: Straight, pose: Pose, sign: int) -> Reach:
     return Reach(straight.frame, pose.pos + sign * _in_world(straight, pose), pose.quat, tolerance=_TOLERANCE)
 
 
-def on_line(straight: Straight, pose: Pose) -> Task:
-    """The task that holds along the move from or to `pose`."""
-    move = _in_world(straight, pose)
-    direction = move / jnp.maximum(rotations.norm(move), jnp.finfo(move.dtype).eps)
-    return _OnLine(straight.frame, pose, direction, tolerance=_TOLERANCE)
+def on_line(straight: Straight, pose: Pose, sign: int) -> Task:
+    """The task that holds between `pose` and its `far_end`."""
+    move = sign * _in_world(straight, pose)
+    length = rotations.norm(move)
+    direction = move / jnp.maximum(length, jnp.finfo(move.dtype).eps)
+    return _OnLine(straight.frame, pose, direction, length, tolerance=_TOLERANCE)
 
 
 def goal_pose(straight: Straight, tasks: tuple[Task, ...]) -> Pose:
