@@ -32,3 +32,10 @@ def test_points_that_are_no_tree_are_refused(parents, message):
 def test_a_point_that_is_never_seen_is_refused():
     with pytest.raises(JaxikError, match='"b" is seen at fewer'):
         character.fit_skeleton({"a": np.zeros((20, 3)), "b": np.full((20, 3), np.nan)}, {"b": "a"}, 30)
+
+
+def test_points_that_stand_still_far_from_the_origin_are_fitted_through_a_gap():
+    truth = np.tile([[100, 200, 0], [100, 200, 0.4], [100.3, 200, 0.5]], (60, 1, 1))
+    seen = np.where(np.arange(60)[:, None, None] < 45, truth, np.nan)
+    clip = character.fit_skeleton(dict(zip("abc", seen.swapaxes(0, 1), strict=True)), {"b": "a", "c": "b"}, 30)
+    np.testing.assert_allclose(jk.fk(clip.model, clip.q, list("abc"), backend="vmap").pos, truth, atol=1e-4)

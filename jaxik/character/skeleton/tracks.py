@@ -32,6 +32,7 @@ _STIFFNESSES = (
 _SMOOTHNESSES = 10.0 ** np.arange(-2, 8, 0.5)  # among which cross-validation chooses
 _FOLDS = 4  # every fourth key is held out
 _DAMPING = 1e-7  # keeps a track defined where nothing else does
+_ROUNDING = 1e-12  # of the smoothness, which the damping must outweigh for the system to stay positive definite
 
 
 def fitted(measured: np.ndarray, parents: np.ndarray, pairs: np.ndarray) -> np.ndarray:
@@ -40,6 +41,8 @@ def fitted(measured: np.ndarray, parents: np.ndarray, pairs: np.ndarray) -> np.n
 
     keys, count, _ = measured.shape
     seen = np.isfinite(measured).all(-1)
+    centre = np.median(measured[seen], axis=0)  # far from the origin, rounding would pass for roughness
+    measured = measured - centre
     x = _despiked(measured, seen)
     y = np.where(seen[..., None], measured, x)
     least = _LEAST_NOISE * np.median(np.ptp(x, axis=1).max(-1))
@@ -52,7 +55,7 @@ def fitted(measured: np.ndarray, parents: np.ndarray, pairs: np.ndarray) -> np.n
     for stiffness in _STIFFNESSES:
         distances, jacobian = _distances(x, pairs)
         data = np.repeat(weights.ravel(), 3)
-        hessian = bending + sparse.diags(data + _DAMPING) + stiffness * jacobian.T @ jacobian
+        hessian = bending + sparse.diags(data + _DAMPING + _ROUNDING * smoothness) + stiffness * jacobian.T @ jacobian
         lengths = np.median(distances, axis=0)
         excess = (distances - lengths).ravel()
         gradient = data * (x - y).ravel() + bending @ x.ravel() + stiffness * jacobian.T @ excess
@@ -63,7 +66,7 @@ def fitted(measured: np.ndarray, parents: np.ndarray, pairs: np.ndarray) -> np.n
         x = x + (solved[:, 0] + solved[:, 1:] @ growth).reshape(x.shape)
         noise = max(noise, float(np.median(np.linalg.norm(x - y, axis=-1)[seen])) / _MEDIAN)
         weights = seen * _robust(x - y, noise)
-    return x
+    return x + centre
 
 
 def _despiked(measured: np.ndarray, seen: np.ndarray) -> np.ndarray:
