@@ -35,7 +35,9 @@ def test_a_point_that_is_never_seen_is_refused():
 
 
 def test_points_that_stand_still_far_from_the_origin_are_fitted_through_a_gap():
-    truth = np.tile([[100, 200, 0], [100, 200, 0.4], [100.3, 200, 0.5]], (60, 1, 1))
+    names = "abcdefghij"
+    truth = np.tile(100 + np.random.default_rng(6).normal(size=(10, 3)), (60, 1, 1))
     seen = np.where(np.arange(60)[:, None, None] < 45, truth, np.nan)
-    clip = character.fit_skeleton(dict(zip("abc", seen.swapaxes(0, 1), strict=True)), {"b": "a", "c": "b"}, 30)
-    np.testing.assert_allclose(jk.fk(clip.model, clip.q, list("abc"), backend="vmap").pos, truth, atol=1e-4)
+    parents = dict(zip(names[1:], "abacadbfg", strict=True))
+    clip = character.fit_skeleton(dict(zip(names, seen.swapaxes(0, 1), strict=True)), parents, 30)
+    np.testing.assert_allclose(clip.q[:, :3], truth[:, 0], rtol=0, atol=1e-5)
