@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 from jaxik._core.arguments import is_traced
 from jaxik._core.errors import JaxikError
@@ -73,3 +74,18 @@ def at_minimum(function: Callable[..., Array], found_again: Callable[..., Any], 
 @at_minimum.defjvp
 def _envelope(function: Any, found_again: Any, given: tuple[Any, ...], changes: tuple[Any, ...]) -> tuple[Array, Array]:
     return jax.jvp(functools.partial(function, changing_as(found_again, *given)), given[1:], changes[1:])
+
+
+def is_differentiated(values: Any) -> Array:
+    """Whether a derivative is being taken by any of them, even from outside a `jit`."""
+    return _differentiated(values) > 0
+
+
+@jax.custom_jvp
+def _differentiated(values: Any) -> Array:
+    return jnp.zeros(())
+
+
+@_differentiated.defjvp
+def _is_so(*_: Any) -> tuple[Array, Array]:
+    return jnp.ones(()), jnp.zeros(())

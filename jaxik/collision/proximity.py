@@ -39,7 +39,14 @@ def part_poses(model: Model, q: Array, body: Body) -> Pose:
 
 
 def search(
-    body: Body, scene: Scene, poses: Pose, cutoff: ArrayLike, *, grouped: bool = False, least: bool = False
+    body: Body,
+    scene: Scene,
+    poses: Pose,
+    cutoff: ArrayLike,
+    *,
+    grouped: bool = False,
+    least: bool = False,
+    wanted: Array | None = None,
 ) -> Nearest:
     """What is nearest, within `cutoff`, for each check. Input that is not finite gives distances of NaN.
 
@@ -47,17 +54,20 @@ def search(
         cutoff: One for all, or one for each result.
         grouped: Give one result for each of the body's groups of checks.
         least: Only the first of the least results matters. No other exceeds its true distance.
+        wanted: Which results to search for. The others find nothing.
     """
     _check_names(body, scene)
     count = len(body._exposed) + len(pairs_in_groups(body, grouped))
     cutoff = jnp.broadcast_to(jnp.asarray(cutoff, poses.pos.dtype), count)
-    return _search(grouped, least, *jax.lax.stop_gradient((body, scene, poses, cutoff)))
+    return _search(grouped, least, *jax.lax.stop_gradient((body, scene, poses, cutoff, wanted)))
 
 
 @jit(static_argnums=(0, 1))
-def _search(grouped: bool, least: bool, body: Body, scene: Scene, poses: Pose, cutoff: Array) -> Nearest:
+def _search(
+    grouped: bool, least: bool, body: Body, scene: Scene, poses: Pose, cutoff: Array, wanted: Array | None
+) -> Nearest:
     ways = (functools.partial(_all_checks, when, grouped, least) for when in _BRANCHES)
-    return lanes.by_backend(*ways, body, scene, poses, cutoff)
+    return lanes.by_backend(*ways, body, scene, poses, cutoff, wanted)
 
 
 def nearby(body: Body, scene: Scene, poses: Pose, cutoff: Array, count: int) -> Nearest:
@@ -101,7 +111,7 @@ def _check_names(body: Body, scene: Scene) -> None:
 
 
 def _all_checks(
-    when: When, grouped: bool, least: bool, body: Body, scene: Scene, poses: Pose, cutoff: Array
+    when: When, grouped: bool, least: bool, body: Body, scene: Scene, poses: Pose, cutoff: Array, wanted: Array | None
 ) -> Nearest:
     traversal = Traversal(when, body, scene, poses)
     groups = pairs_in_groups(body, grouped)
@@ -114,16 +124,19 @@ def _all_checks(
         traversal.at_pair if single else functools.partial(traversal.among_pairs, pairs),
     )
 
-    def check(look: Callable[[Array, Nearest], Nearest], lowest: Array, row: tuple[Array, Array]) -> tuple[Array, Any]:
-        found = look(row[0], Nearest.none(jnp.minimum(row[1], lowest) if least else row[1]))
+    def check(look: Callable[[Array, Nearest], Nearest], lowest: Array, row: Any) -> tuple[Array, Nearest]:
+        sides, (cutoff, wanted) = row
+        found = Nearest.none(jnp.minimum(cutoff, lowest) if least else cutoff)
+        found = look(sides, found) if wanted is None else when(wanted, functools.partial(look, sides), found)
         return jnp.minimum(lowest, found.distance), found
 
     lowest = jnp.asarray(jnp.inf, cutoff.dtype)
     results = [jax.tree.map(lambda x: x[None][:0], Nearest.none(lowest))]
     tables = np.array(body._exposed, np.int32), pairs if single else runs
-    cutoffs = jnp.split(cutoff, [len(body._exposed)])
-    for look, table, own in zip(looks, tables, cutoffs, strict=True):
+    spans = slice(len(body._exposed)), slice(len(body._exposed), None)
+    for look, table, span in zip(looks, tables, spans, strict=True):
         if len(table):
+            own = jax.tree.map(operator.itemgetter(span), (cutoff, wanted))
             lowest, found = jax.lax.scan(functools.partial(check, look), lowest, (table, own))
             results.append(found)
     found = jax.tree.map(lambda *parts: jnp.concatenate(parts), *results)

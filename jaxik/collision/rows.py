@@ -20,6 +20,11 @@ from jaxik.model import Model
 _ROWS = 12  # or one for each of a larger body's parts. Of more pairs within the cutoff, the farthest are left out
 
 
+def most_pieces(body: Body) -> int:
+    """On any one part."""
+    return max(len(part.rows) for part in body._parts)
+
+
 def linearised(
     model: Model, q: Array, body: Body, world: Callable[[Array], Scene], x: Array, cutoff: Array
 ) -> tuple[Array, Array, Array]:

@@ -14,7 +14,7 @@ from jaxik.lanes.linalg import dot, is_positive, solve_positive, svd
 from jaxik.lanes.loops import at, count, when, when_any
 from jaxik.lanes.mapping import apply
 from jaxik.lanes.variants import by_backend
-from jaxik.lanes.wrappers import batched, kernel
+from jaxik.lanes.wrappers import batched, kernel, on_cpu
 
 __all__ = [
     "BACKENDS",
@@ -30,6 +30,7 @@ __all__ = [
     "is_positive",
     "kernel",
     "linear_map",
+    "on_cpu",
     "solve_positive",
     "svd",
     "when",

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import jax
 
 from jaxik._core.compiled import jit
+from jaxik._core.derivatives import changing_as
 from jaxik._core.pytrees import cast, float_dtype
 from jaxik.lanes.mapping import apply
 
@@ -26,6 +27,18 @@ def kernel(function: F) -> F:
 
 def _rebuilt(function: Callable[..., Any], structure: Any, statics: Any, *leaves: Any) -> Any:
     return function(*structure.unflatten(leaves), **dict(statics))
+
+
+def on_cpu(function: Callable[..., Any], *args: Any, rank: int | None = None) -> Any:
+    """`apply`, with a kernel only for the value on a CPU. It suits scans that read and fill long arrays.
+
+    XLA takes microseconds for each turn of those. But a thread of an accelerator has no room for the arrays, and nor
+    has any kernel for all that a derivative keeps.
+    """
+    fused = functools.partial(apply, function, rank=rank)
+    plain = functools.partial(fused, backend="vmap")
+    value = jax.lax.platform_dependent(*jax.lax.stop_gradient(args), cpu=fused, default=plain)
+    return changing_as(lambda _, *args: plain(*args), value, *args)
 
 
 def batched(backend: str = "auto") -> Callable[[Callable[..., Any]], Callable[..., Any]]:

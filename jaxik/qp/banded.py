@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.compiled import jit
 from jaxik._core.typing import Array
 
 # Up to these sizes a CPU's kernel is faster than LAPACK's calls, and compiles as soon.
@@ -36,29 +35,28 @@ def solve(band: Array, b: Array, free: Array) -> Array:
     """
     count, width, size, _ = band.shape
     padded = jnp.pad(free, ((0, width), (0, 0)))
-    rows = jnp.stack([padded[d : d + count] for d in range(width)], 1)
-    identity = np.eye(width * size, size, dtype=band.dtype).reshape(1, width, size, size)
-    # Raising the diagonal by its own rounding error keeps the matrix positive definite.
-    raised = band * (1 + 4 * jnp.finfo(band.dtype).eps * identity)
-    columns = jnp.where(rows[..., None] & free[:, None, None], raised, identity).reshape(count, -1, size)
-    b = jnp.where(free[None], b, 0).swapaxes(0, 1)
-    if size > _KERNEL_BLOCK or band.size > _KERNEL_ENTRIES:
-        return _by_cholesky(columns, b).swapaxes(0, 1)
-    return jax.lax.platform_dependent(columns, b, cpu=lanes.kernel(_by_cholesky), default=_by_cholesky).swapaxes(0, 1)
+    free = jnp.hstack([padded[d : d + count] for d in range(width)])
+    arguments = band.reshape(count, -1, size), b.swapaxes(0, 1), free
+    small = size <= _KERNEL_BLOCK and band.size <= _KERNEL_ENTRIES
+    return (lanes.on_cpu(_by_cholesky, *arguments) if small else _by_cholesky(*arguments)).swapaxes(0, 1)
 
 
-@jit
-def _by_cholesky(columns: Array, b: Array) -> Array:
-    """The solutions (n, r, k) for the band's `columns` (n, w k, k), one block at a time.
+def _by_cholesky(columns: Array, b: Array, free: Array) -> Array:
+    """The solutions (n, r, k) for the band's `columns` (n, w k, k), of whose rows some (n, w k) are `free`.
 
     A column that is `A` on the diagonal and `B` below it has `L L^T = A` and `C = B L^-T` in the factor. It then takes
     `C C^T` from the next columns, and `C y` from their right-hand sides, for `L y = b`.
     """
     size = columns.shape[2]
     below = columns.shape[1] - size
+    identity = np.eye(size + below, size, dtype=b.dtype)
 
-    def eliminate(taken: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-        column, b = row
+    def eliminate(taken: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+        column, b, free = row
+        # Raising the diagonal by its own rounding error keeps the matrix positive definite.
+        column *= 1 + 4 * jnp.finfo(b.dtype).eps * identity
+        column = jnp.where(free[:, None] & free[None, :size], column, identity)
+        b = jnp.where(free[None, :size], b, 0)
         from_matrix = jnp.pad(taken[0], (0, size))
         from_b = jnp.pad(taken[1], ((0, 0), (0, size)))
         column = jnp.concatenate([column - from_matrix[:, :size], b - from_b[:, :size]])
@@ -72,5 +70,5 @@ def _by_cholesky(columns: Array, b: Array) -> Array:
         return jnp.concatenate([x, later[:, :-size]], 1), x
 
     nothing = jnp.zeros((below, below), b.dtype), jnp.zeros((b.shape[1], below), b.dtype)
-    _, factors = jax.lax.scan(eliminate, nothing, (columns, b))
+    _, factors = jax.lax.scan(eliminate, nothing, (columns, b, free))
     return jax.lax.scan(substitute, nothing[1], factors, reverse=True)[1]

@@ -38,6 +38,7 @@ class _Progress(NamedTuple):
     steps: Array
     where: Array
     nearest: Contact
+    open: Array  # which checks are not yet proven to the cell's end
 
 
 def least_clearance(rules: Rules, trajectory: Trajectory) -> tuple[Contact, Array, Array]:
@@ -93,14 +94,16 @@ def _check_cell(
     def advance(state: _Progress) -> _Progress:
         poses = proximity.part_poses(model, spline.on_cell(cell, state.u), body)
         world = scene_at(scene, moving, times[0] + state.u * (times[1] - times[0]))
-        found = proximity.search(body, world, poses, known + ACCURACY + speeds * (1 - state.u))
+        found = proximity.search(body, world, poses, known + ACCURACY + speeds * (1 - state.u), wanted=state.open)
+        found = found._replace(distance=jnp.where(state.open, found.distance, jnp.inf))
         contact = queries.closest(body, found)
         closer = ~(contact.distance >= state.nearest.distance)
         where, nearest = choose(closer, (state.u, contact), (state.where, state.nearest))
         least = jnp.minimum(nearest.distance, known)
         floor = jnp.where(least < margin + ROUNDING, -jnp.inf, margin + ROUNDING / 2)
-        step = ((found.distance - jnp.maximum(least - ACCURACY, floor)) / speeds).min()
-        return _Progress(state.u + jnp.where(jnp.isfinite(least), step, 2), state.steps + 1, where, nearest)
+        safe = state.u + (found.distance - jnp.maximum(least - ACCURACY, floor)) / speeds
+        return _Progress(jnp.where(jnp.isfinite(least), safe.min(), 2), state.steps + 1, where, nearest, ~(safe > 1))
 
-    start = _Progress(zero, jnp.int32(0), zero, Contact(zero + jnp.inf, jnp.int32(0), jnp.int32(-1), body.checks))
+    nothing = Contact(zero + jnp.inf, jnp.int32(0), jnp.int32(-1), body.checks)
+    start = _Progress(zero, jnp.int32(0), zero, nothing, jnp.ones(len(speeds), bool))
     return jax.lax.while_loop(lambda state: (state.u <= 1) & (state.steps < _STEPS), advance, start)

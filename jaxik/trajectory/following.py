@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxik._core.arguments import as_array, as_finite
 from jaxik._core.batches import core_ranks, shape_of
-from jaxik._core.compiled import jit
+from jaxik._core.compiled import jit_of_small_steps
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import cast, choose, float_dtype, replace
 from jaxik._core.typing import AnyArray, Array, ArrayLike
@@ -97,7 +97,7 @@ def follow(
     return _follow(*settings, start, tasks, rules, limits, deviation, speed, batching.one_seed(seed))
 
 
-@jit(static_argnums=(0, 1, 2))
+@jit_of_small_steps(static_argnums=(0, 1, 2))
 def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any) -> Plan:
     start, tasks, rules, limits, deviation, speed, seed = cast(arguments, float_dtype(arguments[:2]))
     near = rules.model.home if start is None else snapped(rules.model, start)

@@ -20,7 +20,6 @@ from jaxik.trajectory.route import Places
 from jaxik.trajectory.specification import Specification
 
 _ROUGHLY = (0.03, 0.1)  # [m], [rad], by which a sampled path may miss the tasks that are held
-_ENOUGH = 3e-3  # of the cost. Among kinks, the last thousandths take as many steps as all the rest
 _SPREAD = 0.9  # [rad] of the random bend that makes a straight seed differ from an equal one
 
 
@@ -67,15 +66,15 @@ class Search:
         self.initial = initial
         self.effort = effort
 
-    def run(self, key: Array, solvable: Array) -> Found:
+    def run(self, key: Array, solvable: Array, enough: Array | float) -> Found:
         """The first trajectory that is proven, or with the user's costs the cheapest of its round; else the cheapest.
 
-        Unless it is `solvable`, as when the start collides, it is just the straight one.
+        Unless it is `solvable`, as when the start collides, it is just the straight one. An attempt stops short once
+        its steps gain less than `enough` of the cost.
         """
         effort = self.effort
         zero = jnp.int32(0)
         first = self.specification(zero, zero)
-        enough = _ENOUGH if first.rules.body is not None and self.places.dtype == np.float32 else 0.0
 
         def attempt(found: Found) -> Found:
             number = found.attempts

@@ -55,7 +55,7 @@ class _State(NamedTuple):
 
 
 def minimise(
-    objective: Objective, guess: Variables, steps: Array, stage: Array | int = 0, enough: float = 0.0
+    objective: Objective, guess: Variables, steps: Array, stage: Array | int = 0, enough: Array | float = 0.0
 ) -> Optimum:
     """The local minimum that `guess` leads to, within so many `steps`.
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.arguments import as_finite
-from jaxik._core.compiled import jit
+from jaxik._core.compiled import jit_of_small_steps
 from jaxik._core.errors import JaxikError
 from jaxik._core.pytrees import replace
 from jaxik._core.typing import Array, ArrayLike
@@ -109,7 +109,7 @@ def _requirement(when: When, tasks: tuple[Task, ...], spans: int) -> Requirement
     return Requirement.between(tasks, shares[0], shares[-1], spans)
 
 
-@jit(static_argnums=(0, 1, 2, 3))
+@jit_of_small_steps(static_argnums=(0, 1, 2, 3))
 def _optimize(
     optimizer: Any, steps: int, moving: tuple[bool, ...], ends_free: bool, initial: Trajectory, spec: Specification
 ) -> Plan:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 
 from jaxik._core import random
 from jaxik._core.arguments import as_finite
-from jaxik._core.compiled import jit
+from jaxik._core.compiled import jit_of_small_steps
+from jaxik._core.derivatives import is_differentiated
 from jaxik._core.pytrees import choose, data, pytree, replace
 from jaxik._core.typing import Array, ArrayField, ArrayLike
-from jaxik.collision import Body
+from jaxik.collision import Body, rows
 from jaxik.dynamics import Payload
 from jaxik.model import Model
 from jaxik.solver import Status
@@ -30,6 +31,9 @@ from jaxik.trajectory.specification import Launch, Specification
 from jaxik.trajectory.straight import Straight
 from jaxik.trajectory.trajectory import Trajectory
 from jaxik.trajectory.verdict import failed
+
+_ENOUGH = 3e-3
+_FEW_PIECES = 8  # on a link, as its own shapes or the hulls of its meshes are, and a cover of spheres is not
 
 
 @pytree
@@ -125,7 +129,7 @@ def plan(
     return batching.in_parallel(solver, request)
 
 
-@jit(static_argnums=(0, 1))
+@jit_of_small_steps(static_argnums=(0, 1))
 def _plan(effort: Effort, moving: tuple[bool, ...], seed: Array, request: _Request) -> Plan:
     return batching.each(functools.partial(_plan_one, effort, moving, seed), request.route.start, request)
 
@@ -142,13 +146,24 @@ def _plan_one(effort: Effort, moving: tuple[bool, ...], seed: Array, request: _R
     specification = functools.partial(_specification, effort.spans, places, room)
     choosing = fixed.route.legs - 1 - (fixed.route.approach is not None)
     search = Search(functools.partial(specification, fixed), places, choosing, fixed.initial, effort)
-    found = search.run(random.mixed(0, seed), fault.success)
+    found = search.run(random.mixed(0, seed), fault.success, _enough(request))
 
     spec = specification(request, found.way, found.number)
     path, verdict = plans.optimal_path(spec, found.attempt)
     trajectory, verdict = plans.scheduled(spec, path, choose(fault.success, verdict, fault))
     rounds = -(-found.attempts // effort.starts)
     return Plan(trajectory, verdict, rounds, found.steps, found.attempt.optimum.converged, places.choice[found.way])
+
+
+def _enough(request: _Request) -> Array | float:
+    """The share of the cost that is not worth more steps.
+
+    Where many spheres come near and go, the last thousandths take half of all the steps. A derivative needs them.
+    """
+    body = request.rules.body
+    if body is None or rows.most_pieces(body) <= _FEW_PIECES or request.comfort.dtype == jnp.float64:
+        return 0.0
+    return jnp.where(is_differentiated(request), 0, _ENOUGH)
 
 
 def _specification(

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import lanes
 from jaxik._core.typing import Array
 from jaxik.trajectory.spline import Spline
 
@@ -79,6 +80,15 @@ def fastest_rates(path: Spline, bounds: Bounds, dwell: Array | None = None) -> A
     if dwell is not None:
         ceiling = _widened(ceiling, dwell)
 
+    x = lanes.on_cpu(_passes, rows, ceiling)
+    valid = (bounds.velocity >= 0).all() & (bounds.acceleration > 0).all() & jnp.isfinite(path.points).all()
+    # The slack covers rounding, which the difference of neighbouring x magnifies.
+    return jnp.where(valid, jnp.pad(jnp.sqrt(x[1:]), 1) * (1 - 2 * len(x) * jnp.finfo(x.dtype).eps), jnp.nan)
+
+
+def _passes(rows: _Rows, ceiling: Array) -> Array:
+    """`x` (cells,). A backward pass finds those from which the path can still stop, and a forward one speeds up."""
+
     def brake(y: Array, cell: tuple[_Rows, Array]) -> tuple[Array, Array]:
         row, most = cell
         return jnp.minimum(_ratio(row.gain * y - row.lower, row.gain - row.steady).min(), most), y
@@ -90,12 +100,8 @@ def fastest_rates(path: Spline, bounds: Bounds, dwell: Array | None = None) -> A
         y = _ratio(room, jnp.where(row.steady <= row.gain, row.gain, 0)).min()
         return jnp.minimum(y, most), x
 
-    # The backward pass finds the rates from which the path can still stop, and the forward pass speeds up within them.
     _, controllable = jax.lax.scan(brake, ceiling[-1], (rows, ceiling[:-1]), reverse=True)
-    _, x = jax.lax.scan(speed_up, ceiling[0], (rows, controllable))
-    valid = (bounds.velocity >= 0).all() & (bounds.acceleration > 0).all() & jnp.isfinite(path.points).all()
-    # The slack covers rounding, which the difference of neighbouring x magnifies.
-    return jnp.where(valid, jnp.pad(jnp.sqrt(x[1:]), 1) * (1 - 2 * len(x) * jnp.finfo(x.dtype).eps), jnp.nan)
+    return jax.lax.scan(speed_up, ceiling[0], (rows, controllable))[1]
 
 
 def _acceleration_rows(first: Array, second: Array, limit: Array) -> _Rows:
@@ -129,23 +135,27 @@ def _with_positive_gains(rows: _Rows) -> _Rows:
 
 
 def _ceiling(rows: _Rows, by_velocity: Array) -> Array:
-    """The maximum velocity curve (cells + 1,): the greatest `x` from which some `y` keeps all of a cell's rows.
+    """The maximum velocity curve (cells + 1,): the greatest `x` from which some `y` keeps all of a cell's rows."""
+    both, leaving = lanes.on_cpu(_bounds_of_cell, rows, rank=1)
+    both = jnp.minimum(by_velocity, both)
+    return jnp.pad(jnp.minimum(both[:-1], jnp.minimum(both, leaving)[1:]), 1)
+
+
+def _bounds_of_cell(rows: _Rows) -> tuple[Array, Array]:
+    """The most that one cell's rows allow of both `x` and `y`, and of `x` alone.
 
     Row `i` bounds `y` from below and row `j` from above, and they leave room while
     `(steady_j gain_i - steady_i gain_j) x <= upper_j gain_i - lower_i gain_j`. A row that grows with both `x` and `y`
     bounds both by its steady rate instead, since a high `x` could otherwise force the path to stop.
     """
     grows = rows.steady > rows.gain
-    both = jnp.minimum(by_velocity, _ratio(rows.upper, jnp.where(grows, rows.steady, 0)).min(-1))
-    j = _Rows(*(x.T for x in rows))  # with the cells last, where a CPU takes many at once
 
-    def against(least: Array, row: tuple[_Rows, Array]) -> tuple[Array, None]:
-        i, i_grows = jax.tree.map(lambda x: x[None], row)
-        closing = jnp.where(i_grows | grows.T, 0, j.steady * i.gain - i.steady * j.gain)
-        return jnp.minimum(least, _ratio(j.upper * i.gain - i.lower * j.gain, closing)), None
+    def against(least: Array, i: _Rows) -> tuple[Array, None]:
+        closing = jnp.where((i.steady > i.gain) | grows, 0, rows.steady * i.gain - i.steady * rows.gain)
+        return jnp.minimum(least, _ratio(rows.upper * i.gain - i.lower * rows.gain, closing)), None
 
-    leaving = jax.lax.scan(against, jnp.full_like(j.gain, _FASTEST), (j, grows.T))[0].min(0)
-    return jnp.pad(jnp.minimum(both[:-1], jnp.minimum(both, leaving)[1:]), 1)
+    leaving, _ = jax.lax.scan(against, jnp.full_like(rows.gain, _FASTEST), rows)
+    return _ratio(rows.upper, jnp.where(grows, rows.steady, 0)).min(), leaving.min()
 
 
 def _widened(ceiling: Array, dwell: Array) -> Array:
