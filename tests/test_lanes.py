@@ -4,6 +4,7 @@ import concurrent.futures
 import dataclasses
 import functools
 import gc
+import itertools
 import logging
 import subprocess
 import sys
@@ -81,6 +82,34 @@ def linear(x, y):
     return lanes.solve_positive(matrix, y), jax.grad(lambda m: lanes.solve_positive(m * matrix, x).sum())(2.0)
 
 
+def factors(x, y):
+    L = jnp.linalg.cholesky(jnp.outer(x, x) + jnp.diag(1 + y * y))
+    ways = itertools.product([False, True], repeat=4)
+    solved = [
+        lax.linalg.triangular_solve(
+            L if lower else L.T, jnp.outer(x, y), left_side=left, lower=lower, transpose_a=turned, unit_diagonal=unit
+        )
+        for left, lower, turned, unit in ways
+    ]
+    return L, solved, jnp.isnan(jnp.linalg.cholesky(jnp.diag(x))).any()
+
+
+def handing_on(x, y):
+    """States that inner loops and branches may work on in place, beside those that are read again or change places."""
+
+    def dear(v):
+        return jnp.sin(v) + jnp.cos(3 * v) / 4
+
+    def outer(i, state):
+        a, b, c = state
+        inner = lanes.count(0, i, lambda j, v: lanes.when(v[0] > y[1], dear, v) - 0.3, a)
+        twice = lanes.count(0, 2, lambda j, total: total + lanes.count(0, 2, lambda k, v: dear(v), b), c)
+        swapped = lanes.when(inner[1] > 0, lambda v: (lanes.when(y[2] > 0, dear, v[1]), dear(v[0])), (inner, twice))
+        return lanes.when(y[i] > 0, dear, swapped[0]), swapped[1], lanes.when(y[0] > 0, dear, b) + a / 2
+
+    return lanes.count(0, 4, outer, (x, y, x * y))
+
+
 def inputs(count, dtype=np.float32, seed=0):
     return np.random.default_rng(seed).normal(size=(2, count, 4)).astype(dtype)
 
@@ -96,7 +125,7 @@ def on(platform, function, *args, rank=1):
     return inspection.emulated(lambda *args: lanes.apply(function, *args, rank=rank, backend="native"), platform)(*args)
 
 
-@pytest.mark.parametrize("function", [elementary, integers, structure, indexing, control, linear])
+@pytest.mark.parametrize("function", [elementary, integers, structure, indexing, control, linear, factors, handing_on])
 def test_agrees_with_vmap(function):
     x, y = inputs(37)
     expected = jax.jit(jax.vmap(function))(x, y)

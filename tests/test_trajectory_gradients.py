@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import jaxik as jk
-from jaxik import collision
+from jaxik import collision, lanes
+from jaxik.collision import rows
 from jaxik.trajectory import AnyOf, Moving, Straight, Trajectory, follow, optimize, plan, verify
 
 ARM = jk.Model.from_dh(a=[0.4, 0.3, 0.2], alpha=0, d=0, lower=-2.8, upper=2.8, max_velocity=2.0)
@@ -95,3 +96,46 @@ def test_a_plan_changes_with_all_that_it_depends_on(x64, call, x):
         )
 
     agree(outcome, np.array(x), 1e-3)
+
+
+SHAPES = [jk.Shape("box", [0.1, 0.14, 0.2]), jk.Shape("cylinder", [0.06, 0.15])]
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: shape.kind)
+def test_a_hulls_contact_turns_as_its_curvature_says(x64, shape):
+    """Against vertices, edges, faces and rims, of a ball, a box, a cylinder and a plane."""
+    slides = [jk.Joint(f"slide{i}", "prismatic", axis) for i, axis in enumerate(np.eye(3))]
+    turns = [jk.Joint(f"turn{i}", "revolute", axis) for i, axis in enumerate(np.eye(3))]
+    names = [None, *"abcdef"]
+    model = jk.Model.from_links([jk.Link(*x) for x in zip(names[1:], names, slides + turns, strict=False)])
+    body = collision.Body.from_shapes(model, {"f": [shape]})
+    solids = [collision.sphere(0.1), collision.box([0.2, 0.3, 0.1]), collision.cylinder(0.08, 0.2)]
+    scene = collision.Scene.of([*solids, collision.plane(pos=[0, 0, -0.5])])
+
+    def slope(q):
+        return rows.linearised(model, q, body, lambda _: scene, q[:0], jnp.asarray(2.0))[1].sum(0)
+
+    rng = np.random.default_rng(0)
+    places = rng.normal(size=(40, 3))
+    q = np.hstack([0.35 * places / np.linalg.norm(places, axis=1, keepdims=True), rng.uniform(-3, 3, (40, 3))])
+    way = rng.normal(size=q.shape) * [0.1, 0.1, 0.1, 1, 1, 1]
+    slopes = jax.jit(lambda q: jax.jvp(lambda q: lanes.apply(slope, q, rank=1), (q,), (way,)))
+    differences = (slopes(q + 1e-3 * way)[0] - slopes(q - 1e-3 * way)[0]) / 2e-3
+    errors = np.linalg.norm(slopes(q)[1] - differences, axis=1) / np.linalg.norm(differences, axis=1)
+    assert np.quantile(errors, 0.9) < 0.02  # a few of the steps cross from one feature to another
+
+
+@pytest.mark.slow
+def test_a_plan_between_two_obstacles_by_a_cover_of_spheres_settles_and_differentiates_in_float32():
+    row = [jk.Shape("sphere", [0.03], pos=[-0.02 * k, 0, 0]) for k in range(9)]
+    body = collision.Body.from_shapes(ARM, {"tool": row})
+
+    def outcome(x):
+        scene = [collision.sphere(0.1, jnp.array([x[0], x[1], 0])), collision.sphere(0.1, jnp.array([x[0], -0.05, 0]))]
+        result = plan(ARM, [-1.0, 0.6, 0.3], [1.0, 0.6, 0.3], body, scene, comfort=0.05, iterations=200)
+        return jnp.where(result.success & result.converged, result.trajectory.length, jnp.nan)
+
+    both = jax.jit(jax.value_and_grad(outcome))
+    x = np.array([0.93, 0.06], np.float32)
+    differences = np.array([both(x + dx)[0] - both(x - dx)[0] for dx in 2e-3 * np.eye(2, dtype=x.dtype)]) / 4e-3
+    assert np.linalg.norm(both(x)[1] - differences) < 0.02 * np.linalg.norm(differences)

@@ -202,9 +202,12 @@ def _line_search(
         return rates.uses(objective.placed(jax.tree.map(lambda x, dx: x + share * dx, x, change)))
 
     use, rate = jax.jvp(rates.uses, (x,), (jax.jvp(objective.placed, (x,), (change,))[1],))
-    cost, force, curvature = barrier.on_share(use)
+    _, force, curvature = barrier.on_share(use)
     modelled = shares * (force * rate).sum() + shares**2 / 2 * (curvature * rate**2).sum()
-    changes = (barrier.on_share(jax.vmap(uses)(shares))[0] - cost[None]).reshape(len(shares), -1)
-    true = lanes.dot(changes, jnp.ones_like(changes[0]))
+    true = lanes.apply(_barrier_change, use, jax.vmap(uses)(shares), rank=1).sum(1)
     gains = modelled - true - slope * shares * (1 - shares / 2)
     return shares[gains.argmax()], jnp.maximum(gains.max(), 0)
+
+
+def _barrier_change(old: Array, new: Array) -> Array:
+    return (barrier.on_share(new)[0] - barrier.on_share(old)[0]).sum()
