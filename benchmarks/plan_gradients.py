@@ -13,9 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 import planning
 
-import jaxik as jk
 from jaxik import trajectory
 from jaxik._core import progress
+from jaxik._core.pytrees import replace
+from jaxik.collision import solids
 
 STEP = 3e-4
 ITERATIONS = 300
@@ -28,7 +29,7 @@ def main() -> None:
     rng = np.random.default_rng(options.seed)
 
     def outcome(t: Any, start: Any, goal: Any, scene: Any, turn: Any, shift: Any, initial: Any) -> Any:
-        scene = scene.moved(jk.Pose(t * shift, np.eye(4)[0]))
+        scene = replace(scene, _solids=jnp.asarray(scene._solids).at[:, solids.POS].add(t * shift[None]))
         result = trajectory.plan(model, start + t * turn, goal, body, scene, initial=initial, iterations=ITERATIONS)
         return jnp.append(result.trajectory.path(0.5), result.trajectory.length), result
 
@@ -45,10 +46,8 @@ def main() -> None:
             before, after = (at(t, *given, result.trajectory)[0] for t in (-STEP, STEP))
             difference = (after - before) / (2 * STEP)
             errors.append(np.linalg.norm(slope - difference) / np.linalg.norm(difference))
-    within = np.sum(np.array(errors) < 0.02)
-    print(
-        f"{within} of {len(errors)} within 2%; median {np.median(errors):.2%}, largest {np.round(sorted(errors)[-8:], 2)}"
-    )
+    print(f"{np.sum(np.array(errors) < 0.02)} of {len(errors)} are within 2%, with a median of {np.median(errors):.2%}")
+    print("the largest errors:", *(f"{error:.0%}" for error in sorted(errors)[-10:]))
 
 
 if __name__ == "__main__":

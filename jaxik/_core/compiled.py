@@ -15,7 +15,7 @@ from jax.extend.core import take_current_trace
 
 MOST_PROGRAMS = 400  # at a few megabytes each, one or two gigabytes
 
-_QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+_QUICK: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
 
 _functions: list[Any] = []
 _count = itertools.count(1)

@@ -77,7 +77,8 @@ def _of_piece(piece: Array, vertices: Array, direction: Array, kinds: frozenset[
     top = pieces.farthest(piece, vertices, direction, kinds - {pieces.CYLINDER})
     total = _along((piece[pieces.END] - piece[pieces.START])[None], direction) * (piece[pieces.KIND] != pieces.POLYTOPE)
     if pieces.POLYTOPE in kinds:
-        total = lanes.count(*piece[pieces.BLOCKS], with_block, total)
+        first, stop = piece[pieces.BLOCKS]
+        total = lanes.count(first, stop, with_block, total)
     return total + _of_disc(piece[pieces.DISC], direction)
 
 

@@ -1,9 +1,6 @@
-"""What a search keeps of all that it finds: the nearest one, or the nearest few.
+"""What a search keeps of all that it finds: the nearest one, or the nearest few."""
 
-Both have the `distance` from which on nothing more would be kept, and are `updated` with each find.
-"""
-
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -60,4 +57,15 @@ class Nearby(NamedTuple):
         return lanes.when(found.distance < self.distance, replaced, self)
 
 
-Best = TypeVar("Best", Nearest, Nearby)
+class Keeper(Protocol):
+    """Either of them."""
+
+    @property
+    def distance(self) -> Array:
+        """From which on nothing more would be kept."""
+
+    def updated(self, found: Nearest) -> Self:
+        """With a new find, if that is near enough."""
+
+
+Best = TypeVar("Best", bound=Keeper)

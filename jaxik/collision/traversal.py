@@ -188,11 +188,11 @@ class Traversal:
                     offset = apart
                     if pieces.CAPSULE in self.kinds:
                         point, offset = solids.nearest_between_segments(*ends, other[START], other[END])
+                    gap = rotations.norm(offset)
 
                     def nearer(best: Best) -> Best:
                         return best.updated(found(gap, unit(offset, 0 * offset, 0), point))
 
-                    gap = rotations.norm(offset)
                     return lanes.when(gap - radii < best.distance, nearer, best)
 
                 def hull(best: Best) -> Best:

@@ -4,6 +4,8 @@ A symmetric matrix of `n` by `n` blocks of size `k` is stored as its `band` (n, 
 row `i + d` and column `i`. Work and memory grow with `n`, where a dense solve's would grow with its cube.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -51,7 +53,7 @@ def _by_cholesky(columns: Array, b: Array, free: Array) -> Array:
     below = columns.shape[1] - size
     identity = np.eye(size + below, size, dtype=b.dtype)
 
-    def eliminate(taken: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def eliminate(taken: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple[Array, Array], Any]:
         column, b, free = row
         # Raising the diagonal by its own rounding error keeps the matrix positive definite.
         column *= 1 + 4 * jnp.finfo(b.dtype).eps * identity
