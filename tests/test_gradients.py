@@ -281,3 +281,24 @@ def test_a_shared_parameter_is_spared_by_missing_goals(x64):
     turn = jk.fk(model, q[0], TOOL).matrix()[:3, :3]
     expected = -np.linalg.solve(jk.jacobian(model, q[0], TOOL)[:3], turn).sum(0)
     np.testing.assert_allclose(pull_back(np.ones((2, 3)))[0], expected, rtol=1e-8)
+
+
+@pytest.mark.slow
+def test_a_box_on_a_link_rolls_round_the_ball_that_it_avoids(x64):
+    """The goal is missed, with a face, an edge and a corner against the ball."""
+    ur5 = jk.robots.ur5()
+    body = jk.collision.Body.from_shapes(ur5, {"tool0": [jk.Shape("box", [0.1, 0.14, 0.2])]})
+    goal = np.array([0.45, 0.1, 0.3])
+    reach = jk.Reach("tool0", goal, [0.1, 1, 0.3, 0.2], tolerance=1e-10)
+
+    @jax.jit
+    def solve(ball, q0):
+        avoid = jk.collision.Avoid(body, jk.collision.sphere(0.1, ball), 0.01, tolerance=1e-10)
+        return jk.solve(ur5, [reach, avoid], q0, iterations=2000).q
+
+    balls = goal + np.array([[0.1, 0.02, -0.03], [0.1, 0.11, 0.02], [0.09, 0.1, -0.13]])
+    q = solve(balls, np.tile(jk.solve(ur5, reach).q, (3, 1)))
+    way = np.random.default_rng(0).normal(size=balls.shape)
+    expected = (solve(balls + 1e-3 * way, q) - solve(balls - 1e-3 * way, q)) / 2e-3
+    found = jax.jvp(lambda balls: solve(balls, q), (balls,), (way,))[1]
+    assert (np.linalg.norm(found - expected, axis=1) < 0.005 * np.linalg.norm(expected, axis=1)).all()

@@ -239,7 +239,7 @@ def test_a_plan_goes_round_a_wall_that_is_thinner_than_its_samples():
 
 
 @pytest.mark.slow
-def test_the_best_grasp_is_approached_in_a_straight_line_and_taking_hold_compiles_nothing():
+def test_the_best_grasp_is_approached_in_a_straight_line_and_taking_hold_compiles_nothing(monkeypatch):
     """Of 40 ways to face a can, one side is walled off, and one is made dear."""
     can, angles = np.array([0.6, 0.2, 0]), np.linspace(-np.pi, np.pi, 40, endpoint=False)
     facing = np.stack([np.cos(angles), np.sin(angles), 0 * angles], -1)
@@ -258,11 +258,12 @@ def test_the_best_grasp_is_approached_in_a_straight_line_and_taking_hold_compile
     np.testing.assert_allclose(along[[0, -1]], [-0.1 * way, -0.04 * way], atol=1e-3)
     assert abs(along @ [way[1], -way[0]]).max() < 1e-3 and np.ptp(q.sum(1)) < 8e-3
 
-    programs = planner._plan._cache_size()
+    traced = []
+    monkeypatch.setattr(planner, "_plan_one", lambda *arguments: traced.append(arguments))
     assert grasp(carrying, scene, 0 * angles).status == Status.OUT_OF_REACH
     other = BODY.allowing(("tool", "can")).holding(ARM, "tool", jk.Shape("sphere", [0.02], [0.04, 0, 0]))
     second = grasp(other, scene.without("can"), 10.0 * (np.arange(40) == int(first.choice)))
-    assert second.success and second.choice != first.choice and planner._plan._cache_size() == programs
+    assert second.success and second.choice != first.choice and not traced
 
 
 @pytest.mark.slow

@@ -259,6 +259,11 @@ def pairs_in_groups(body: Body, grouped: bool) -> list[np.ndarray]:
     return list(np.arange(len(seconds))[:, None])
 
 
+def kinds_of(body: Body) -> frozenset[int]:
+    """The kinds of all its pieces."""
+    return frozenset(kind for part in body._parts for kind in part.kinds)
+
+
 def sides_of(body: Body, grouped: bool) -> list[tuple[int, list[int]]]:
     """For each result of a search: its own part, and the parts that it may be measured to; none for the scene."""
     groups = [[body._pairs[k] for k in group] for group in pairs_in_groups(body, grouped)]

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik import lanes
-from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
 from jaxik.collision import pieces, solids
-from jaxik.collision.body import Body
+from jaxik.collision.body import Body, kinds_of
 from jaxik.collision.nearest import Nearest
 from jaxik.collision.obstacles import Scene
 from jaxik.spatial import Pose, rotations
@@ -23,30 +22,28 @@ _LEVEL = {4: 2e-3, 8: 1e-5}  # [rad] by the bytes in a float: how well a search 
 _LEAST_GAP = 1e-3  # [m], which keeps the curvature finite where two vertices touch
 
 
-def second_order(body: Body, scene: Scene, kinds: frozenset[int], found: Nearest, own: Pose, partner: Pose) -> Array:
-    """Zeros (k,) whose second derivatives are what the gaps along fixed normals lack, for parts at these poses (k,)."""
-    paired = found.partner >= 0
-    solid = jnp.asarray(scene._solids)[jnp.maximum(found.other, 0)] if scene.capacity else None
-    other = partner if solid is None else jax.vmap(choose)(paired, partner, jax.vmap(solids.pose)(solid))
-    fixed_body, *fixed = jax.lax.stop_gradient((body, found, own, other, solid))
-    radii = jax.lax.map(lambda row: _radii(fixed_body, kinds, *row), fixed)
-    return jax.vmap(_gain)(found, own, other, solid, *radii)
+def second_order(body: Body, scene: Scene, found: Nearest, own: Pose, partner: Pose | None) -> Array:
+    """Zeros (k,) whose second derivatives are what the gaps along fixed normals lack.
+
+    The rows' `own` parts are at these poses (k,), and face parts at the poses `partner`, or else solids.
+    """
+    solid = None
+    if partner is None:
+        solid = jax.vmap(lanes.at, (None, 0))(scene._solids, found.other)
+        partner = jax.vmap(solids.pose)(solid)
+    fixed_body, *fixed = jax.lax.stop_gradient((body, found, own, partner, solid))
+    radii = jax.lax.map(lambda row: _radii(fixed_body, *row), fixed)
+    return jax.vmap(_gain)(found, own, partner, solid, *radii)
 
 
-def _radii(
-    body: Body, kinds: frozenset[int], found: Nearest, own: Pose, other: Pose, solid: Array | None
-) -> tuple[Array, Array]:
+def _radii(body: Body, found: Nearest, own: Pose, other: Pose, solid: Array | None) -> tuple[Array, Array]:
     """In the other set's frame: the own piece's `R`, and the other's with the gap between the two added."""
     normal = rotations.rotate(rotations.inverse(other.quat), found.normal)
     turn = rotations.to_matrix((other.inverse() @ own).quat)
-    piece = lanes.at(body._shapes, found.shape)
-    other_piece = lanes.at(body._shapes, found.other)
-    of_own = _of_piece(piece, body._vertices, -lanes.dot(normal, turn), kinds)
-    of_other = _of_piece(other_piece, body._vertices, normal, kinds), other_piece[pieces.RADIUS]
-    if solid is not None:
-        of_other = choose(found.partner >= 0, of_other, (_of_solid(solid, normal), solid[solids.RADIUS]))
-    gap = jnp.maximum(found.distance + piece[pieces.RADIUS] + of_other[1], _LEAST_GAP)
-    return lanes.dot(lanes.dot(turn, of_own), turn.T), of_other[0] + gap * np.eye(3, dtype=gap.dtype)
+    R_own, ball = _of_piece(body, found.shape, -lanes.dot(normal, turn))
+    R_other, other_ball = _of_piece(body, found.other, normal) if solid is None else _of_solid(solid, normal)
+    gap = jnp.maximum(found.distance + ball + other_ball, _LEAST_GAP)
+    return lanes.dot(lanes.dot(turn, R_own), turn.T), R_other + gap * np.eye(3, dtype=gap.dtype)
 
 
 def _gain(found: Nearest, own: Pose, other: Pose, solid: Array | None, R_own: Array, R_other: Array) -> Array:
@@ -61,15 +58,18 @@ def _gain(found: Nearest, own: Pose, other: Pose, solid: Array | None, R_own: Ar
     )
     point = other.inverse().apply(found.point)
     if solid is not None:
-        point -= jnp.where(found.partner >= 0, 0, solids.farthest(solid, normal))
+        point -= solids.farthest(solid, normal)
     turn = still(carried) - carried
     pull = reject(point - still(point) - lanes.dot(R_own, turn), normal)
     turned = lanes.solve_positive(R_own + R_other, pull)
     return (dot(pull, turned) - dot(turn, lanes.dot(R_own, turn))) / 2
 
 
-def _of_piece(piece: Array, vertices: Array, direction: Array, kinds: frozenset[int]) -> Array:
-    """`R` (3, 3) of a piece without its ball, where it is farthest along `direction`."""
+def _of_piece(body: Body, row: Array, direction: Array) -> tuple[Array, Array]:
+    """`R` (3, 3) of a piece without its ball, where it is farthest along `direction`; and that ball's radius."""
+    piece = lanes.at(body._shapes, row)
+    vertices = body._vertices
+    kinds = kinds_of(body)
 
     def with_block(block: Array, total: Array) -> Array:
         return total + _along(lanes.at(vertices, block) - top[None], direction)
@@ -79,17 +79,18 @@ def _of_piece(piece: Array, vertices: Array, direction: Array, kinds: frozenset[
     if pieces.POLYTOPE in kinds:
         first, stop = piece[pieces.BLOCKS]
         total = lanes.count(first, stop, with_block, total)
-    return total + _of_disc(piece[pieces.DISC], direction)
+    return total + _of_disc(piece[pieces.DISC], direction), piece[pieces.RADIUS]
 
 
-def _of_solid(solid: Array, direction: Array) -> Array:
-    """The same of a solid without its rounding."""
+def _of_solid(solid: Array, direction: Array) -> tuple[Array, Array]:
+    """The same of a solid."""
     half = solid[solids.HALF]
     cylinder = solid[solids.KIND] == solids.CYLINDER
     edges = jnp.diag(jnp.where(cylinder & np.array([True, True, False]), 0, half))
     disc = jnp.where(cylinder & np.array([False, False, True]), half[0], 0)
     radii = _along(edges, direction) + _of_disc(disc, direction)
-    return jnp.where(solid[solids.KIND] == solids.PLANE, _FLAT * np.eye(3, dtype=half.dtype), radii)
+    flat = _FLAT * np.eye(3, dtype=half.dtype)
+    return jnp.where(solid[solids.KIND] == solids.PLANE, flat, radii), solid[solids.RADIUS]
 
 
 def _along(edges: Array, direction: Array) -> Array:

@@ -17,7 +17,7 @@ from jaxik import lanes
 from jaxik._core.compiled import jit
 from jaxik._core.typing import AnyArray, Array
 from jaxik.collision import curvature, pieces, solids
-from jaxik.collision.body import Body, sides_of
+from jaxik.collision.body import Body, kinds_of, sides_of
 from jaxik.collision.fields import Exact, Field
 from jaxik.collision.nearest import Nearest
 from jaxik.collision.obstacles import Scene
@@ -30,7 +30,7 @@ from jaxik.spatial.vectors import dot
 def distances(body: Body, scene: Scene, poses: Pose, found: Nearest) -> Array:
     """The distances (checks,) that were `found`, as differentiable functions of the poses and the scene."""
     twists = jnp.zeros((len(found.distance), 6), found.distance.dtype)
-    return found.distance + _of_checks(False, body, scene, poses, found, twists)
+    return found.distance + _of_checks(False, False, body, scene, poses, found, twists)
 
 
 def contacts(body: Body, scene: Scene, poses: Pose, found: Nearest, *, grouped: bool = True) -> tuple[Array, Array]:
@@ -39,11 +39,11 @@ def contacts(body: Body, scene: Scene, poses: Pose, found: Nearest, *, grouped: 
     Both are differentiable, and cost nothing until they are differentiated.
     """
     leaves, structure = jax.tree.flatten((body, scene, poses, found))
-    return _contacts(functools.partial(_of_checks, grouped), structure, *leaves)
+    return _contacts(functools.partial(_of_checks, grouped, True), structure, *leaves)
 
 
 def pairs(body: Body, scene: Scene, poses: Pose, found: Nearest) -> tuple[Array, Array]:
-    """The same for what `proximity.nearby` found. Here the gradients' derivatives count the curvature of hulls."""
+    """The same for what `proximity.nearby` found."""
     leaves, structure = jax.tree.flatten((body, scene, poses, found))
     return _contacts(_of_pairs, structure, *leaves)
 
@@ -89,9 +89,14 @@ def _contacts_jvp(
     return jvp_of_moving(function, leaves, changes)
 
 
-@jit(static_argnums=0)
-def _of_checks(grouped: bool, body: Body, scene: Scene, poses: Pose, found: Nearest, twists: Array) -> Array:
-    """Zeros that have the derivatives of the distances, also by a twist (k, 6) of each one's own part alone."""
+@jit(static_argnums=(0, 1))
+def _of_checks(
+    grouped: bool, curved: bool, body: Body, scene: Scene, poses: Pose, found: Nearest, twists: Array
+) -> Array:
+    """Zeros that have the derivatives of the distances, also by a twist (k, 6) of each one's own part alone.
+
+    Unless they are to be `curved`, hulls have only their first.
+    """
     sides = sides_of(body, grouped)
     own, found = _twisted(body, scene, poses[np.array([part for part, _ in sides], int)], found, twists)
 
@@ -103,12 +108,11 @@ def _of_checks(grouped: bool, body: Body, scene: Scene, poses: Pose, found: Near
     for (paired, kind), listed in alike.items():
         rows = np.array(listed)
         some = jax.tree.map(lambda x, rows=rows: x[rows], found)
+        other = None
         if paired:
             partners = np.array([sides[row][1][0] for row in rows])
             other = poses[jnp.where(np.array([len(sides[row][1]) > 1 for row in rows]), some.partner, partners)]
-            value = jax.vmap(functools.partial(_to_part, body, kind))(some, own[rows], other)
-        else:
-            value = jax.vmap(functools.partial(_to_solid, body, scene, kind))(some, own[rows])
+        value = _to_either(body, scene, kind, curved, some, own[rows], other)
         values = values.at[rows].set(value)
     hulls = np.array([bool(pieces.HULLS.intersection(body._parts[i].kinds)) for i in body._exposed])
     for number, field in enumerate(scene._grids if len(hulls) else (), scene.capacity):
@@ -124,19 +128,17 @@ def _of_pairs(body: Body, scene: Scene, poses: Pose, found: Nearest, twists: Arr
     own, found = _twisted(body, scene, poses[owners(body, found).argmax(1)], found, twists)
     paired = found.partner >= 0
     other = poses[jnp.maximum(found.partner, 0)]
-    kinds = frozenset(kind for part in body._parts for kind in part.kinds)
     of_pieces = jnp.asarray(body._shapes)[:, pieces.KIND]
     hull = (of_pieces[found.shape] >= pieces.CYLINDER) | (paired & (of_pieces[found.other] >= pieces.CYLINDER))
 
     def measured(kind: int) -> Array:
-        to_solid = jax.vmap(functools.partial(_to_solid, body, scene, kind))(found, own)
-        return jnp.where(paired, jax.vmap(functools.partial(_to_part, body, kind))(found, own, other), to_solid)
+        to_part, to_solid = (_to_either(body, scene, kind, True, found, own, x) for x in (other, None))
+        return jnp.where(paired, to_part, to_solid)
 
-    rounded = kinds - pieces.HULLS
+    rounded = kinds_of(body) - pieces.HULLS
     values = measured(max(rounded)) if rounded else jnp.zeros_like(found.distance)
-    if kinds & pieces.HULLS:
-        bent = curvature.second_order(body, scene, kinds, found, own, other)
-        values = jnp.where(hull, measured(pieces.CYLINDER) + bent, values)
+    if kinds_of(body) & pieces.HULLS:
+        values = jnp.where(hull, measured(pieces.CYLINDER), values)
     for number, field in enumerate(scene._grids, scene.capacity):
         nearest = ~paired & (found.other == number)
         values = jnp.where(nearest, _to_field(field, found, nearest, ~hull if rounded else None), values)
@@ -155,6 +157,19 @@ def _twisted(body: Body, scene: Scene, poses: Pose, found: Nearest, twists: Arra
 def _changes_of(values: Array, found: Nearest) -> Array:
     values = jnp.where((found.other >= 0) & ~jnp.isnan(found.distance), values, 0)
     return values - jax.lax.stop_gradient(values)
+
+
+def _to_either(
+    body: Body, scene: Scene, kind: int, curved: bool, found: Nearest, own: Pose, partner: Pose | None
+) -> Array:
+    """The rows' distances (k,) by the formula for this `kind`: to parts at the poses `partner`, or else to solids."""
+    if partner is None:
+        values = jax.vmap(functools.partial(_to_solid, body, scene, kind))(found, own)
+    else:
+        values = jax.vmap(functools.partial(_to_part, body, kind))(found, own, partner)
+    if curved and kind in pieces.HULLS:
+        values += curvature.second_order(body, scene, found, own, partner)
+    return values
 
 
 def _to_solid(body: Body, scene: Scene, kind: int, found: Nearest, T_world_part: Pose) -> Array:

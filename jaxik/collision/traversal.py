@@ -15,7 +15,7 @@ import numpy as np
 from jaxik import lanes
 from jaxik._core.typing import Array
 from jaxik.collision import boxes, clusters, convex, pieces, solids
-from jaxik.collision.body import AROUND, PRESENT, Body
+from jaxik.collision.body import AROUND, PRESENT, Body, kinds_of
 from jaxik.collision.boxes import Box
 from jaxik.collision.fields import Exact, Field
 from jaxik.collision.nearest import Best, Nearest
@@ -39,7 +39,7 @@ class Traversal:
         self.scene = scene
         self.poses = poses
         self.centres = poses.apply(body._bounds[:, :3])
-        self.kinds = frozenset(kind for part in body._parts for kind in part.kinds)
+        self.kinds = kinds_of(body)
 
     def in_scene(self, part: Array, best: Best) -> Best:
         """From one part to all obstacles."""

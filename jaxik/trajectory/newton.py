@@ -140,7 +140,9 @@ def _step(objective: Objective, state: _State, metric: Array) -> tuple[Variables
     damped = model._replace(band=model.band + state.damping * metric, corner=model.corner + state.damping)
     change = _banded(damped, free) if state.model.dense is None else _dense(damped, state.model.dense, free)
     last, curvature = state.secant
-    change = change._replace(rows=change.rows + _onward(damped, jnp.where(free.rows, last, 0), curvature))
+    last = jnp.where(free.rows, last, 0)
+    curvature += state.damping * (last * qp.banded.times(metric, last)).sum()
+    change = change._replace(rows=change.rows + _onward(damped, last, curvature))
     longest = jnp.concatenate([abs(change.rows).max()[None], abs(change.duration) / state.x.duration]).max()
     share = jnp.minimum(_RADIUS / longest, 1)
     slope = lanes.dot(model.gradient.flat(), change.flat())

@@ -16,6 +16,7 @@ from jaxik._core.typing import Array
 from jaxik.collision import Body, Scene, rows
 from jaxik.collision.moving import Moving, scene_at
 from jaxik.dynamics import Payload
+from jaxik.dynamics.algebra import mirrored
 from jaxik.dynamics.functions import GRAVITY
 from jaxik.dynamics.newton_euler import joint_forces
 from jaxik.model import Model
@@ -165,7 +166,7 @@ def effort(model: Model, payloads: tuple[Payload, ...], limit: Array, duration: 
 def _gauss_newton(cost: Array, jacobian: Array, force: Array, curvature: Array) -> Local:
     """`J^T force` and `J^T diag(curvature) J`, of which only one triangle is worked out."""
     hessian = lanes.dot(jacobian.T, curvature[:, None] * jacobian)
-    return Local(cost, lanes.dot(force, jacobian), jnp.where(np.tri(len(hessian), dtype=bool), hessian, hessian.T))
+    return Local(cost, lanes.dot(force, jacobian), mirrored(hessian))
 
 
 def _unit(model: Model, q: Array) -> Array:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxik._core.typing import AnyArray, Array
+from jaxik.spatial.vectors import safe_sqrt
 from jaxik.trajectory.spline import Spline
 
 
@@ -63,8 +64,7 @@ def time_at(rates: Array, easing: Array | None, s: Array) -> Array:
     cells = len(rates) - 1
     k = jnp.clip(jnp.floor(s * cells), 0, cells - 1).astype(jnp.int32)
     u = jnp.clip(s * cells - k, 0, 1)
-    square = (1 - u) * rates[k] ** 2 + u * rates[k + 1] ** 2
-    rate = jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
+    rate = safe_sqrt((1 - u) * rates[k] ** 2 + u * rates[k + 1] ** 2)
     return times(rates)[k] + 2 * u / cells / jnp.where(u > 0, rates[k] + rate, 1)
 
 
