@@ -56,7 +56,8 @@ class _Kernel:
             refilling.define_plain_work(frame, self.slots)
         else:
             self._define_loop(phases.loop)
-        threads.define(frame, len(phases.sizes), len(phases.results), max(1, phases.schedule.weight(phases.root)))
+        rows = [result.size * BYTES[result.flat[0].dtype] for result in phases.results]
+        threads.define(frame, len(phases.sizes), rows, max(1, phases.schedule.weight(phases.root)))
 
     def _stage(self, code: Function, given: dict[Any, int], items: int) -> Stage:
         return Stage(self.phases, self.frame, code, self.shared | given, items)

@@ -5,23 +5,27 @@ XLA's pool could deadlock. Each thread runs the module's `prepare(frame, job)`, 
 """
 
 import ctypes
+import sys
+from collections.abc import Sequence
 
 from jaxik.lanes.backends.cpu import layouts
 from jaxik.lanes.backends.cpu.frame import Frame
 from jaxik.lanes.backends.llvm.ir import Fields, Function, Value
 
 ENTRY = "HANDLER"  # stands for the kernel's name, which is a hash of its text
-C_FUNCTIONS = ("malloc", "free", "sched_yield")
+C_FUNCTIONS = ("malloc", "free", "sched_yield", "madvise")
 
 _WORK_PER_THREAD = 400_000  # scalar operations: about 50 microseconds, below which waking a thread does not pay
 _CLAIMS_PER_THREAD = 32  # so that threads finish together, although their problems differ in cost
 _MOST_VECTORS = 256  # in one claim, for the same reason
 _ALIGNMENT = 256  # of a frame [bytes], which is more than any vector needs
+_HUGE_PAGE = 2**21  # bytes
+_MADV_HUGEPAGE = 14  # on Linux
 _FAILURE = "jaxik: unknown call layout or out of memory"
 
 
-def define(frame: Frame, operands: int, results: int, weight: int) -> None:
-    """Add the entry point, for these numbers of buffers and about `weight` operations a problem."""
+def define(frame: Frame, operands: int, results: Sequence[int], weight: int) -> None:
+    """Add the entry point, for so many operands, `results` of so many bytes a problem, and `weight` operations."""
     entries = frame.module.entries
     entries["attributes"] = 'attributes #0 = { nounwind noinline "min-legal-vector-width"="512" }'
     entries["failure"] = f'@failure = internal constant [{len(_FAILURE) + 1} x i8] c"{_FAILURE}\\00"'
@@ -36,8 +40,10 @@ def define(frame: Frame, operands: int, results: int, weight: int) -> None:
     with Function(frame.module, ENTRY, {"call": "ptr"}, "ptr", prefix="") as code:
         call = code.arguments[0].fields(layouts.CallFrame)
         _answer_metadata_query(code, call)
-        job = _new_job(code, call, operands, results)
+        job = _new_job(code, call, operands, len(results))
         count = job.count.get()
+        if sys.platform == "linux":
+            _ask_for_huge_pages(code, job, operands, results)
         _recruit(code, call, job, count // max(frame.width, _WORK_PER_THREAD // weight), frame.width)
         code.call("attend", job.pointer)
         reached = job.unclaimed.update_atomically("max", count)  # threads that come later find nothing to do
@@ -83,6 +89,16 @@ def _new_job(code: Function, call: Fields, operands: int, results: int) -> Field
     job.count.set(count)
     job.claim_size.set(count)
     return job
+
+
+def _ask_for_huge_pages(code: Function, job: Fields, operands: int, results: Sequence[int]) -> None:
+    """A large result is fresh memory, whose first touch of each small page can take longer than the work for it."""
+    for buffer, row in enumerate(results, operands):
+        size = job.count.get() * row
+        with code.when(size >= 2 * _HUGE_PAGE):
+            start = job.buffers.pointer.place("ptr", buffer).get().offset(_HUGE_PAGE - 1)
+            start = code.call("llvm.ptrmask.p0.i64", start, code.constant("i64", -_HUGE_PAGE), returns="ptr")
+            _call_c(code, "madvise", start, size - _HUGE_PAGE, code.constant("i32", _MADV_HUGEPAGE), returns="i32")
 
 
 def _recruit(code: Function, call: Fields, job: Fields, worthwhile: Value, width: int) -> None:
