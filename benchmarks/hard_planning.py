@@ -114,12 +114,20 @@ def in_motion(rng: np.random.Generator, count: int) -> Findings:
         places = np.transpose([np.interp(t, times[i], x) for x in pos[i].T])
         return [list(map(placement, places, turns.as_quat(scalar_first=True)))]
 
-    scene = [problems.scene, trajectory.Moving(scene_of([plate]), times, pos, quat)]
-    launch = {"start_velocity": velocity, "start_acceleration": acceleration}
     world = {"obstacles": [[plate, *own] for own in problems.obstacles]}
     world["carried"] = [functools.partial(carried, i) for i in range(count)]
-    stale = trajectory.Trajectory.line(problems.goal[::-1], problems.goal)  # an earlier plan that began elsewhere
-    yield from problems.judged(problems.plan(problems.goal, scene=scene, initial=stale, **launch), **launch, **world)
+    earlier = trajectory.Trajectory.line(problems.goal[::-1], problems.goal)  # which began elsewhere
+    for _ in range(2):
+        scene = [problems.scene, trajectory.Moving(scene_of([plate]), times, pos, quat)]
+        launch = {"start_velocity": velocity, "start_acceleration": acceleration}
+        plans = problems.plan(problems.goal, scene=scene, initial=earlier, **launch)
+        yield from problems.judged(plans, **launch, **world)
+        # Each success is planned again: at once, on its way, in its last moment, or after its end.
+        earlier = plans.trajectory
+        for i in np.flatnonzero(plans.success):
+            now = rng.choice([0, rng.random(), rng.random(), 0.999, 1.1]) * float(earlier[i].duration)
+            _, problems.start[i], velocity[i], acceleration[i] = earlier[i].sample(now)
+            times[i] -= now
 
 
 def grasping(rng: np.random.Generator, count: int) -> Findings:
@@ -139,7 +147,7 @@ def grasping(rng: np.random.Generator, count: int) -> Findings:
         length = np.linalg.norm(move)
         offsets = poses[:, :3, 3] - poses[0, :3, 3]
         along = offsets @ move / (length or 1)
-        during = slice(1 + np.append(along >= length - 1.1e-3, True).argmax())
+        during = slice(max(np.append(along >= length - 1.1e-3, True).argmax(), 1))
         across = np.linalg.norm(offsets - np.maximum(along, 0)[:, None] * move / (length or 1), axis=1)
         return across[during].max() > 1.1e-3 or errors(poses[during], poses[0])[1].max() > 5e-3
 
