@@ -6,11 +6,11 @@ fit that is further from the truth than its points were. A refusal with a `Jaxik
 
 import warnings
 
-import hard_use
 import mujoco
+import nasty
 import numpy as np
 from common import load
-from hard_use import Findings, found
+from nasty import Findings, found
 
 import jaxik as jk
 from jaxik import character
@@ -36,7 +36,7 @@ def nasty_clip(rng: np.random.Generator, kind: int) -> jk.Clip:
         case 3:  # jitter
             q[:, 7:] += rng.normal(size=q[:, 7:].shape) * 10 ** rng.uniform(-2, 0)
         case 4:  # a sweep through poses that nobody could take
-            q[:, 7:] = np.linspace(*hard_use.nasty_configurations(WALK.model, rng, 2)[:, 7:], len(q))
+            q[:, 7:] = np.linspace(*nasty.nasty_configurations(WALK.model, rng, 2)[:, 7:], len(q))
         case 5:  # tumbling
             q[:, 3:7] = jk.rotations.about(jk.rotations.normalize(rng.normal(size=3)), np.linspace(0, 7, len(q)))
         case 6:  # standing with every limb straight
@@ -126,4 +126,4 @@ def fitting(rng: np.random.Generator, count: int) -> Findings:
 
 
 if __name__ == "__main__":
-    hard_use.main(__doc__, {fitting: 60, retargeting: 30})
+    nasty.main(__doc__, {fitting: 60, retargeting: 30})

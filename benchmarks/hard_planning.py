@@ -8,10 +8,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import hard_use
 import jax
+import nasty
 import numpy as np
-from hard_use import SPOILT, Findings, clutter, found, nasty_configurations, outcome, scene_of, spoilt
+from nasty import SPOILT, Findings, clutter, found, nasty_configurations, outcome, scene_of, spoilt
 from scipy.spatial.transform import Rotation, Slerp
 
 import jaxik as jk
@@ -241,4 +241,4 @@ def following(rng: np.random.Generator, count: int) -> Findings:
 
 if __name__ == "__main__":
     cases = jerk_and_torque, in_motion, grasping, ball_and_free, differential_drive, given_duration, following
-    hard_use.main(__doc__, dict.fromkeys(cases, 60))
+    nasty.main(__doc__, dict.fromkeys(cases, 60))

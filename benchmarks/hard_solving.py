@@ -6,10 +6,10 @@ a number that is not finite, or a bad item of a batch that passes or that harms 
 
 import dataclasses
 
-import hard_use
 import jax
+import nasty
 import numpy as np
-from hard_use import SPOILT, Findings, found, nasty_configurations, outcome, spoilt
+from nasty import SPOILT, Findings, found, nasty_configurations, outcome, spoilt
 from scipy.spatial import ConvexHull, QhullError
 
 import jaxik as jk
@@ -82,7 +82,7 @@ def meshes_and_clouds(rng: np.random.Generator, count: int) -> Findings:
         points = places[4] + rng.normal(size=(60, 3)) * 10 ** rng.uniform(-3, -0.5, 3)
         radius = 10 ** rng.uniform(-4, -1.5)
         margin = rng.choice([0, 0.001, 0.03])
-        scene = [hard_use.mesh_of(boxes), collision.points(spoilt(np.tile(points, (2, 1))), radius)]
+        scene = [nasty.mesh_of(boxes), collision.points(spoilt(np.tile(points, (2, 1))), radius)]
         goals = twin.poses(nasty_configurations(model, rng, count), TOOL)
         reach = jk.Reach(TOOL, spoilt(goals[:, :3, 3]), as_pose(goals).quat)
         result = jax.device_get(jk.solve(model, [reach, collision.Avoid(body, scene, margin)]))
@@ -150,4 +150,4 @@ def dynamics(rng: np.random.Generator, count: int) -> Findings:
 
 
 if __name__ == "__main__":
-    hard_use.main(__doc__, {closed_forms: 3000, meshes_and_clouds: 500, balance: 5000, dynamics: 2000})
+    nasty.main(__doc__, {closed_forms: 3000, meshes_and_clouds: 500, balance: 5000, dynamics: 2000})

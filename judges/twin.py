@@ -89,9 +89,10 @@ class Twin:
         return np.array([pin.rnea(self.robot, self.data, *state).copy() for state in states])
 
     def mass_matrices(self, q: np.ndarray) -> np.ndarray:
-        """(n, nv, nv)."""
-        uppers = [np.triu(pin.crba(self.robot, self.data, own)) for own in self._theirs(q)]
-        return np.array([M + np.triu(M, 1).T for M in uppers])
+        """(n, nv, nv), column by column from torques, since Pinocchio's own needs the joints in depth-first order."""
+        rest = np.zeros((len(q), self.robot.nv))
+        columns = np.stack([self.torques(q, rest, rest + unit) for unit in np.eye(self.robot.nv)], -1)
+        return columns - self.torques(q, rest, rest)[..., None]
 
     def clearances(
         self, q: np.ndarray, checks: Checks, obstacles: Sequence[jk.Shape], carried: Sequence[Sequence[pin.SE3]] = ()

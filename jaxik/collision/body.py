@@ -78,7 +78,7 @@ class Body:
         """The body of the model's own shapes.
 
         Spheres, capsules, boxes and cylinders are kept as they are. A mesh is covered with convex hulls, and
-        `fit_errors` says how closely. Grids, meshes and clouds in a scene see a cover of spheres instead.
+        `fit_errors` says how closely. A grid in a scene sees a cover of spheres instead.
 
         Args:
             ignore: The pairs of links that are never checked, as from `jaxik.io.load_srdf`. By default they are found:
