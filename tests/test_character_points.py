@@ -41,3 +41,16 @@ def test_points_that_stand_still_far_from_the_origin_are_fitted_through_a_gap():
     parents = dict(zip(names[1:], "abacadbfg", strict=True))
     clip = character.fit_skeleton(dict(zip(names, seen.swapaxes(0, 1), strict=True)), parents, 30)
     np.testing.assert_allclose(clip.q[:, :3], truth[:, 0], rtol=0, atol=1e-5)
+
+
+def test_a_long_gap_at_the_end_does_not_spoil_the_keys_that_were_seen():
+    parents = {"pelvis": None, "torso": "pelvis", "head": "torso"}
+    for side in "left", "right":
+        parents |= {f"{side}_thigh": "pelvis", f"{side}_shin": f"{side}_thigh", f"{side}_foot": f"{side}_shin"}
+    walk = character.walk(seconds=2, rate=30)
+    truth = np.asarray(jk.fk(walk.model, walk.q, list(parents), backend="vmap").pos)
+    seen = truth + np.random.default_rng(0).normal(0, 0.003, truth.shape)
+    seen[40:] = np.nan
+    clip = character.fit_skeleton(dict(zip(parents, seen.swapaxes(0, 1), strict=True)), parents, 30)
+    found = np.asarray(jk.fk(clip.model, clip.q, list(parents), backend="vmap").pos)
+    assert np.linalg.norm(found - truth, axis=-1)[:40].mean() < 0.005

@@ -49,7 +49,10 @@ def fit_skeleton(
     children = [np.flatnonzero(above == i) for i in range(len(names))]
     pairs = np.array([pair for i, own in enumerate(children) for pair in itertools.combinations([i, *own], 2)])
     x = tracks.fitted(measured, above, pairs)
-    rest = x[np.ptp(x @ axis, axis=1).argmax()]
+    # Deep in a gap the points may drift into any shape, so the skeleton is measured where most of it was seen.
+    counts = np.isfinite(measured).all(-1).sum(1)
+    seen = counts > counts.max() / 2
+    rest = x[seen][np.ptp(x[seen] @ axis, axis=1).argmax()]
 
     turns = np.empty((len(x), len(names), 4))
     offsets = np.zeros_like(rest)
@@ -57,7 +60,7 @@ def fit_skeleton(
         inherited = turns[:, above[i]] if i else np.tile(rotations.IDENTITY, (len(x), 1))
         spans = x[:, own] - x[:, i, None]
         turns[:, i] = _turn(rest[own] - rest[i], spans, inherited) if len(own) else inherited
-        offsets[own] = rotations.rotate(rotations.inverse(turns[:, i, None]), spans).mean(0)
+        offsets[own] = rotations.rotate(rotations.inverse(turns[:, i, None]), spans)[seen].mean(0)
     local = rotations.multiply(rotations.inverse(turns[:, above[1:]]), turns[:, 1:])
     links = [Link(names[0], None, Joint(names[0], "free", home=[*rest[0], 1, 0, 0, 0]))]
     links += [Link(name, names[above[i]], Joint(name, "ball"), offsets[i]) for i, name in enumerate(names) if i]
