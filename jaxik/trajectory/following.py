@@ -32,7 +32,7 @@ from jaxik.trajectory.goal_configurations import goal_configurations
 from jaxik.trajectory.motion_limits import MotionLimits
 from jaxik.trajectory.objective import Objective
 from jaxik.trajectory.plans import Plan
-from jaxik.trajectory.rules import Rules, as_rules, moving_coordinates, no_nan
+from jaxik.trajectory.rules import Rules, as_rules, moving_coordinates, usable
 from jaxik.trajectory.sampling import Variables
 from jaxik.trajectory.specification import Requirement, Specification
 from jaxik.trajectory.spline import Spline
@@ -130,7 +130,7 @@ def _follow(count: int, per_leg: int, moving: tuple[bool, ...], *arguments: Any)
     found = plans.Attempt(optimum, *judge(objective.spec.rules, objective.trajectory(optimum.x)))
     path, verdict = plans.optimal_path(spec, found)
 
-    valid = (verdict.status != Status.INVALID.value) & no_nan((tasks, speed))
+    valid = (verdict.status != Status.INVALID.value) & usable((tasks, speed))
     # A miss is blamed on the obstacle that caused it, if the path touches one.
     excused = (verdict.status == Status.COLLISION.value) & (own.status != Status.OUT_OF_REACH.value)
     verdict = failed(verdict, (own.status != Status.SUCCESS.value) & ~follows & ~excused, *own)

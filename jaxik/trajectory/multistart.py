@@ -87,7 +87,7 @@ class Search:
                 spec, guesses.as_variables(spec, guess), steps, effort.optimizer, stage=stage, enough=enough
             )
             best = found.attempt
-            cheaper = tried.optimum.cost < best.optimum.cost
+            cheaper = (tried.optimum.cost < best.optimum.cost) | jnp.isnan(best.optimum.cost)
             better = jnp.where(tried.verdict.success == best.verdict.success, cheaper, tried.verdict.success)
             kept = choose(better | (found.attempts == 0), (tried, way, number), found[:3])
             return Found(*kept, found.attempts + 1, found.steps + tried.optimum.steps)

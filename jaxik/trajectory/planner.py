@@ -26,7 +26,7 @@ from jaxik.trajectory.motion_limits import MotionLimits
 from jaxik.trajectory.multistart import Effort, Search
 from jaxik.trajectory.plans import Plan
 from jaxik.trajectory.route import Place, Places, Route, first_fault, places_of, requirements
-from jaxik.trajectory.rules import Rules, World, as_rules, moving_coordinates, no_nan
+from jaxik.trajectory.rules import Rules, World, as_rules, moving_coordinates, usable
 from jaxik.trajectory.specification import Launch, Specification
 from jaxik.trajectory.straight import Straight
 from jaxik.trajectory.trajectory import Trajectory
@@ -140,7 +140,7 @@ def _plan_one(effort: Effort, moving: tuple[bool, ...], seed: Array, request: _R
     earlier_end = None if fixed.initial is None else fixed.initial.points[-1]
     places = places_of(fixed.route, fixed.rules, fixed.comfort, seed, earlier_end)
     fault, clearance = first_fault(fixed.rules, places)
-    fault = failed(fault, ~no_nan((fixed.route, fixed.launch, fixed.costs, fixed.comfort)), Status.INVALID)
+    fault = failed(fault, ~usable((fixed.route, fixed.launch, fixed.costs, fixed.comfort)), Status.INVALID)
 
     room = fixed.rules.room(clearance)
     specification = functools.partial(_specification, effort.spans, places, room)

@@ -14,7 +14,7 @@ from jaxik.solver import Status
 from jaxik.trajectory import first_order, holding, newton, sensitivity
 from jaxik.trajectory.costs import PER_SPAN
 from jaxik.trajectory.objective import Objective
-from jaxik.trajectory.rules import no_nan
+from jaxik.trajectory.rules import usable
 from jaxik.trajectory.sampling import Variables
 from jaxik.trajectory.specification import Specification
 from jaxik.trajectory.trajectory import Trajectory
@@ -108,7 +108,7 @@ def judged(spec: Specification, trajectory: Trajectory) -> tuple[Verdict, Array]
     if spec.launch is not None:
         limits = replace(spec.limits, velocity=spec.limits.speeds(rules.model))
         verdict = within_limits(verdict, rules.model, limits, trajectory)
-    return failed(verdict, ~no_nan((spec.requirements, spec.launch, spec.costs, spec.comfort)), Status.INVALID), closest
+    return failed(verdict, ~usable((spec.requirements, spec.launch, spec.costs, spec.comfort)), Status.INVALID), closest
 
 
 def optimal_path(spec: Specification, found: Attempt) -> tuple[Trajectory, Verdict]:
@@ -128,5 +128,5 @@ def scheduled(
             progress = jnp.linspace(0, 1, len(overload), dtype=overload.dtype)
             culprits = space.position_index(model.topology)
             verdict = failed_at_worst(verdict, overload, Status.EFFORT_LIMIT, progress, culprits)
-    verdict = failed(verdict, ~jnp.isfinite(trajectory.duration) | ~no_nan(spec.limits), Status.INVALID)
+    verdict = failed(verdict, ~jnp.isfinite(trajectory.duration) | ~usable(spec.limits), Status.INVALID)
     return trajectory, replace(verdict, time=trajectory.time_at(verdict.progress))

@@ -88,7 +88,7 @@ def moving_coordinates(model: Model, joints: Sequence[str] | None) -> tuple[bool
     return tuple(k in chosen for k in range(model.nq))
 
 
-def no_nan(tasks: object) -> Array:
+def usable(tasks: object) -> Array:
     """Whether no number in these tasks is NaN, and no position infinite, as a limit or a tolerance may be."""
     named = [(path and getattr(path[-1], "name", None), leaf) for path, leaf in jax.tree.leaves_with_path(tasks)]
     flaws = [(~jnp.isfinite(leaf) if name == "pos" else jnp.isnan(leaf)).any() for name, leaf in named]

@@ -23,7 +23,7 @@ from jaxik.trajectory import batching, holding
 from jaxik.trajectory.arguments import as_trajectory
 from jaxik.trajectory.continuous_collision import ROUNDING, least_clearance
 from jaxik.trajectory.motion_limits import MotionLimits
-from jaxik.trajectory.rules import Rules, World, as_rules, no_nan
+from jaxik.trajectory.rules import Rules, World, as_rules, usable
 from jaxik.trajectory.trajectory import Trajectory, spline_of
 
 TASK_CHECKS = 8  # samples on each span
@@ -141,7 +141,7 @@ def within_limits(verdict: Verdict, model: Model, limits: MotionLimits, trajecto
     coordinates = space.position_index(model.topology)
     verdict = failed_at_worst(verdict, rates - 1 - _ON_RATE, Status.RATE_LIMIT, progress, coordinates)
     verdict = failed_at_worst(verdict, efforts - 1 - _ON_RATE, Status.EFFORT_LIMIT, progress, coordinates)
-    return failed(verdict, ~no_nan((limits, trajectory)), Status.INVALID)
+    return failed(verdict, ~usable((limits, trajectory)), Status.INVALID)
 
 
 def with_derivative(verdict: Verdict, closest: Array, rules: Rules, trajectory: Trajectory) -> Verdict:
@@ -189,7 +189,7 @@ def judge(rules: Rules, trajectory: Trajectory) -> tuple[Verdict, Array]:
     at, joint = jnp.unravel_index(excess.argmax(), excess.shape)
     verdict = failed(verdict, ~(excess.max() <= 0), Status.JOINT_LIMIT, at / (len(hull) - 1), joint)
     invalid = ~jnp.isfinite(points).all() | jnp.isnan(contact.distance) | ~jnp.isfinite(rules.margin)
-    invalid |= ~no_nan((rules.hold, rules.moving))
+    invalid |= ~usable((rules.hold, rules.moving))
     return failed(verdict, invalid, Status.INVALID), progress
 
 
