@@ -96,7 +96,12 @@ def _fresh(value: Any) -> Any:
 
 def replace(tree: T, **changes: Any) -> T:
     """A copy of a `pytree` instance with some fields changed, unchecked."""
-    copy = object.__new__(type(tree))
+    return converted(tree, type(tree), **changes)
+
+
+def converted(tree: Any, kind: type[T], **changes: Any) -> T:
+    """The same as an instance of another `kind`, which has its fields."""
+    copy = object.__new__(kind)
     copy.__dict__.update(vars(tree), **changes)
     return copy
 

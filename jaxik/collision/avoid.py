@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik._core.pytrees import data, pytree, replace, static
+from jaxik._core.pytrees import converted, data, pytree, replace, static
 from jaxik._core.typing import Array, ArrayField
 from jaxik.collision import measure, proximity
 from jaxik.collision.body import Body, pairs_in_groups, sides_of
@@ -57,14 +57,13 @@ class Avoid(Task):
     @property
     def _aim(self) -> Array:
         tolerance = self._tolerances()[0]
-        assert tolerance is not None  # only a preference has none
-        return self.margin + jnp.where(tolerance < jnp.inf, tolerance, 0)
+        return self.margin + (jnp.zeros(()) if tolerance is None else jnp.where(tolerance < jnp.inf, tolerance, 0))
 
     def _for_model(self, model: Model) -> Task:
         return replace(self, scene=clustered(as_scene(self.scene)))
 
     def _in_full(self) -> Task:
-        return _InFull(**vars(self))
+        return converted(self, _InFull)
 
     def _terms(self, kin: Kin) -> list[Term]:
         """`r = margin + tolerance - distance <= 0`, for each of the body's checks, or groups of them."""
@@ -123,7 +122,7 @@ def tracked(task: Task, *, braking: bool) -> Task:
     """An `Avoid` for a tracker, which if `braking` sees obstacles early enough to flee. Any other stays as it is."""
     if not isinstance(task, Avoid):
         return task
-    return (_Braking if braking else _Tracked)(**vars(task))
+    return converted(task, _Braking if braking else _Tracked)
 
 
 def planes_at(task: Avoid, model: Model, q: Array) -> Planes:
@@ -136,7 +135,7 @@ def planes_at(task: Avoid, model: Model, q: Array) -> Planes:
 
 def following(task: Task, planes: Planes) -> Task:
     """An `Avoid` whose rows are these `planes`."""
-    return _Following(**vars(task), _planes=planes)
+    return converted(task, _Following, _planes=planes)
 
 
 def parts_of(task: Avoid) -> tuple[Body, Scene]:

@@ -33,11 +33,13 @@ class Planes(NamedTuple):
     def of(sides: Sides, poses: Pose, distance: Array, wrench: Array, point: Array, partner: Array) -> "Planes":
         """Those that have this `distance` (k,) and its gradient `wrench` (k, 6), at a `point` (k, 3) in the world."""
         normal, moment = jnp.split(wrench, 2, -1)
-        # A search's point has no derivative. This zero gives it that of the wrench's line of action.
+        T_world_own, T_world_partner = _frames(sides, poses, partner)
+        # A search's point has no derivative. These zeros carry it with its part, and onto the wrench's line of action.
+        carried = T_world_own.apply(jax.lax.stop_gradient(T_world_own.inverse().apply(point)))
+        point += carried - jax.lax.stop_gradient(carried)
         square = dot(normal, normal)[:, None]
         shift = rotations.cross(normal, moment - rotations.cross(point, normal)) / jnp.where(square > 0, square, 1)
         point += shift - jax.lax.stop_gradient(shift)
-        T_world_own, T_world_partner = _frames(sides, poses, partner)
         return Planes(
             point=T_world_own.inverse().apply(point),
             normal=rotations.rotate(rotations.inverse(T_world_partner.quat), normal),

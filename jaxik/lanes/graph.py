@@ -16,7 +16,7 @@ import numpy as np
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 COMMUTATIVE = frozenset({"add", "multiply", "equal", "not_equal", "bitwise_and", "bitwise_or", "bitwise_xor"})
 DTYPES = frozenset({"bool", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))})
-MAX_NODES = 1_000_000  # half a gigabyte while it is built. A humanoid's tracker with all its contacts makes 600,000
+MAX_NODES = 2_000_000  # a gigabyte while it is built. The gradient of a humanoid's step among contacts makes 1,100,000
 
 
 class Unsupported(Exception):

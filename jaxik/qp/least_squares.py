@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -18,9 +19,19 @@ GAIN = 0.8  # the share of the error that one step removes
 _CAP = 0.52  # [rad] that one singular direction may turn any joint
 
 
+@jax.custom_jvp
 def by_columns(A: Array, b: Array, damping: Array) -> Array:
     """By the normal equations, `x = -(A^T A + damping I)^-1 A^T b`. Each column may have its own damping."""
     return -lanes.solve_positive(_damped(lanes.dot(A.T, A), damping), lanes.dot(b, A))
+
+
+@by_columns.defjvp
+def _by_columns_jvp(given: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[Array, Array]:
+    """`dx = -(A^T A + damping I)^-1 dg`, for the gradient `g` at `x`. That spares the change of `A^T A`."""
+    A, _, damping = given
+    x = by_columns(*given)
+    _, change = jax.jvp(lambda A, b, damping: lanes.dot(b + lanes.dot(A, x), A) + damping * x, given, changes)
+    return x, -lanes.solve_positive(_damped(lanes.dot(A.T, A), damping), change)
 
 
 def by_rows(A: Array, b: Array, damping: Array) -> Array:

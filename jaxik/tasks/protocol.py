@@ -4,6 +4,7 @@ A task answers by private methods, because any other member of a public class wo
 packages go through these functions.
 """
 
+from jaxik._core.pytrees import replace
 from jaxik._core.typing import Array
 from jaxik.model import Model
 from jaxik.tasks.kin import Kin
@@ -40,6 +41,11 @@ def tolerances(task: Task) -> tuple[Bound, Bound]:
 def is_preference(task: Task) -> bool:
     """Whether tasks of its kind have no tolerance by default, as a `Posture` has none."""
     return task._preference
+
+
+def as_preference(task: Task) -> Task:
+    """The task with no tolerance. Unlike an infinite one, that is known while tracing, so nothing enforces it."""
+    return replace(task, tolerance=(None, None))
 
 
 def beyond_reach(task: Task, outside: ReachTest) -> Array | bool:

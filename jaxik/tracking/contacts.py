@@ -24,10 +24,14 @@ class Found(NamedTuple):
     planes: dict[int, Planes]
 
 
+def avoiding(problem: Problem) -> dict[int, avoid.Avoid]:
+    """The `Avoid` tasks that have anything to check, by their numbers."""
+    return {i: task for i, task in enumerate(problem.tasks) if isinstance(task, avoid.Avoid) and task.body.checks}
+
+
 def search(problem: Problem, q: Array, travel: Array) -> Found:
     """What is near at `q`, to which `travel` leads."""
-    tasks = {i: task for i, task in enumerate(problem.tasks) if isinstance(task, avoid.Avoid) and task.body.checks}
-    return Found(travel, {i: avoid.planes_at(task, problem.model, q) for i, task in tasks.items()})
+    return Found(travel, {i: avoid.planes_at(task, problem.model, q) for i, task in avoiding(problem).items()})
 
 
 def followed(problem: Problem, found: Found) -> Problem:

@@ -25,6 +25,7 @@ from jaxik.kinematics import space
 from jaxik.solver.problem import Problem
 from jaxik.tracking import ranges
 from jaxik.tracking.bounds import HUGE, StepBounds, stopping_speed
+from jaxik.tracking.contacts import avoiding
 from jaxik.tracking.loop import repeat
 
 _ROUNDING = 1e-5  # [m] that a new line keeps beyond the margin, so that braking along it can be proven again
@@ -43,7 +44,8 @@ _LEAST_LEVER = 0.2  # of the rig's size, so that a link which cannot back away d
 
 def hard_limits(problem: Problem) -> dict[int, Avoid]:
     """The tasks that are guarded, by their numbers."""
-    return {i: task for i, task in enumerate(problem.tasks) if isinstance(task, Avoid) and task.body.checks}
+    bounded = problem.task[problem.bounded]
+    return {i: task for i, task in avoiding(problem).items() if i in bounded}
 
 
 class Chase(NamedTuple):

@@ -6,7 +6,7 @@ recomputes each from the first. That is quadratic in the number of turns, of whi
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,21 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import jaxpr_as_fun
 
 from jaxik import lanes
+from jaxik._core.pytrees import choose
 from jaxik._core.typing import Array
 from jaxik.lanes.program import merge, select, trace
 
 State = TypeVar("State")
 Arrays = list[Array]
+
+
+class _Replay(NamedTuple):
+    """The `state` after so many turns are `done` again, and the `cotangents` after those that are `left`."""
+
+    left: Array
+    done: Array
+    state: Arrays
+    cotangents: Arrays
 
 
 def repeat(body: Callable[[State], State], state: State) -> State:
@@ -40,25 +50,37 @@ def repeat(body: Callable[[State], State], state: State) -> State:
 
         return jax.lax.while_loop(more, turn, (jnp.int32(0), start[:count]))
 
-    def of_moving(function: Callable[[Arrays], Arrays], moving: list[bool], at: Arrays) -> Callable[[Arrays], Arrays]:
-        return lambda floats: select(varying, function(merge(moving, floats, select(moving, at, False))))
-
     def push_forward(moving: list[bool], start: Arrays, turns: Array, changes: Arrays) -> Arrays:
-        return jax.jvp(of_moving(lambda x: run(x, turns)[1], moving, start), (select(moving, start),), (changes,))[1]
+        def end(floats: Arrays) -> Arrays:
+            return select(varying, run(merge(moving, floats, select(moving, start, False)), turns)[1])
+
+        return jax.jvp(end, (select(moving, start),), (changes,))[1]
 
     def pull_back(moving: list[bool], start: Arrays, turns: Array, cotangents: Arrays) -> Arrays:
+        """One loop both recomputes the states and goes back through the last, so that they share the body's code."""
         split = sum(varying)
 
-        def turn_back(carry: tuple[Array, Arrays, Arrays]) -> tuple[Array, Arrays, Arrays]:
-            left, of_state, of_constants = carry
-            at = [*run(start, left - 1)[1], *start[count:]]
-            turn = of_moving(lambda x: jaxpr_as_fun(jaxpr)(*x), moving, at)
-            (pulled,) = jax.vjp(turn, select(moving, at))[1](of_state)
-            return left - 1, pulled[:split], jax.tree.map(jnp.add, of_constants, pulled[split:])
+        def replay(now: _Replay) -> _Replay:
+            at = [*now.state, *start[count:]]
+
+            def turn(floats: Arrays) -> tuple[Arrays, Arrays]:
+                after = jaxpr_as_fun(jaxpr)(*merge(moving, floats, select(moving, at, False)))
+                return select(varying, after), after
+
+            def turned_back() -> Arrays:
+                (pulled,) = back(now.cotangents[:split])
+                return [*pulled[:split], *map(jnp.add, pulled[split:], now.cotangents[split:])]
+
+            _, back, after = jax.vjp(turn, select(moving, at), has_aux=True)
+            last = now.done + 1 == now.left
+            pulled = jax.lax.cond(last, turned_back, lambda: now.cotangents)
+            return _Replay(
+                now.left - last, jnp.where(last, 0, now.done + 1), choose(last, start[:count], after), pulled
+            )
 
         zeros = [jnp.zeros_like(x) for x in select(moving, start)[split:]]
-        _, of_state, of_constants = jax.lax.while_loop(lambda c: c[0] > 0, turn_back, (turns, cotangents, zeros))
-        return [*of_state, *of_constants]
+        first = _Replay(turns, jnp.int32(0), start[:count], [*cotangents, *zeros])
+        return jax.lax.while_loop(lambda now: now.left > 0, replay, first).cotangents
 
     @jax.custom_jvp
     def whole(start: Arrays) -> Arrays:

@@ -144,6 +144,11 @@ class Tracker(Settings):
         return Targets(listed, given, base)
 
 
+def step_in_kernel(tracker: Tracker, state: TrackerState, tasks: Tasks, dt: Array) -> tuple[TrackerState, TrackerInfo]:
+    """`Tracker.step` for one robot, as part of the caller's kernel, whose derivative would run a nested one twice."""
+    return advance(*_inputs(tracker, state, tracker._targets(tasks, None, None), dt, None))
+
+
 def _timing(dt: ArrayLike | None, reset: ArrayLike | None) -> tuple[Array, Array | None]:
     if dt is None:
         raise JaxikError("dt must be the step's duration in seconds, not None")
