@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 import jaxik as jk
-from jaxik import JaxikError, JaxikWarning, character
-from jaxik.character.retargeting import collada
+from jaxik import JaxikError, JaxikWarning, character, collision
+from jaxik.character.retargeting import footing
 from jaxik.character.skeleton import anatomy
 from jaxik.cli import main
+from jaxik.collision.collada import righted_shapes
 from jaxik.kinematics.keys import poses_of
 from jaxik.spatial import rotations
 
@@ -90,7 +91,8 @@ def test_only_what_is_too_fast_is_slowed():
         assert list(retargeter.run(clip).report.at_speed) == ["left_elbow"]
     result = retargeter.run(clip, slow=True)
     pace = np.diff(result.source_times) / np.diff(result.clip.times)
-    assert np.allclose(pace[:35], 1) and np.allclose(pace[-25:-1], 1) and 0.25 < pace.min() < 3 / 8
+    pace = pace[:-1]  # the last key shows whatever is left of the source
+    assert np.allclose(pace[:35], 1) and np.allclose(pace[-24:], 1) and 0.25 < pace.min() < 3 / 8
     elbow = 6 + BODY.joints.index("left_elbow")
     assert abs(result.clip.q - clip.sample(result.source_times))[:, elbow].max() < 0.05
 
@@ -103,6 +105,20 @@ def test_a_foot_pivots_on_its_toes_when_the_person_turns_on_it(onto_body):
     assert abs(result.clip.q[-1] - turned)[6 + BODY.joints.index("left_hip_yaw")] < 0.15
     assert result.contacts[[0, -1]].all() and result.contacts[:, 1].all() and not result.contacts[50, 0]
     assert result.supports["left_foot"].all()
+
+
+@pytest.mark.filterwarnings("ignore:.*is retargeted poorly")
+def test_the_floor_does_not_give_way_to_slow_legs_or_stiff_hips():
+    def heights(retargeter, clip):
+        poses = poses_of(BODY, retargeter.run(clip).clip.q)
+        feet = poses[:, np.array([BODY.frames.index(f"{side}_foot") for side in anatomy.SIDES]), None]
+        return feet.apply(footing.own_corners(retargeter._target))[..., 2]
+
+    assert heights(character.Retargeter.of(WALK, BODY, collisions=False, max_velocity=0.3), WALK).min() > -1e-6
+    yaws = BODY.configuration({"left_hip_yaw": 0.3, "right_hip_yaw": -0.3}) - BODY.home
+    stiff = BODY.with_limits(np.where(yaws, -0.05, BODY.lower), np.where(yaws, 0.05, BODY.upper))
+    splayed = jk.Clip(BODY, [0, 1], np.stack([BODY.home + 2 * yaws] * 2)).resample(30)
+    assert abs(heights(character.Retargeter.of(WALK, stiff, collisions=False), splayed)[-1]).max() < 0.002
 
 
 def test_feet_that_the_person_has_together_do_not_stand_on_each_other(onto_body):
@@ -128,9 +144,14 @@ def test_what_has_no_derivative_says_so(onto_body):
 
 @pytest.mark.slow
 def test_a_run_has_the_derivative_of_finite_differences(x64):
-    """The change tilts the clip's floor, and bends the ankles that its soles are calibrated on."""
-    retargeter = character.Retargeter.of(WALK, BODY, collisions=False)
+    """The change tilts the clip's floor, and bends the ankles that its soles are calibrated on.
+
+    The left arm starts clear of the body, and comes to press on it.
+    """
+    retargeter = character.Retargeter.of(WALK, BODY)
     clip = WALK[::3]
+    inwards = np.arange(BODY.nq) == 6 + BODY.joints.index("left_shoulder_roll")
+    clip = clip.with_motion(clip.q + np.outer(np.linspace(0.2, -0.9, len(clip.times)), inwards))
     change = np.sin(np.arange(len(clip.times))[:, None] / 9 + np.arange(BODY.nq)[None])
     clip = clip.with_motion(clip.q + 0.01 * change)  # off the exact ties of a made-up walk, where there is no slope
 
@@ -139,7 +160,9 @@ def test_a_run_has_the_derivative_of_finite_differences(x64):
         result = retargeter.run(clip.with_motion(clip.q + share * change), bow)
         return result.clip.q, result.report.directions["left_shin"]
 
-    slopes = jax.jvp(played, [0.0], [1.0])[1]
+    (q, _), slopes = jax.jvp(played, [0.0], [1.0])
+    gaps = np.hstack([collision.distances(BODY, q, body) for body in retargeter._target.bodies]).min(1)
+    assert (gaps > 0.005).sum() > 3 and (gaps < 0.003 * retargeter._target.length).sum() > 3
     for slope, after, before in zip(slopes, played(1e-7), played(-1e-7), strict=True):
         assert abs(slope).max() > 0.01
         np.testing.assert_allclose(slope, (after - before) / 2e-7, atol=1e-5)
@@ -186,7 +209,9 @@ def test_the_icubs_meshes_are_turned_onto_its_bones():
         )
     length, width, _ = np.ptp(icub._target.soles[0], axis=0)
     assert length > 2 * width
-    assert collada.righted(jk.load(folder / "romeo_description/urdf/romeo_small.urdf")) is None
+    for path in "romeo_description/urdf/romeo_small.urdf", "tiago_description/robots/tiago_no_hand.urdf":
+        robot = jk.load(folder / path)
+        assert righted_shapes(robot) == [link.shapes for link in robot.links]
 
 
 def test_a_gaze_finds_the_face(shared):
@@ -239,9 +264,9 @@ def test_captures_are_fit_to_train_on(shared, tmp_path):
         for clip, result in zip(clips, results, strict=True)
     ]
     for verdict in verdicts:
-        assert verdict.deep <= 1 and abs(verdict.knee - verdict.their_knee) < 10 and verdict.speed <= 1
+        assert verdict.depth < 0.01 and abs(verdict.knee - verdict.their_knee) < 10 and verdict.speed <= 1
     walk, run, cartwheel, _, _ = verdicts
-    assert walk.slide < 5 and run.pelvis > 0.7 and abs(cartwheel.hands) < 5
+    assert walk.slide < 5 and run.pelvis > 0.7 and 0 < cartwheel.hands < 1
     assert results[2].supports["left_hand"].any() and results[2].supports["right_hand"].any()
 
     jk.io.save_motion(results[2], tmp_path / "cartwheel.npz")

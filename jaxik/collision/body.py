@@ -19,6 +19,7 @@ from jaxik._core.errors import JaxikError, JaxikWarning, unknown
 from jaxik._core.pytrees import data, pytree, replace, static
 from jaxik._core.typing import ArrayField
 from jaxik.collision import boxes, pieces
+from jaxik.collision.collada import righted_shapes
 from jaxik.collision.pieces import END, RADIUS, START
 from jaxik.collision.shapes import Fit, Fitting, fit
 from jaxik.kinematics import fk, sample
@@ -90,14 +91,15 @@ class Body:
                 and a mesh likewise up to a quarter as many hulls.
             packages: The folder of each `package://` name that is neither near the model's file nor on ROS's paths.
         """
-        shapes = {link.name: [shape for shape in link.shapes if shape.role == role] for link in model.topology.links}
-        if not any(shapes.values()):
-            raise JaxikError(f'model "{model.name}" has no {role} shapes; give its links some with Body.from_shapes')
         source = model.topology.source
         if packages:
             source = dataclasses.replace(
                 source, packages=(*source.packages, *((name, str(at)) for name, at in packages.items()))
             )
+        righted = zip(model.frames, righted_shapes(model, source), strict=True)
+        shapes = {frame: [shape for shape in own if shape.role == role] for frame, own in righted}
+        if not any(shapes.values()):
+            raise JaxikError(f'model "{model.name}" has no {role} shapes; give its links some with Body.from_shapes')
         return _build(model, shapes, ignore, mounted, Fitting(spheres, tolerance, source.locate))
 
     @staticmethod

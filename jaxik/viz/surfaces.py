@@ -15,6 +15,7 @@ from jaxik._core.errors import JaxikError
 from jaxik._core.typing import AnyArray
 from jaxik.collision import Body, Scene, Terrain, pieces, solids
 from jaxik.collision.body import pieces_of
+from jaxik.collision.collada import righted_shapes
 from jaxik.collision.fields import Field, Grid, Surface
 from jaxik.collision.meshes import mesh_of
 from jaxik.collision.obstacles import grids_of, solids_of
@@ -54,8 +55,8 @@ def skin(model: Model, role: str) -> Skin:
 def _shapes(model: Model, role: str) -> Skin:
     parts: dict[int, np.ndarray] = {}
     missing = []
-    for frame, link in enumerate(model.topology.links):
-        for shape in (shape for shape in link.shapes if shape.role == role):
+    for frame, own in enumerate(righted_shapes(model)):
+        for shape in (shape for shape in own if shape.role == role):
             try:
                 triangles = Pose(shape.pos, shape.quat).apply(_shape(shape, model.topology.source))
                 parts[frame] = np.concatenate([parts.get(frame, NOTHING), triangles])

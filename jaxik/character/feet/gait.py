@@ -59,7 +59,12 @@ def label(times: np.ndarray, balls: AnyArray, pelvis: AnyArray, settings: FootSe
     # Two legs share their lowest height; the fore and hind feet of an animal have joints at different ones.
     lowest = np.percentile(balls[..., 2], _FLOOR, axis=None if balls.shape[1] <= 2 else 0)
     contacts = slow & (balls[..., 2] < lowest + _LENIENCE * float(settings.contact_height))
-    shortest = _SHORTEST / np.median(np.diff(times))
+    return debounced(contacts, _SHORTEST / np.median(np.diff(times)))
+
+
+def debounced(contacts: np.ndarray, shortest: float) -> np.ndarray:
+    """`contacts` (frames, legs) without the gaps, and then the contacts, of fewer frames than the `shortest`."""
+    contacts = contacts.copy()
     for column in contacts.T:
         for start, stop in runs(~column):
             column[start:stop] = stop - start < shortest and start > 0 and stop < len(column)

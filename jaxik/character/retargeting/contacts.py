@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxik._core.arguments import library
 from jaxik._core.typing import Array
-from jaxik.character.feet.gait import runs
+from jaxik.character.feet.gait import debounced
 from jaxik.character.retargeting.sample import FEET, HEEL, at_supports, heights
 from jaxik.character.skeleton.legs import LEG_LENGTH
 from jaxik.spatial import rotations
@@ -32,12 +32,7 @@ def labels(times: np.ndarray, points: Array, feet: np.ndarray, *, given: bool) -
     """The contacts (keys, 7) of a clip. Those of the `feet` (keys, 2) are added to, unless they were `given`."""
     found = np.array(resting(points, np.gradient(points, times, axis=0)))
     found[:, FEET] |= feet
-    shortest = _SHORTEST / np.median(np.diff(times))
-    for column in found.T:
-        for start, stop in runs(~column):
-            column[start:stop] = stop - start < shortest and start > 0 and stop < len(column)
-        for start, stop in runs(column):
-            column[start:stop] = stop - start >= min(shortest, len(column))
+    found = debounced(found, min(_SHORTEST / np.median(np.diff(times)), len(times)))
     if given:
         found[:, FEET] = feet
     return found

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.typing import AnyArray, Array
-from jaxik.character.retargeting.sample import ANKLE, FEET, HIP, Sample, heights
+from jaxik.character.retargeting.sample import ANKLE, FEET, HEEL, HIP, Sample, heights
 from jaxik.character.retargeting.target import Target
 from jaxik.character.skeleton.smoothing import decay, lerp, smoothstep
 from jaxik.spatial import Pose, rotations
@@ -23,6 +23,7 @@ _FLAT = 0.14  # [rad] of pitch within which a foot in contact lies flat
 _TIPPING = 0.3  # [rad] of further pitch, after which it is the person's. Over less, the ankle would snap
 _ON_EDGE = 0.03  # [rad] of tilt over which the weight passes from the middle of the sole to its edge
 _CLEARANCE = 0.025  # leg lengths: the least lift of a swing, so that a shuffle does not scuff the floor
+_ROUNDED = 0.001  # leg lengths over which the kinks of a foot's height are spread
 _NEAR = 0.3  # leg lengths of lift over which a foot stops caring about the floor
 _RELEASE = 0.06  # [s], the half-life of what a contact has made a foot differ from the person's
 # A planted foot pivots on its toes once its heading differs from the person's by the slack, until they are aligned.
@@ -31,6 +32,7 @@ _ALIGNED = 0.1  # [rad]
 _RISE = 0.1  # [s] in which the heel rises for that, or falls
 _HEEL_UP = 0.06  # [rad]
 _PIVOT = 0.1  # [s], the half-life of the difference
+_WOUND = 0.03  # [rad] by which a planted foot may be forced from its heading, before it keeps the new one
 _GAP = 0.04  # leg lengths between two soles side by side, which leaves room for the ankles
 _ROLL_SHARE = 0.85  # of an ankle's roll that the width of a stance may use; the body's sway needs the rest
 _MOST_DRAWN_IN = 0.2  # leg lengths by which a stance is narrowed; a wider one stands on the edges of its feet
@@ -54,7 +56,12 @@ class Footing(NamedTuple):
     pivoting: Array
 
 
-def corners(soles: AnyArray) -> AnyArray:
+def own_corners(target: Target) -> Array:
+    """The corners (2, 4, 3) of the soles, in the frames of the robot's feet."""
+    return rotations.rotate(target.axes[FEET, None], _corners(target.soles))
+
+
+def _corners(soles: AnyArray) -> AnyArray:
     """The corners (2, 4, 3) of soles, given the least and the greatest (2, 2, 3)."""
     which = np.array([(*ends, 0) for ends in itertools.product((0, 1), repeat=2)])
     return soles[:, which, np.arange(3)]
@@ -100,6 +107,19 @@ def following(target: Target, last: Footing, sample: Sample, dt: Array) -> Footi
     return Footing(free, Pose(pos, quat), grip[:, None] * pivot, flat, near, pivoting)
 
 
+def yielded(target: Target, feet: Footing, sample: Sample, quat: Array) -> Footing:
+    """The footing once planted feet have turned on their pivots to near the headings that the robot's have at `quat`.
+
+    A hip that can turn no further would otherwise wrench its foot onto an edge and into the floor.
+    """
+    soles = rotations.multiply(quat, target.axes[FEET])
+    twist = rotations.twist_angle(rotations.multiply(soles, rotations.inverse(feet.goal.quat)), _Z)
+    turn = rotations.about(_Z, (sample.grip[FEET] >= 1) * (twist - twist.clip(-_WOUND, _WOUND)))
+    turned = rotations.multiply(turn, feet.goal.quat)
+    shift = rotations.rotate(feet.goal.quat, feet.pivot) - rotations.rotate(turned, feet.pivot)
+    return feet._replace(goal=Pose(feet.goal.pos + shift, turned))
+
+
 def _free(target: Target, sample: Sample) -> tuple[Pose, Array, Array]:
     """The person's feet on the robot's legs, the lift (2,) [m] of their soles, and their nearness to the floor.
 
@@ -122,8 +142,24 @@ def _free(target: Target, sample: Sample) -> tuple[Pose, Array, Array]:
     pos -= left * (near * excess)[:, None]
 
     lift = jnp.maximum(height, _CLEARANCE) * target.length
-    level = jnp.maximum(height, 0) * target.length - _lowest(target, sample.feet)
-    return Pose(pos.at[:, 2].set(level), sample.feet), lift, near
+    return Pose(pos.at[:, 2].set(_level(target, sample)), sample.feet), lift, near
+
+
+def _level(target: Target, sample: Sample) -> Array:
+    """The height (2,) [m] of the robot's ankles at which its soles are as far over the floor as the person's.
+
+    It has kinks just where a foot lies flat on the floor. They are rounded, so that the pelvis has a derivative there.
+    """
+
+    def size(x: Array) -> Array:
+        return jnp.hypot(x, _ROUNDED * target.length) - _ROUNDED * target.length
+
+    heel, ball = jnp.unstack(sample.points[:, HEEL:, 2] * target.length, axis=1)
+    height = (heel + ball - size(heel - ball)) / 2
+    up = rotations.rotate(rotations.inverse(sample.feet), _Z)
+    least, greatest = jnp.unstack(target.soles, axis=1)
+    lowest = (up * (least + greatest) - size(up * (greatest - least))).sum(-1) / 2
+    return (height + size(height)) / 2 - lowest
 
 
 def _aside(target: Target, feet: Pose, near: Array) -> Array:
@@ -133,7 +169,7 @@ def _aside(target: Target, feet: Pose, near: Array) -> Array:
     """
     headings = _heading(feet.quat)
     mean = rotations.about(_Z, _angle(jnp.sin(headings).sum(), jnp.cos(headings).sum()))
-    outlines = rotations.rotate(rotations.inverse(mean), feet[:, None].apply(corners(target.soles)))
+    outlines = rotations.rotate(rotations.inverse(mean), feet[:, None].apply(_corners(target.soles)))
     least = outlines.min(1)
     greatest = outlines.max(1)
     gap = _GAP * target.length
@@ -157,7 +193,7 @@ def _tilt(target: Target, sample: Sample, ankles: Array, heading: Array) -> Arra
 
 def _lowest(target: Target, quat: AnyArray) -> Array:
     """The height (2,) of each sole's lowest corner over its ankle."""
-    return rotations.rotate(quat[:, None], corners(target.soles))[..., 2].min(-1)
+    return rotations.rotate(quat[:, None], _corners(target.soles))[..., 2].min(-1)
 
 
 def _heading(quat: AnyArray) -> Array:

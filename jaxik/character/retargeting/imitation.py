@@ -1,4 +1,4 @@
-"""The tasks that make a robot imitate one sample, and a step of the tracker on them.
+"""The tasks that make a robot imitate one sample.
 
 They share one priority. Errors are in leg lengths and radians, so the weights suit a robot of any size. Those were
 tuned, and what matters is their order: contacts and collisions come first; the limbs' directions decide the posture,
@@ -6,14 +6,12 @@ and with it how high the pelvis is; and the last two only settle what is left.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxik import collision, lanes
-from jaxik._core.pytrees import choose, pytree
+from jaxik import collision
 from jaxik._core.typing import Array
 from jaxik.character.retargeting import footing
 from jaxik.character.retargeting.footing import Footing
@@ -21,11 +19,11 @@ from jaxik.character.retargeting.sample import ANKLE, FEET, HIP, SEGMENTS, Sampl
 from jaxik.character.retargeting.target import Target
 from jaxik.character.skeleton.smoothing import smoothstep
 from jaxik.kinematics import fk, space
-from jaxik.spatial import Pose, rotations
-from jaxik.tasks import Kin, Posture, Reach, Residual, Task
-from jaxik.tracking import Tracker, TrackerState
+from jaxik.spatial import rotations
+from jaxik.tasks import Kin, Posture, Reach, Residual, Task, protocol
 
-_SOLID = 100.0  # the floor, and the robot's own links
+_SOLES = 200.0  # the floor under them
+_SOLID = 100.0  # the floor under the other links, and those links to each other
 _PLANTED = 80.0
 _BEARING = 40.0  # hands, knees and seat
 _FLAT = 30.0  # the rotation of a planted foot
@@ -40,126 +38,45 @@ _HOME = 0.065
 # The joints' speeds and accelerations cost something, so that an arm follows as `inertia^2 q" + lag q' + q = goal`.
 LAG = 0.01  # [s]
 _INERTIA = 0.014  # [s]
-# That cost steadies every joint, so a correction needs far less damping than the tracker would give to these tasks,
-# which always conflict. With none at all, a step can overshoot into a collision.
-_DAMPING = 0.05
 
 _MARGIN = 0.003  # leg lengths between links, which is more than the other tasks can press them together
+SKIN = 0.0003  # leg lengths over the floor at which a link or a sole's edge rests, so that it is not pressed in
 _SWINGING = 0.008  # leg lengths over the floor that a foot out of contact keeps, whatever else it gives up
 _APPROACH = 0.3  # leg lengths over the floor, from which a hand, knee or seat begins to take the person's height
-_DOWN = np.array([0, 0, -1], np.float32)
-_AT_ONCE = 1e4  # [1/s], a feedback that leaves no error after any step
-_SPEED_MARGIN = 0.999  # of a velocity limit, so that a step at the limit is still within it after rounding
 
 
-@pytree
-class _Reach(Reach):
-    """A preference. With no tolerance to meet, the tracker compiles no search for a way off a saddle."""
-
-    _preference: ClassVar[bool] = True
-
-
-@pytree
-class _Residual(Residual):
-    """Likewise."""
-
-    __init__ = Residual.__init__
-    _preference: ClassVar[bool] = True
-
-
-class Moment(NamedTuple):
-    """All that one step hands to the next. `moving` is 1 once the tracker's velocity is that of the motion."""
-
-    tracked: TrackerState
-    feet: Footing
-    moving: Array
-
-
-class Outcome(NamedTuple):
-    """Of one step: the configuration, and how far [m] the feet (2,) are from their goals, and it penetrates."""
-
-    q: Array
-    errors: Array
-    flat: Array
-    penetration: Array
-
-
-@lanes.kernel
-def begin(target: Target, sample: Sample, extra: Sequence[Task]) -> Moment:
-    """The moment before a first sample, with the pelvis in place. The step that follows is solved to convergence."""
-    feet = footing.first(target, sample)
-    model = target.model
-    tree = model.topology
-    q = jnp.asarray(target.start)
-    root = next(iter(tree.slots.values())).frame
-    base, pelvis = fk(model, q, [tree.frames[root], target.layout.turned[0]], backend="vmap")
-    goal = Pose(_hips(target, sample, feet), _turns(target, sample)[2]) @ Pose(-target.centre)
-    placed = Pose(q[:3], q[3:7]) @ base.inverse() @ goal @ pelvis.inverse() @ base
-    q = jnp.concatenate([placed.pos, placed.quat, q[7:]])
-    tasks = _tasks(target, sample, feet, q, jnp.zeros(()))
-    calm = _calm(target, q, jnp.zeros(model.nv), jnp.ones(()), jnp.zeros(()), jnp.zeros(()))
-    return Moment(_tracker(target).init(q, [*tasks, calm, *extra]), feet, jnp.zeros(()))
-
-
-@lanes.kernel
-def advance(
-    target: Target, last: Moment, sample: Sample, dt: Array, going: Array, extra: Sequence[Task]
-) -> tuple[Moment, Outcome]:
-    """The moment of a sample, `dt` [s] after the last. `going` is 0 for the first, and then 1."""
-    feet = footing.following(target, last.feet, sample, jnp.maximum(dt, 0))
-    tasks = _tasks(target, sample, feet, last.tracked.q, going)
-    calm = _calm(target, last.tracked.q, last.tracked.velocity, dt, going, last.moving)
-    tracked, info = _tracker(target).step(last.tracked, [*tasks, calm, *extra], dt)
-    penetration = info.errors[2 : 3 + len(target.bodies), 0].max()
-    outcome = Outcome(tracked.q, info.errors[:2, 0], feet.flat, penetration)
-    return Moment(tracked, choose(info.held, last.feet, feet), jnp.where(info.held, 0, going)), outcome
-
-
-def _tracker(target: Target) -> Tracker:
-    speeds = _SPEED_MARGIN * target.speeds
-    model = target.model.with_limits(max_velocity=speeds)
-    return Tracker(
-        model,
-        feedback=_AT_ONCE,
-        max_velocity=None,
-        feedforward=False,
-        substeps=1,
-        precision=1e-3,
-        damping_factor=_DAMPING,
-    )
-
-
-def _tasks(target: Target, sample: Sample, feet: Footing, q: Array, going: Array) -> list[Task]:
+def tasks_for(target: Target, sample: Sample, feet: Footing, q: Array, going: Array) -> list[Task]:
     """The two feet, the floor under them and any collisions, in that order; and then the rest."""
     layout = target.layout
     model = target.model
     length = target.length
-    turns = _turns(target, sample._replace(feet=feet.goal.quat))
-    soles = rotations.rotate(target.axes[FEET, None], footing.corners(target.soles))
+    turns = turns_of(target, sample._replace(feet=feet.goal.quat))
+    soles = footing.own_corners(target)
     tasks = _feet(target, sample, feet)
-    clearances = _SWINGING * length * (1 - smoothstep(sample.grip[FEET])) ** 2
-    tasks += [_Residual(_under_floor(layout.feet), soles, clearances, inequality=True, weight=_SOLID / length)]
+    clearances = (_SWINGING * (1 - smoothstep(sample.grip[FEET])) ** 2 + SKIN * (1 - feet.flat)) * length
+    tasks += [Residual(_under_floor(layout.feet), soles, clearances, inequality=True, weight=_SOLES / length)]
     margin = _MARGIN * length
-    floor = collision.plane(pos=rotations.scale(_DOWN, margin))  # so that it may be touched
+    floor = collision.plane(pos=jnp.array([0, 0, SKIN - _MARGIN]) * length)
     for body, scene in zip(target.bodies, (floor, None), strict=False):
-        tasks += [collision.Avoid(body, scene, margin, weight=_SOLID / length, priority=0, tolerance=np.inf)]
-    tasks += [_Reach(layout.turned[0], _hips(target, sample, feet), point=target.centre, weight=_PELVIS / length)]
+        tasks += [collision.Avoid(body, scene, margin, weight=_SOLID / length, priority=0)]
+    tasks += [Reach(layout.turned[0], hips_of(target, sample, feet), point=target.centre, weight=_PELVIS / length)]
     for i, (role, frame) in enumerate(zip(layout.roles, layout.turned, strict=True)):
         weight = _TWIST if role.startswith(("left_", "right_")) else _TRUNK
-        tasks += [_Reach(frame, quat=turns[2 + i], weight=weight * sample.has_turns[i])]
+        tasks += [Reach(frame, quat=turns[2 + i], weight=weight * sample.has_turns[i])]
     wanted = directions(sample.points)
     for i in layout.segments:
         ends = np.array(list(SEGMENTS.values())[i])
         frames = tuple(tuple(side[end] for end in ends) for side in layout.points)
         pull = _LIMBS[i] * (1 if ends[1] <= ANKLE else sample.has_arms)
-        tasks += [_Residual(_pointing(frames), target.offsets[:, ends], wanted[:, i], weight=pull)]
+        tasks += [Residual(_pointing(frames), target.offsets[:, ends], wanted[:, i], weight=pull)]
     tasks += _supports(target, sample, q, going)
     joints = (np.arange(model.nv) >= 6).astype(q.dtype)
     tasks += [Posture(model.home, joint_weight=joints, weight=_HOME, priority=0)]
-    return tasks
+    # With no tolerances to meet, the tracker compiles no guard, and no search for a way off a saddle.
+    return list(map(protocol.as_preference, tasks))
 
 
-def _calm(target: Target, q: Array, velocity: Array, dt: Array, going: Array, moving: Array) -> Task:
+def smoothness(target: Target, q: Array, velocity: Array, dt: Array, going: Array, moving: Array) -> Task:
     """The cost of a step `dq`: `lag / dt |dq|^2 + (inertia / dt)^2 |dq - velocity dt|^2`, as one square."""
     model = target.model
     joints = (np.arange(model.nv) >= 6).astype(q.dtype)
@@ -170,12 +87,12 @@ def _calm(target: Target, q: Array, velocity: Array, dt: Array, going: Array, mo
     return Posture(coasting, joint_weight=joints, weight=going * jnp.sqrt(lag + inertia), priority=0)
 
 
-def _turns(target: Target, sample: Sample) -> Array:
+def turns_of(target: Target, sample: Sample) -> Array:
     """The rotations (2 + turns, 4) of the robot's feet and turned frames, for those of a sample."""
     return rotations.multiply(jnp.concatenate([sample.feet, sample.turns]), rotations.inverse(target.axes))
 
 
-def _hips(target: Target, sample: Sample, feet: Footing) -> Array:
+def hips_of(target: Target, sample: Sample, feet: Footing) -> Array:
     """The person's hips (3,), scaled, and raised by as much as the robot's ankles are higher than the person's."""
     points = jnp.asarray(sample.points) * target.length
     raised = (feet.free.pos[:, 2] - points[:, ANKLE, 2]).mean()
@@ -192,11 +109,11 @@ def _feet(target: Target, sample: Sample, feet: Footing) -> list[Task]:
     position = between(between(_IN_AIR, _NEAR_FLOOR, feet.near), _PLANTED, grip) / target.length
     rotation = between(between(_IN_AIR, _ON_TOES, grip), _FLAT, feet.flat)
     heading = between(_IN_AIR, _FLAT, grip)
-    turns = _turns(target, sample._replace(feet=feet.goal.quat))
+    turns = turns_of(target, sample._replace(feet=feet.goal.quat))
     pivots = rotations.rotate(target.axes[FEET], feet.pivot)
     places = feet.goal.apply(feet.pivot)
     return [
-        _Reach(
+        Reach(
             frame,
             places[i],
             turns[i],
@@ -217,12 +134,12 @@ def _supports(target: Target, sample: Sample, q: Array, going: Array) -> list[Ta
     height = (1 - grip) * jnp.maximum(heights(sample.points)[FEET.stop :], 0)
     skin = fk(target.model, q, frames)[:, None].apply(target.clouds)
     lowest = np.arange(len(frames)), skin[..., 2].argmin(-1)
-    goals = skin[lowest].at[:, 2].set(height * target.length)
+    goals = skin[lowest].at[:, 2].set((height + SKIN) * target.length)
     across = going * _BEARING * grip**2
     down = _BEARING * grip**2 + _NEAR_FLOOR * (1 - smoothstep(height / _APPROACH)) ** 2
     weights = jnp.stack([across, across, down], -1) * present[:, None] / target.length
     points = jnp.asarray(target.clouds)[lowest]
-    return [_Reach(frame, goals[i], point=points[i], pos_weight=weights[i]) for i, frame in enumerate(frames)]
+    return [Reach(frame, goals[i], point=points[i], pos_weight=weights[i]) for i, frame in enumerate(frames)]
 
 
 @functools.cache

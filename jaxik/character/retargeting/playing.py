@@ -13,9 +13,9 @@ from jaxik._core.arguments import concrete, is_traced, library
 from jaxik._core.compiled import jit
 from jaxik._core.pytrees import cast, choose
 from jaxik._core.typing import Array
-from jaxik.character.retargeting import imitation, pacing
-from jaxik.character.retargeting.imitation import Moment, Outcome
+from jaxik.character.retargeting import imitation, pacing, stepping
 from jaxik.character.retargeting.sample import POINTS, SHOULDER, TIP, Sample
+from jaxik.character.retargeting.stepping import Moment, Outcome
 from jaxik.character.retargeting.target import Target
 from jaxik.tasks import Task
 
@@ -102,7 +102,7 @@ def _begun(timed: Any, target: Target, block: Any, fixed: Sequence[Task]) -> Mom
     """The moments before a block, as if all its clips began there."""
 
     def begin(sample: Sample, time: Array) -> Moment:
-        return imitation.begin(target, sample, _tasks(timed, fixed, time))
+        return stepping.begin(target, sample, _tasks(timed, fixed, time))
 
     samples, _, _, times = jax.tree.map(lambda x: x[0], block)
     return jax.vmap(begin)(samples, times)
@@ -116,7 +116,7 @@ def _played(
 
     def advance(last: Moment, key: Any) -> tuple[Moment, Outcome]:
         sample, dt, going, time = key
-        return imitation.advance(target, last, sample, dt, going, _tasks(timed, fixed, time))
+        return stepping.advance(target, last, sample, dt, going, _tasks(timed, fixed, time))
 
     moments = jax.vmap(choose)(block[2][0] > 0, moments, begun)
     return jax.lax.scan(jax.vmap(advance), moments, block)

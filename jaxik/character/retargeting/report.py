@@ -10,8 +10,8 @@ import numpy as np
 from jaxik._core.arguments import concrete, is_traced, library
 from jaxik._core.typing import AnyArray
 from jaxik.character.retargeting import footing
-from jaxik.character.retargeting.imitation import Outcome
-from jaxik.character.retargeting.sample import FEET, SEGMENTS, Sample, directions
+from jaxik.character.retargeting.sample import SEGMENTS, Sample, directions
+from jaxik.character.retargeting.stepping import Outcome
 from jaxik.character.retargeting.target import Target
 from jaxik.character.skeleton.anatomy import SIDES
 from jaxik.kinematics.keys import poses_of, velocities
@@ -35,7 +35,7 @@ class Report:
     Attributes:
         unmatched: The limbs that the source or the robot lacks, and that thus stay at home.
         directions: The mean angle [rad] between each bone, such as "left_thigh", and the person's.
-        penetration: A bound (keys,) [m] on how far the robot is in the floor or, with `collisions`, in itself.
+        penetration: A bound (keys,) [m] on how far a link is in the floor or in another; zero without `collisions`.
         slide: The mean speed [m/s] of the corners of the soles that bear on the floor.
         at_limit, at_speed: For each joint that ever is at a limit of position, or of velocity, the share of the keys.
         too_fast: Whether (keys,) any joint is at its velocity limit.
@@ -86,8 +86,7 @@ def assess(target: Target, times: np.ndarray, samples: Sample, outcome: Outcome)
     errors = {f"{side}_{list(SEGMENTS)[i]}": _number(angles[s, i]) for s, side in enumerate(SIDES) for i in matched}
     unmatched = tuple(f"{side}_{name}" for side in SIDES for name in SEGMENTS if f"{side}_{name}" not in errors)
 
-    soles = rotations.rotate(target.axes[FEET, None], footing.corners(target.soles))
-    corners = poses[:, np.array([tree.index(foot) for foot in layout.feet]), None].apply(soles)
+    corners = poses[:, np.array([tree.index(foot) for foot in layout.feet]), None].apply(footing.own_corners(target))
     down = concrete(corners)[..., 2] < _TOUCHING * target.length
     speeds = rotations.norm(corners[1:, ..., :2] - corners[:-1, ..., :2]) / np.diff(times)[:, None, None]
     slides = speeds[down[1:] & down[:-1]]

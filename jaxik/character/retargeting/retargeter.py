@@ -8,24 +8,21 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxik._core.arguments import as_array, concrete, expect, is_traced
-from jaxik._core.compiled import jit
 from jaxik._core.derivatives import outside_jit
 from jaxik._core.errors import JaxikError, JaxikWarning
-from jaxik._core.pytrees import cast, choose
 from jaxik._core.typing import AnyArray, Array, ArrayLike
-from jaxik.character.retargeting import contacts, imitation, pacing, playing, report
-from jaxik.character.retargeting.imitation import Moment, Outcome
+from jaxik.character.retargeting import live, pacing, playing, report
+from jaxik.character.retargeting.live import RetargeterState
 from jaxik.character.retargeting.report import Report
-from jaxik.character.retargeting.sample import FEET, SUPPORTS, Sample
+from jaxik.character.retargeting.sample import SUPPORTS
 from jaxik.character.retargeting.source import Reading, Source, read
+from jaxik.character.retargeting.stepping import Outcome
 from jaxik.character.retargeting.target import Target, measured
 from jaxik.character.skeleton.anatomy import Roles
 from jaxik.character.skeleton.legs import Leg
-from jaxik.kinematics import fk
 from jaxik.kinematics.keys import velocities
 from jaxik.model import Model
 from jaxik.model.clip import Clip
@@ -64,16 +61,6 @@ class Retargeted:
     supports: dict[str, np.ndarray]
     source_times: np.ndarray
     report: Report
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class RetargeterState:
-    """What `Retargeter.step` remembers."""
-
-    _moment: Moment
-    _sample: Sample
-    _going: Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -145,7 +132,7 @@ class Retargeter:
 
     def init(self, q: ArrayLike, tasks: Tasks = ()) -> RetargeterState:
         """The state before the source's first configuration `q` (nq,). The step to it is solved to convergence."""
-        return _init(*self._live(q), _listed(tasks))
+        return live.init(*self._live(q), _listed(tasks))
 
     def step(
         self,
@@ -168,7 +155,7 @@ class Retargeter:
         """
         expect(state, RetargeterState, "state", "take it from retargeter.init(q), or from a step")
         flags = None if contact is None else as_array(contact, (2,), "contact")
-        return _step(*self._live(q), _listed(tasks), state, as_array(dt, (), "dt"), flags)
+        return live.step(*self._live(q), _listed(tasks), state, as_array(dt, (), "dt"), flags)
 
     @overload
     def run(self, clips: Clip, tasks: Any = (), *, contacts: Any = None, slow: bool = False) -> Retargeted: ...
@@ -207,9 +194,6 @@ class Retargeter:
         if len(labels) != len(clips):
             raise JaxikError(f"contacts must be a list with labels, or None, for each of the {len(clips)} clips")
         readings = [reading_of(self, clip, own) for clip, own in zip(clips, labels, strict=True)]
-        if self._target.bodies and is_traced([reading.samples for reading in readings], tasks):
-            message = "a derivative through collisions takes many minutes to compile; collisions=False takes about one"
-            warnings.warn(message, JaxikWarning, stacklevel=2)
         results = played(self, readings, tasks, slow=slow)
         for result in results:
             if result.report.problems:
@@ -291,33 +275,3 @@ def _result(retargeter: Retargeter, reading: Reading, take: playing.Take, outcom
 
 def _listed(tasks: Tasks) -> tuple[Task, ...]:
     return (tasks,) if isinstance(tasks, Task) else tuple(tasks)
-
-
-@jit
-def _init(target: Target, source: Source, model: Model, q: Array, tasks: tuple[Task, ...]) -> RetargeterState:
-    target = cast(target, jnp.result_type(float))
-    sample = source.sample(fk(model, q))
-    sample = sample._replace(grip=contacts.resting(sample.points, 0 * sample.points).astype(sample.grip.dtype))
-    return RetargeterState(imitation.begin(target, sample, tasks), sample, jnp.zeros(()))
-
-
-@jit
-def _step(
-    target: Target,
-    source: Source,
-    model: Model,
-    q: Array,
-    tasks: tuple[Task, ...],
-    state: RetargeterState,
-    dt: Array,
-    flags: Array | None,
-) -> tuple[RetargeterState, Array]:
-    target = cast(target, jnp.result_type(float))
-    last = state._sample
-    sample = source.sample(fk(model, q))
-    contact = contacts.resting(sample.points, (sample.points - last.points) / dt)
-    contact = contact if flags is None else jnp.asarray(contact).at[FEET].set(flags != 0)
-    sample = sample._replace(grip=contacts.gripping(last.grip, contact, dt))
-    moment, outcome = imitation.advance(target, state._moment, sample, dt, state._going, tasks)
-    state = choose(jnp.isfinite(outcome.penetration), RetargeterState(moment, sample, jnp.ones(())), state)
-    return state, outcome.q

@@ -5,13 +5,14 @@ import dataclasses
 import functools
 import itertools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from jaxik._core.errors import JaxikError, JaxikWarning
 from jaxik._core.typing import AnyArray
 from jaxik.collision import Body, distances
+from jaxik.collision.collada import righted_shapes
 from jaxik.collision.meshes import mesh_of
 from jaxik.kinematics import sample
 from jaxik.kinematics.keys import poses_of
@@ -33,6 +34,17 @@ _SAMPLES = 63
 _ONE_HULL = 4  # `spheres`, at which a mesh is its convex hull, as it is to the simulators that train on the result
 
 
+def righted(model: Model) -> Model:
+    """The model with its shapes as `Body.from_model` takes them."""
+    shapes = righted_shapes(model)
+    return model if shapes == [link.shapes for link in model.links] else _with_shapes(model, shapes)
+
+
+def _with_shapes(model: Model, shapes: Sequence[Sequence[Shape]]) -> Model:
+    links = zip(model.links, shapes, strict=True)
+    return rebuilt(model, [dataclasses.replace(link, shapes=tuple(own)) for link, own in links])
+
+
 def below(model: Model, frame: int) -> list[int]:
     """A frame and those that it carries."""
     return [i for i in range(len(model.frames)) if frame in model.topology.lineage([i])]
@@ -47,13 +59,13 @@ def skin(model: Model, rest: Pose, frames: Iterable[int]) -> np.ndarray:
 @functools.lru_cache(64)
 def _own_skin(tree: Topology, frame: int) -> np.ndarray:
     points: list[AnyArray] = [np.zeros((0, 3))]
-    for shape in solids(tree.links[frame].shapes):
+    for shape in _solids(tree.links[frame].shapes):
         with contextlib.suppress(JaxikError, ImportError):
             points.append(Pose(shape.pos, shape.quat).apply(_vertices(tree, shape)))
     return np.unique(np.concatenate(points), axis=0)
 
 
-def solids(shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
+def _solids(shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
     """A link's collision shapes, or without any its visual ones."""
     return tuple(shape for shape in shapes if shape.role == "collision") or shapes
 
@@ -148,13 +160,11 @@ def _merged(model: Model, hands: tuple[int, ...]) -> Model:
         line = tree.lineage([i])
         hand = [frame for frame in line if frame in hands]
         owner = (hand or [frame for frame in line if frame in tree.drives] or [i])[-1]
-        for shape in solids(link.shapes) if hand else (x for x in link.shapes if x.role == "collision"):
+        for shape in _solids(link.shapes) if hand else (x for x in link.shapes if x.role == "collision"):
             pose = rest[owner].inverse() @ rest[i] @ Pose(shape.pos, shape.quat)
             pos, quat = (tuple(x.tolist()) for x in (pose.pos, pose.quat))
             shapes[owner].append(dataclasses.replace(shape, pos=pos, quat=quat, role="collision"))
-    return rebuilt(
-        model, [dataclasses.replace(x, shapes=tuple(own)) for x, own in zip(model.links, shapes, strict=True)]
-    )
+    return _with_shapes(model, shapes)
 
 
 def _neighbours(model: Model) -> list[tuple[str, str]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxik._core.errors import JaxikError, JaxikWarning
 from jaxik._core.typing import AnyArray, Array
-from jaxik.character.retargeting import collada, surfaces
+from jaxik.character.retargeting import surfaces
 from jaxik.character.retargeting.sample import ANKLE, ELBOW, HIP, KNEE, SEGMENTS, SHOULDER, TIP, WRIST
 from jaxik.character.retargeting.source import hanging, landmarks, leg_length
 from jaxik.character.skeleton import anatomy
@@ -90,12 +90,7 @@ def measured(
     robot: Model, named: Mapping[str, int], ankle_height: float | None, max_velocity: float, collisions: bool
 ) -> tuple[Target, Roles]:
     """A floating robot as a target, and its roles. Those that are `named` override or add to the ones found."""
-    if (righted := collada.righted(robot)) is not None:
-        message = f'the COLLADA meshes of "{robot.name}" fit its links only with their up axis turned to z'
-        warnings.warn(
-            f"{message}, so they are taken so; ROS and jaxik's other tools do not", JaxikWarning, stacklevel=4
-        )
-        robot = righted
+    robot = surfaces.righted(robot)
     roles, upright = anatomy.of_model(robot)
     rigged = robot.topology.kinds[roles["left_hip"]] == "ball"
     roles |= named
