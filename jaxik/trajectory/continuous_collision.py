@@ -29,6 +29,7 @@ ROUNDING = 1e-5  # [m], which a distance must have to spare for float32's roundi
 
 _CELLS = 128  # at least, along a path; they are checked side by side, one to a lane
 _TIMED_CELLS = 2048  # in time, where those only approximate the motion: to a sixteenth of `acceleration dt^2`
+_SURVEYED = 3  # one in so many is measured first, so that the others need look no farther than that
 _STEPS = 4000  # at most, on one cell, so that a path which grazes its margin ends as unproven
 _SLOWEST = 1e-9  # [m] per cell, so that a part that does not move divides nothing by zero
 
@@ -51,7 +52,7 @@ def least_clearance(rules: Rules, trajectory: Trajectory) -> tuple[Contact, Arra
     per_span = -(-_CELLS // path.spans)
     cells = _in_time(trajectory, per_span) if rules.moving else path.cells(per_span)
     scene = rules.scene if rules.moving else clustered(rules.scene)
-    known = queries.clearance(rules.model, cells[:, 0], rules.body, scene).min(initial=jnp.inf)
+    known = queries.clearance(rules.model, cells[::_SURVEYED, 0], rules.body, scene).min(initial=jnp.inf)
     levels = jnp.stack([known, rules.margin])
     times = (np.arange(len(cells), dtype=cells.dtype)[:, None] + np.array([[0, 1]], cells.dtype)) / len(cells)
     times = times * trajectory.duration if rules.moving else times[0]
@@ -79,7 +80,7 @@ def _check_cell(
     """Conservative advancement along one cell (4, nq): `u += min((distance - floor) / speed)` over the checks.
 
     The floor is the least distance so far, less `ACCURACY`, and not under the margin while that still holds. `levels`
-    (2,) has the least distance known from all cells' starts, and the margin. The cell lasts between two `times`.
+    (2,) has the least distance known from some cells' starts, and the margin. The cell lasts between two `times`.
     """
     known, margin = levels
     zero = jnp.zeros((), cell.dtype)

@@ -25,7 +25,7 @@ _SETTLED = {4: (2e-4, 1e-5), 8: (1e-6, 1e-7)}
 _STUCK = 0.9  # of a constraint's violation, that is left after a change of multipliers which did not help
 _DAMPING = (1e-3, 0.05, 0.7)  # the least, the first, and what a step that fails adds
 _FLATTER = (0.1, 0.7)  # shares of the model's curvature: the least that is believed, and the most that is mended
-_RECENT = 4  # steps, whose gain shows whether it is worth going on
+_RECENT = 3  # steps, whose gain shows whether it is worth going on
 _LENGTHS = 0.55 ** np.arange(8)  # of a step, that a motion's line search tries
 
 

@@ -32,7 +32,7 @@ from jaxik.trajectory.straight import Straight
 from jaxik.trajectory.trajectory import Trajectory
 from jaxik.trajectory.verdict import failed
 
-_ENOUGH = 3e-3
+_ENOUGH = 2e-3
 _FEW_PIECES = 8  # on a link, as its own shapes or the hulls of its meshes are, and a cover of spheres is not
 
 

@@ -1,11 +1,13 @@
 """Whether a trajectory may be run, and if not, where and why."""
 
+import functools
 from collections.abc import Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxik import lanes
 from jaxik._core.batches import Record
 from jaxik._core.compiled import jit
 from jaxik._core.derivatives import changing_as
@@ -24,6 +26,7 @@ from jaxik.trajectory.arguments import as_trajectory
 from jaxik.trajectory.continuous_collision import ROUNDING, least_clearance
 from jaxik.trajectory.motion_limits import MotionLimits
 from jaxik.trajectory.rules import Rules, World, as_rules, usable
+from jaxik.trajectory.spline import Spline
 from jaxik.trajectory.trajectory import Trajectory, spline_of
 
 TASK_CHECKS = 8  # samples on each span
@@ -183,14 +186,21 @@ def judge(rules: Rules, trajectory: Trajectory) -> tuple[Verdict, Array]:
         verdict = failed(verdict, ~(misses.max() <= 0), Status.TASK_MISSED, at / (len(s) - 1), task)
     verdict = failed(verdict, contact.distance < rules.margin + ROUNDING, Status.COLLISION, progress)
 
-    hull = path.cells(_HULL_CELLS)
-    excess = jnp.maximum(model.lower[None, None] - hull, hull - model.upper[None, None]).max(1)
-    excess -= _ON_LIMIT * jnp.finfo(points.dtype).eps * jnp.maximum(abs(points).max(0, keepdims=True), 1)
-    at, joint = jnp.unravel_index(excess.argmax(), excess.shape)
-    verdict = failed(verdict, ~(excess.max() <= 0), Status.JOINT_LIMIT, at / (len(hull) - 1), joint)
+    # A spline is within the hull of its control points, which mostly settles it.
+    within = (points >= model.lower[None]).all() & (points <= model.upper[None]).all() & (path.bend is None)
+    verdict = lanes.when(~within, functools.partial(_within_joint_limits, model, path), verdict)
     invalid = ~jnp.isfinite(points).all() | jnp.isnan(contact.distance) | ~jnp.isfinite(rules.margin)
     invalid |= ~usable((rules.hold, rules.moving))
     return failed(verdict, invalid, Status.INVALID), progress
+
+
+def _within_joint_limits(model: Model, path: Spline, verdict: Verdict) -> Verdict:
+    """`verdict`, overruled if the hull of some cell of the path passes a limit."""
+    hull = path.cells(_HULL_CELLS)
+    excess = jnp.maximum(model.lower[None, None] - hull, hull - model.upper[None, None]).max(1)
+    excess -= _ON_LIMIT * jnp.finfo(hull.dtype).eps * jnp.maximum(abs(path.points).max(0, keepdims=True), 1)
+    at, joint = jnp.unravel_index(excess.argmax(), excess.shape)
+    return failed(verdict, ~(excess.max() <= 0), Status.JOINT_LIMIT, at / (len(hull) - 1), joint)
 
 
 def no_contact(shape: int | tuple[()], dtype: np.dtype) -> Contact:
