@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxik import lanes
 from jaxik._core.compiled import jit
-from jaxik._core.pytrees import data, pytree
+from jaxik._core.pytrees import converted, data, pytree
 from jaxik._core.typing import Array, OptionalField
 from jaxik.collision import solids
 from jaxik.collision.boxes import larger, to_sides
@@ -50,9 +50,7 @@ def clustered(scene: Scene) -> Scene:
     if scene.capacity <= _FEW or isinstance(scene, _Clustered):
         return scene
     order, boxes, checksum = _cluster(jax.lax.stop_gradient(scene._solids))
-    result = object.__new__(_Clustered)
-    vars(result).update(vars(scene), _order=order, _boxes=boxes, _checksum=checksum)
-    return result
+    return converted(scene, _Clustered, _order=order, _boxes=boxes, _checksum=checksum)
 
 
 def checksum(scene: Scene) -> Array:

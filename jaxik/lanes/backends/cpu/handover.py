@@ -26,6 +26,7 @@ class _Walk:
 
     Attributes:
         last_read: For each state and result of the regions met. One that a loop comes back for is read until its end.
+        repeated: For each region met, the values from outside that it comes back for.
         candidates: An entry, its first value, and the time from which it overwrites that.
     """
 
@@ -34,13 +35,12 @@ class _Walk:
         self.clock = itertools.count()
         self.last_read: dict[Node, int] = {}
         self.candidates: list[tuple[Entry, Node, int]] = []
-        self.met: set[Region] = set()
         self.repeated: dict[Region, set[Node]] = {}
 
     def read(self, nodes: Iterable[Node], loops: tuple[Region, ...]) -> int:
         now = next(self.clock)
         for node in nodes:
-            if node.op in ("state", "result") and node.value[0] in self.met:
+            if node.op in ("state", "result") and node.value[0] in self.repeated:
                 self.last_read[node] = now
                 if again := next((loop for loop in loops if loop.depth > node.region.depth), None):
                     self.repeated[again].add(node)
@@ -56,7 +56,6 @@ class _Walk:
     def _region(self, region: Region, loops: tuple[Region, ...]) -> None:
         entries = self.phases.schedule.entries[region]
         start = self.read((region.first[i] for i in entries), loops)
-        self.met.add(region)
         self.repeated[region] = set()
         inner = (*loops, region) if region.repeats else loops
         self.visit(self.phases.schedule.body[region], inner)
